@@ -9,8 +9,8 @@ Metadata:
   cfn-lint:
     config:
       ignore_checks:
-        # X-Ray is off: the functions send it no segments, and a trace would end at the events table.
-        # A request's `traceparent` is stored in the commit and reaches the integration event instead.
+        # X-Ray is off: its trace would end at the events table. A request's `traceparent` is stored in
+        # the commit instead, and spans go out by OpenTelemetry.
         - WS1000
         # The rule looks for a group named after each function. All log to FunctionLogs, which has a retention.
         - WS1004
@@ -48,6 +48,11 @@ Parameters:
     Default: "false"
     AllowedValues: ["true", "false"]
     Description: Beside tokens, also serve the API to IAM (SigV4) callers, under /_iam.
+  TenantClaim:
+    Type: String
+    Default: ""
+    AllowedPattern: ^\S*$
+    Description: Switches tenants on. The claim of a token that names its holder's tenant, such as custom:tenant.
   PublicRoutes:
     Type: String
     Default: "true"
@@ -80,7 +85,7 @@ Parameters:
     Default: 99
     MinValue: 1
     MaxValue: 10000
-    Description: Most commits in one invocation of the relay. One transaction of the feed takes 99 streams.
+    Description: Most commits in one invocation of the relay. Allow about 100 for each of the feed's partitions.
   RelayBatchSeconds:
     Type: Number
     Default: 0
@@ -131,6 +136,12 @@ Parameters:
     MinValue: 2
     MaxValue: 1000
     Description: Most workers that a rebuild or a reconcile runs at once.
+  WorkerConcurrency:
+    Type: Number
+    Default: 50
+    MinValue: 2
+    MaxValue: 1000
+    Description: Most workers that run effects, backlogs and timers at once. Each takes up to ten at a time.
   ArchiveAfterDays:
     Type: Number
     Default: 0
@@ -243,12 +254,14 @@ Globals:
         FOLDBOOK_KEYS_TABLE: !If [KeysRestored, !Ref RestoredKeysTable, !Ref KeysTable]
         FOLDBOOK_TOPIC_ARN: !Ref Topic
         FOLDBOOK_JOBS_QUEUE_URL: !Ref JobsQueue
+        FOLDBOOK_WORK_QUEUE_URL: !Ref WorkQueue
         FOLDBOOK_BUCKET: !Ref Bucket
         FOLDBOOK_KMS_KEY: !If [HasExistingKey, !Ref ExistingKmsKeyArn, !GetAtt KmsKey.Arn]
         FOLDBOOK_FEED_PARTITIONS: !Ref FeedPartitions
         FOLDBOOK_STACK: !Ref AWS::StackName
         FOLDBOOK_SETTINGS_PATH: !Sub /foldbook/${AWS::StackName}
         FOLDBOOK_CORS_ORIGINS: !Ref CorsOrigins
+        FOLDBOOK_TENANT_CLAIM: !Ref TenantClaim
         # Absent on AWS. `sam local --env-vars` can only set a variable that is named here.
         AWS_ENDPOINT_URL: !Ref AWS::NoValue
 
@@ -471,7 +484,7 @@ Resources:
     Metadata:
       BuildMethod: rust-cargolambda
     Properties:
-      Description: Brings views, outbox, feed, sagas and effects up to each new commit
+      Description: Brings views, outbox, feed and sagas up to each new commit, and hands slow work to workers
       CodeUri: functions/relay
       Role: !GetAtt RelayRole.Arn
       Timeout: 120
@@ -543,6 +556,28 @@ Resources:
             FunctionResponseTypes: [ReportBatchItemFailures]
             ScalingConfig:
               MaximumConcurrency: !Ref JobConcurrency
+
+  # The maintenance binary again, so that slow work holds up neither the relay nor a job.
+  WorkerFunction:
+    Type: AWS::Serverless::Function
+    Metadata:
+      BuildMethod: rust-cargolambda
+    Properties:
+      Description: Runs effects, works off backlogs, and fires timers on time
+      CodeUri: functions/maintenance
+      Role: !GetAtt WorkerRole.Arn
+      Timeout: 120
+      # A long backlog continues by sending itself a message, which Lambda would stop as a loop.
+      RecursiveLoop: Allow
+      Events:
+        Work:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt WorkQueue.Arn
+            BatchSize: 10
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig:
+              MaximumConcurrency: !Ref WorkerConcurrency
 
   # The maintenance binary again, under the only role that can delete a commit.
   ArchiverFunction:
@@ -849,6 +884,20 @@ Resources:
       SqsManagedSseEnabled: true
       MessageRetentionPeriod: 1209600
 
+  WorkQueue:
+    Type: AWS::SQS::Queue
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
+    Metadata:
+      cfn-lint:
+        config:
+          ignore_checks:
+            - ES6000 # A message holds nothing to keep: the work waits in the state table, and maintenance sends another.
+    Properties:
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: 720
+      MessageRetentionPeriod: 3600
+
   # ---- Access ----
   # Each function has its own role, made of the shared policies it needs and statements of its own.
 
@@ -954,6 +1003,9 @@ Resources:
           - Effect: Allow
             Action: [sns:Publish]
             Resource: !Ref Topic
+          - Effect: Allow
+            Action: [sqs:SendMessage]
+            Resource: !GetAtt WorkQueue.Arn
 
   CommandRole:
     Type: AWS::IAM::Role
@@ -1046,6 +1098,22 @@ Resources:
                 Action: [s3:GetObject, s3:DeleteObject]
                 Resource: !Sub ${Bucket.Arn}/aws/lambda/*
 
+  WorkerRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Action: sts:AssumeRole, Principal: {Service: lambda.amazonaws.com}}]
+      ManagedPolicyArns: [!Ref ReadPolicy, !Ref AppendPolicy, !Ref ConsumePolicy]
+      Policies:
+        - PolicyName: worker
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [sqs:ReceiveMessage, sqs:DeleteMessage, sqs:GetQueueAttributes]
+                Resource: !GetAtt WorkQueue.Arn
+
   ArchiverRole:
     Type: AWS::IAM::Role
     Properties:
@@ -1079,7 +1147,7 @@ Resources:
     Type: AWS::IAM::Policy
     Properties:
       PolicyName: effects
-      Roles: [!Ref RelayRole, !Ref MaintenanceRole]
+      Roles: [!Ref WorkerRole, !Ref MaintenanceRole]
       PolicyDocument:
         Version: "2012-10-17"
         Statement:
@@ -1221,6 +1289,21 @@ Resources:
       Namespace: AWS/Lambda
       MetricName: Errors
       Dimensions: [{Name: FunctionName, Value: !Ref MaintenanceFunction}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  WorkerErrorsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: The worker function crashed, timed out or returned an error.
+      Namespace: AWS/Lambda
+      MetricName: Errors
+      Dimensions: [{Name: FunctionName, Value: !Ref WorkerFunction}]
       Statistic: Sum
       Period: 300
       EvaluationPeriods: 1
@@ -1445,6 +1528,7 @@ Resources:
               "title": "Messages waiting", "region": "${AWS::Region}", "stat": "Maximum", "period": 60, "metrics": [
                 ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${InboxQueue.QueueName}"],
                 ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${InboxDeadLetters.QueueName}"],
+                ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${WorkQueue.QueueName}"],
                 ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${JobsQueue.QueueName}"],
                 ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${JobsDeadLetters.QueueName}"]]}},
             {"type": "metric", "width": 8, "height": 6, "properties": {
@@ -1454,18 +1538,20 @@ Resources:
                 ["AWS/Lambda", "Errors", "FunctionName", "${RelayFunction}"],
                 ["AWS/Lambda", "Errors", "FunctionName", "${InboxFunction}"],
                 ["AWS/Lambda", "Errors", "FunctionName", "${MaintenanceFunction}"],
+                ["AWS/Lambda", "Errors", "FunctionName", "${WorkerFunction}"],
                 ["AWS/Lambda", "Errors", "FunctionName", "${ArchiverFunction}"]]}}
           ]
         }
 
   # ---- Yours: resources and permissions ----
-  # Effects run under RelayRole and MaintenanceRole, POST routes under CommandRole, and GET routes under QueryRole.
+  # Effects run under WorkerRole, and in a rebuild or reconcile under MaintenanceRole.
+  # POST routes run under CommandRole, and GET routes under QueryRole.
   #
   # SendMailPolicy:
   #   Type: AWS::IAM::Policy
   #   Properties:
   #     PolicyName: send-mail
-  #     Roles: [!Ref RelayRole, !Ref MaintenanceRole]
+  #     Roles: [!Ref WorkerRole, !Ref MaintenanceRole]
   #     PolicyDocument:
   #       Version: "2012-10-17"
   #       Statement:

@@ -2,6 +2,8 @@
 
 from playwright.sync_api import expect
 
+from harness import serve
+
 MARKUP = '<script>alert(1)</script><img src=x onerror="alert(2)">'
 
 
@@ -174,3 +176,16 @@ def test_what_is_missing_is_named(page, dev):
     expect(page.get_by_role("alert")).to_contain_text("there is no stream account-404")
     page.goto(f"{dev.console}#/streams?text=404")
     expect(page.get_by_text("No stream matches.")).to_be_visible()
+
+
+def test_the_console_shows_the_chosen_tenant_alone(page, tmp_path):
+    with serve(tmp_path / "data", "dev", "--tenant-claim", "org") as dev:
+        dev.post("/accounts/old/open", currency="EUR")
+        dev.post("/accounts/theirs/open", {"X-Foldbook-Tenant": "acme"}, currency="EUR")
+        page.goto(dev.console)
+        expect(page.locator("tbody a")).to_have_text(["account-old"])
+        page.get_by_label("Tenant").fill("acme")
+        page.get_by_role("button", name="Show tenant").click()
+        expect(page.locator("tbody a")).to_have_text(["account-theirs"])
+        page.get_by_role("link", name="account-theirs").click()
+        expect(field(page, "balance")).to_have_text("0")

@@ -46,7 +46,7 @@ impl Call {
         serde_json::from_str(&self.body).unwrap_or_default()
     }
 
-    fn of(request: &HttpRequest) -> Self {
+    pub(crate) fn of(request: &HttpRequest) -> Self {
         let body = String::from_utf8_lossy(request.body().bytes().unwrap_or_default()).into_owned();
         let operation = match request.headers().get("x-amz-target").and_then(|target| target.split_once('.')) {
             Some((_, operation)) => operation.to_owned(),

@@ -60,6 +60,30 @@ impl Stack {
         stack
     }
 
+    /// Like [`Stack::new`], with a work queue. Its messages wait for [`Stack::work`].
+    pub async fn with_workers(app: impl Fn() -> App + Send + Sync + 'static) -> Self {
+        let stack = Self::unstarted(app, |resources| resources.work_queue_url = Some(local::WORK_QUEUE.into())).await;
+        stack.tick().await;
+        stack.faults.take_calls();
+        stack
+    }
+
+    /// Takes the work queue's messages that are due. A test that drops them has lost them.
+    pub async fn summonses(&self) -> Vec<String> {
+        let receive = aws_sdk_sqs::Client::new(&self.sdk_config()).receive_message().queue_url(local::WORK_QUEUE);
+        let messages = receive.max_number_of_messages(i32::MAX).send().await.unwrap().messages;
+        messages.into_iter().flatten().filter_map(|message| message.body).collect()
+    }
+
+    /// Delivers those messages until no more come.
+    pub async fn work(&self) {
+        while let bodies = self.summonses().await
+            && !bodies.is_empty()
+        {
+            foldbook::lambda::handlers::work(&self.store, &bodies, crate::deadline()).await;
+        }
+    }
+
     /// A stack with empty tables, whose resources `adjust` may change.
     pub async fn unstarted(app: impl Fn() -> App + Send + Sync + 'static, adjust: impl FnOnce(&mut Resources)) -> Self {
         let folder = tempfile::tempdir().unwrap();

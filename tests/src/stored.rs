@@ -4,7 +4,7 @@
 use crate::Item;
 use aws_sdk_dynamodb::{primitives::Blob, types::AttributeValue};
 use foldbook_core::{
-    StreamId, Timestamp, Version,
+    StreamId, Tenant, Timestamp, Version,
     erased::{Occurrence, StoredEvent},
 };
 use serde::{Deserialize, Serialize};
@@ -22,6 +22,8 @@ pub struct Head {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Commit {
     pub format: u64,
+    #[serde(default, skip_serializing_if = "Tenant::is_default")]
+    pub tenant: Tenant,
     pub stream: StreamId,
     pub version: Version,
     #[serde(with = "hex::serde")]
@@ -63,9 +65,12 @@ fn event(value: &AttributeValue) -> StoredEvent {
 impl Commit {
     pub fn from_item(item: &Item) -> Self {
         let optional = |name: &str| item.get(name).map(text);
+        let name = text(&item["s"]);
+        let (tenant, stream) = name.split_once('/').unwrap_or(("default", &name));
         Self {
             format: number(&item["f"]),
-            stream: text(&item["s"]).parse().unwrap(),
+            tenant: tenant.parse().unwrap(),
+            stream: stream.parse().unwrap(),
             version: Version::new(number(&item["v"])),
             id: bytes(&item["i"]),
             time: Timestamp::from_millis(number(&item["t"])),
@@ -84,12 +89,16 @@ impl Commit {
         }
     }
 
+    fn name(&self) -> String {
+        if self.tenant.is_default() { self.stream.to_string() } else { format!("{}/{}", self.tenant, self.stream) }
+    }
+
     pub fn item(&self) -> Item {
         use AttributeValue::{B, L, S};
         let number = |number: u64| AttributeValue::N(number.to_string());
         let event = |it: &StoredEvent| L(vec![S(it.kind.clone()), number(it.schema.into()), S(it.data.clone())]);
         let mut attributes = vec![
-            ("s", S(self.stream.to_string())),
+            ("s", S(self.name())),
             ("v", number(self.version.get())),
             ("f", number(self.format)),
             ("i", B(Blob::new(self.id))),
@@ -119,7 +128,7 @@ impl Commit {
     pub fn computed_hash(&self) -> [u8; 32] {
         let mut parts: Vec<Vec<u8>> = Vec::new();
         parts.extend([self.format, self.version.get(), self.time.millis(), self.hops].map(|n| n.to_be_bytes().into()));
-        parts.extend([self.stream.as_str().into(), self.id.into(), self.previous.into(), self.actor.as_str().into()]);
+        parts.extend([self.name().into(), self.id.into(), self.previous.into(), self.actor.as_str().into()]);
         parts.extend(self.optional().map(|(_, text)| text.unwrap_or_default().into()));
         parts.push((self.keys.len() as u64).to_be_bytes().into());
         parts.extend(self.keys.iter().map(|key| key.as_str().into()));
@@ -144,6 +153,7 @@ impl Commit {
 
     pub fn occurrences(&self) -> impl Iterator<Item = Occurrence<'_>> {
         let at = |(version, event)| Occurrence {
+            tenant: &self.tenant,
             stream: &self.stream,
             version: Version::new(version),
             time: self.time,

@@ -4,8 +4,10 @@ pub mod bank;
 pub mod box_office;
 pub mod buy;
 pub mod buyer_orders;
+pub mod guest_list;
 pub mod holds;
 pub mod order;
+pub mod order_page;
 pub mod services;
 pub mod show;
 pub mod show_list;
@@ -31,6 +33,8 @@ pub fn app() -> App {
         .projection::<show_list::ShowRow>()
         .projection::<venue_sales::VenueSales>()
         .projection::<buyer_orders::BuyerOrder>()
+        .projection::<order_page::OrderPage>()
+        .projection::<guest_list::GuestList>()
         .route(Route::post("/orders/buy", buy::buy).body::<buy::Buy>().answer::<Created>())
         .route(Route::post("/orders/{id}/buy", buy::buy_as).body::<buy::Buy>().answer::<Executed>())
         .route(Route::post("/orders/{id}/cash", box_office::take_cash).body::<box_office::Cash>().answer::<Executed>())
@@ -38,6 +42,7 @@ pub fn app() -> App {
         .route(Route::post("/_public/bank", bank::webhook).public().answer::<Receipt>())
         .allow_view::<buyer_orders::BuyerOrder>(|ask| ask.group == Some(ask.caller.actor()))
         .allow_view::<buyer_orders::BuyerOrder>(|ask| box_office::is_staff(ask.caller))
+        .allow_view::<guest_list::GuestList>(|ask| box_office::is_staff(ask.caller))
         .allow_stream::<order::Order>(|ask, _, access| {
             box_office::is_staff(ask.caller) && matches!(access, Access::Read)
         })

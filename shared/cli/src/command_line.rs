@@ -57,12 +57,22 @@ enum Command {
     Rebuild(crate::operate::rebuild::Options),
     /// Erase a subject's personal data for good
     Forget(crate::operate::forget::Options),
+    /// Close a tenant for good, and delete all that it has
+    RemoveTenant(crate::operate::remove_tenant::Options),
     /// Move old commits from the events table to the bucket
     Archive(crate::operate::archive::Options),
     /// Write a quiet store out as JSON Lines
     Export(crate::operate::export::Options),
     /// Read an export into a store, without repeating its side effects
     Import(crate::operate::import::Options),
+    /// Bring history in from a file or a dynamo-es table, with its times and with no side effect
+    Adopt(crate::operate::adopt::Options),
+    /// Copy another store into an empty one, through a transformation
+    Rewrite(crate::operate::rewrite::Options),
+    /// List the states and rows of an export that differ from what an earlier build recorded
+    Compare(crate::operate::compare::Options),
+    /// Raise the store's format, which opens new features and ends rollbacks to older releases
+    RaiseFormat(crate::operate::raise_format::Options),
     /// Serve a web page to read streams, views and backlogs, and to retry
     Console(crate::console::Options),
     /// Serve the local stand-ins for AWS over HTTP, for `sam local`
@@ -118,9 +128,14 @@ async fn dispatch(command: Command, app: App, routes: Routes) -> Result<(), Fail
         Command::Verify(options) => crate::operate::verify::run(app, options).await,
         Command::Rebuild(options) => crate::operate::rebuild::run(app, options).await,
         Command::Forget(options) => crate::operate::forget::run(app, options).await,
+        Command::RemoveTenant(options) => crate::operate::remove_tenant::run(app, options).await,
         Command::Archive(options) => crate::operate::archive::run(app, options).await,
         Command::Export(options) => crate::operate::export::run(app, options).await,
         Command::Import(options) => crate::operate::import::run(app, options).await,
+        Command::Adopt(options) => crate::operate::adopt::run(app, options).await,
+        Command::Rewrite(options) => crate::operate::rewrite::run(app, options).await,
+        Command::Compare(options) => crate::operate::compare::run(app, &options),
+        Command::RaiseFormat(options) => crate::operate::raise_format::run(app, options).await,
         Command::Console(options) => crate::console::run(app, options).await,
         Command::New(options) => crate::scaffold::new::run(options),
         Command::Upgrade(options) => crate::scaffold::upgrade::run(options),

@@ -28,6 +28,8 @@ pub use command_line::{run, run_with};
 #[doc(hidden)]
 pub use failure::Failure;
 #[doc(hidden)]
+pub use operate::adopt::entries_of_file;
+#[doc(hidden)]
 pub use target::{Connection, Target};
 
 use failure::causes;

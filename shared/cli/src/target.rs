@@ -6,7 +6,7 @@ use crate::{
 };
 use aws_config::{BehaviorVersion, SdkConfig};
 use foldbook::{Platform, Resources, Store};
-use foldbook_core::App;
+use foldbook_core::{App, Tenant};
 use std::path::{Path, PathBuf};
 
 /// The data folder when none is named.
@@ -25,6 +25,9 @@ pub struct Target {
     /// A local stack's data folder, whether or not `dev` is running there [default: .foldbook]
     #[arg(long, value_name = "DIR", global = true)]
     pub data_dir: Option<PathBuf>,
+    /// Only this tenant. Without it, lists cover all tenants, and a name is the default tenant's
+    #[arg(long, value_name = "NAME", global = true)]
+    pub tenant: Option<Tenant>,
 }
 
 /// An open deployment. Keep it for as long as its store is used: it may hold a data folder.
@@ -50,16 +53,47 @@ impl Target {
 
     /// Like [`Target::open`], but makes a data folder that is missing.
     pub async fn open_or_create(&self, app: App) -> Result<Connection, Failure> {
-        let connection = self.connect(app).await?;
-        // Another app's code would skip this one's rules, and mark its views as behind.
-        let operator = connection.store.operator();
-        match (operator.registry().await?.app, operator.domain().name) {
-            (Some(theirs), ours) if theirs != ours => {
-                Err(format!("that store is of the app {theirs:?}, and this program is {ours:?}: use the app's own")
-                    .into())
+        self.connect(|deployment| Connection::new(app, deployment)).await
+    }
+
+    /// Like [`Target::open_or_create`], for the app of `other`. A new local stack takes on its tenants.
+    pub(crate) async fn open_or_create_beside(&self, other: &Connection) -> Result<Connection, Failure> {
+        let connect = |mut deployment: Deployment| {
+            if deployment.folder.is_some() && deployment.resources.tenant_claim.is_none() {
+                deployment.resources.tenant_claim.clone_from(&other.resources.tenant_claim);
             }
-            _ => Ok(connection),
+            Ok(Connection::of(other.store.beside(deployment.platform())?, deployment))
+        };
+        self.connect(connect).await
+    }
+
+    async fn connect(
+        &self,
+        with: impl FnOnce(Deployment) -> Result<Connection, Failure>,
+    ) -> Result<Connection, Failure> {
+        let mut deployment = self.find().await?;
+        // Reading the registry needs none of the app's code.
+        let recorded = Store::new(App::new("reader"), deployment.platform())?.operator().registry().await?;
+        deployment.resources.tenant_claim = recorded.tenant_claim;
+        let mut connection = with(deployment)?;
+        // Another app's code would skip this one's rules, and mark its views as behind.
+        let ours = connection.store.operator().domain().name;
+        if let Some(theirs) = recorded.app.filter(|theirs| theirs != ours) {
+            return Err(format!(
+                "that store is of the app {theirs:?}, and this program is {ours:?}: use the app's own"
+            )
+            .into());
         }
+        if let Some(tenant) = &self.tenant {
+            connection.store = connection.store.for_tenant(tenant)?;
+            connection.store.operator().require_open().await?;
+        }
+        Ok(connection)
+    }
+
+    /// Fails if a tenant is named for work that is the whole stack's.
+    pub(crate) fn refuse_a_tenant(&self, work: &str) -> Result<(), Failure> {
+        self.tenant.as_ref().map_or(Ok(()), |_| Err(format!("{work} is for all tenants: leave --tenant out").into()))
     }
 
     /// Fails unless the tables are known to go with the data folder, which holds the local bucket.
@@ -79,16 +113,16 @@ impl Target {
         Ok(())
     }
 
-    async fn connect(&self, app: App) -> Result<Connection, Failure> {
+    async fn find(&self) -> Result<Deployment, Failure> {
         let Some(stack) = &self.stack else {
             let endpoint = self.dynamodb_endpoint.clone().or_else(|| Folder::endpoint(self.folder()));
             let folder = Folder::hold_or_join(self.folder(), endpoint.as_deref()).await?;
-            return Connection::local(app, folder).await;
+            return Deployment::local(folder).await;
         };
         let config = aws_config::load_defaults(BehaviorVersion::latest()).await;
         let resources = stack_resources(&config, stack).await;
         let resources = resources.map_err(|error| format!("cannot use the stack {stack:?}: {}", causes(&*error)))?;
-        Connection::new(app, config, resources, None)
+        Ok(Deployment { config, resources, folder: None })
     }
 
     fn folder(&self) -> &Path {
@@ -96,21 +130,34 @@ impl Target {
     }
 }
 
-impl Connection {
-    pub(crate) async fn local(app: App, folder: Folder) -> Result<Self, Failure> {
+/// Where a store lies.
+pub(crate) struct Deployment {
+    config: SdkConfig,
+    pub resources: Resources,
+    folder: Option<Folder>,
+}
+
+impl Deployment {
+    pub async fn local(folder: Folder) -> Result<Self, Failure> {
         let config = folder.emulator().sdk_config();
         local::create_missing_tables(&config, local::TABLE_PREFIX).await?;
-        Self::new(app, config, local::resources(local::TABLE_PREFIX), Some(folder))
+        Ok(Self { config, resources: local::resources(local::TABLE_PREFIX), folder: Some(folder) })
     }
 
-    fn new(app: App, config: SdkConfig, resources: Resources, folder: Option<Folder>) -> Result<Self, Failure> {
-        let mut platform = Platform::new(&config, resources.clone());
+    fn platform(&self) -> Platform {
+        let platform = Platform::new(&self.config, self.resources.clone());
         // A deployed stack's effects must never get a value that an operator has set for local runs.
-        if folder.is_some() {
-            platform = platform.with_variables(|name| std::env::var(name).ok());
-        }
-        let store = Store::new(app, platform)?;
-        Ok(Self { store, config, resources, _folder: folder })
+        if self.folder.is_some() { platform.with_variables(|name| std::env::var(name).ok()) } else { platform }
+    }
+}
+
+impl Connection {
+    pub(crate) fn new(app: App, deployment: Deployment) -> Result<Self, Failure> {
+        Ok(Self::of(Store::new(app, deployment.platform())?, deployment))
+    }
+
+    fn of(store: Store, Deployment { config, resources, folder }: Deployment) -> Self {
+        Self { store, config, resources, _folder: folder }
     }
 }
 

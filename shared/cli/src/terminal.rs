@@ -71,6 +71,14 @@ pub(crate) fn ask(question: &str) -> io::Result<String> {
     Ok(answer)
 }
 
+/// Fails unless the answer is `word`. With nobody to answer, it fails too.
+pub(crate) fn confirm(warning: &str, word: &str) -> Result<(), crate::Failure> {
+    if ask(&format!("{warning} Type {word} to go on:"))?.trim() == word {
+        return Ok(());
+    }
+    Err(format!("the answer was not {word}, so nothing was done; --yes does not ask").into())
+}
+
 /// Sends panics this way too. An app's code can panic with an event's text in the message.
 pub(crate) fn show_panics() {
     std::panic::set_hook(Box::new(|panic| {

@@ -1,6 +1,6 @@
 //! The state of one stream, and the two pure functions that move it.
 
-use crate::{Access, Caller, Claim, Permit, StreamId, Timestamp, Upcaster, Version};
+use crate::{Access, Caller, Claim, Permit, StreamId, Tenant, Timestamp, Upcaster, Version};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -51,6 +51,8 @@ pub trait Aggregate: Default + Clone + Serialize + DeserializeOwned + JsonSchema
     /// Raise this when `evolve` changes its results, so that older snapshots are ignored. A change
     /// to the state's fields is noticed without it.
     const STATE_VERSION: u32 = 1;
+    /// Whether all tenants read the same streams, as of a price list. Only the default tenant writes them.
+    const COMMON: bool = false;
 
     /// What callers may ask for; `()` if they reach it only through a [`JointDecision`](crate::JointDecision).
     type Command: Clone + Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'static;
@@ -92,6 +94,12 @@ pub trait Aggregate: Default + Clone + Serialize + DeserializeOwned + JsonSchema
         Vec::new()
     }
 
+    /// The [`Needs::once`] keys that the command behind an event has used. It is asked only of adopted and
+    /// rewritten events, which have no command.
+    fn once_keys_of(_event: &Self::Event) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Refuses to forget this stream's personal data, as under a legal hold.
     fn may_forget(&self) -> Result<(), Refusal> {
         Ok(())
@@ -107,6 +115,8 @@ pub trait Aggregate: Default + Clone + Serialize + DeserializeOwned + JsonSchema
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Recorded<E> {
+    /// Whose it is.
+    pub tenant: Tenant,
     /// Its stream.
     pub stream: StreamId,
     /// Its place in the stream.
@@ -123,6 +133,7 @@ impl<E> Recorded<E> {
     /// The same event with its data in another form.
     pub(crate) fn with_data<D>(&self, data: D) -> Recorded<D> {
         Recorded {
+            tenant: self.tenant.clone(),
             stream: self.stream.clone(),
             version: self.version,
             time: self.time,
@@ -135,6 +146,8 @@ impl<E> Recorded<E> {
 /// What a decision may depend on besides the state.
 #[non_exhaustive]
 pub struct Context<A: Aggregate> {
+    /// Whose stream it is.
+    pub tenant: Tenant,
     /// The stream being decided on.
     pub stream: StreamId,
     /// The time that the new events will carry.

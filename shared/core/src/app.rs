@@ -1,9 +1,11 @@
 //! Registration.
 
 use crate::{
-    Access, Aggregate, Ask, Caller, Effect, EffectError, Erasure, Inbox, JointDecision, Projection, Publisher, Saga,
+    Access, Aggregate, Ask, Caller, Effect, EffectError, Erasure, Inbox, JointDecision, PastEvent, Projection,
+    Publisher, Saga,
     erased::{
-        AggregateDef, DecisionDef, Domain, EffectDef, Guarded, InboxDef, PublisherDef, Rules, SagaDef, ViewDef, cast,
+        AggregateDef, DecisionDef, Domain, EffectDef, Guarded, InboxDef, PublisherDef, Rules, SagaDef, Transformation,
+        ViewDef, cast,
     },
     stream::is_name,
 };
@@ -11,9 +13,6 @@ use std::{
     any::{Any, type_name},
     collections::BTreeSet,
 };
-
-/// Each is written on every change of a row.
-const MAX_LISTINGS: usize = 8;
 
 /// A domain's parts. The Lambda functions and the command line all take this one value.
 ///
@@ -43,7 +42,9 @@ impl App {
             effects: Vec::new(),
             inboxes: Vec::new(),
             erasure_handlers: Vec::new(),
+            transformations: Vec::new(),
             rules: Rules::default(),
+            tenant_of: None,
             extensions: Vec::new(),
         };
         Self { domain, decisions: Vec::new(), mistakes: Vec::new() }
@@ -66,6 +67,16 @@ impl App {
     /// Adds a view. Two versions of one may be registered while the newer is built.
     pub fn projection<P: Projection>(self) -> Self {
         self.add::<P, _>(Ok(ViewDef::of::<P>()), |domain| &mut domain.views)
+    }
+
+    /// Names a pure function through which `adopt` and `rewrite` can pass each event. It gives the events to store in
+    /// that one's place: none to drop it, several to split it.
+    pub fn transformation(mut self, name: &'static str, change: fn(PastEvent) -> Vec<PastEvent>) -> Self {
+        if self.domain.transformations.iter().any(|other| other.name == name) {
+            self.mistakes.push(format!("there are two transformations named {name}"));
+        }
+        self.domain.transformations.push(Transformation { name, change });
+        self
     }
 
     /// Adds an integration event.
@@ -95,6 +106,13 @@ impl App {
         F: Future<Output = Result<(), EffectError>> + Send + 'static,
     {
         self.domain.erasure_handlers.push(Box::new(move |erasure| Box::pin(handler(erasure))));
+        self
+    }
+
+    /// Switches tenants on, for an app whose tokens have no one claim that names the tenant. `tenant_of`
+    /// gives the name of a token holder's [`Tenant`](crate::Tenant), or `None` to refuse the token.
+    pub fn tenants(mut self, tenant_of: impl Fn(&Caller) -> Option<String> + Send + Sync + 'static) -> Self {
+        self.domain.tenant_of = Some(Box::new(tenant_of));
         self
     }
 
@@ -198,12 +216,10 @@ impl App {
             sources.push(source);
         }
         for view in &domain.views {
-            let names: Vec<_> = view.listings.iter().filter_map(|listing| listing.name).collect();
-            labels.extend(names.iter().map(|name| format!("listing {name} of {} v{}", view.name, view.version)));
-            if names.len() > MAX_LISTINGS {
-                mistakes.push(format!("the view {} is over the limit of {MAX_LISTINGS} listings", view.name));
-            }
-            named.extend(names);
+            labels.extend(view.labels());
+            mistakes.extend(view.mistake(&domain));
+            named.extend(view.listings.iter().filter_map(|listing| listing.name));
+            sources.extend(view.sources());
         }
         let sagas = domain.sagas.iter().map(|saga| (saga.name, saga.source));
         let effects = domain.effects.iter().filter(|effect| effect.replayable.is_none());

@@ -23,6 +23,7 @@ impl Caller {
 
     /// The holder of a verified token with these claims, which must be an object that has a `sub`.
     /// Its scopes are those in `scope` and `scp`.
+    #[doc(hidden)]
     pub fn from_claims(claims: Value) -> Result<Self, Invalid> {
         let Value::Object(claims) = claims else { return Err(Invalid("the claims must be a JSON object".into())) };
         let subject = claims.get("sub").and_then(Value::as_str).filter(|subject| !subject.is_empty());

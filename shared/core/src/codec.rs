@@ -51,6 +51,11 @@ impl Codec {
         Ok(codec)
     }
 
+    /// Whether an older event may have this type.
+    pub fn has_upcaster_from(&self, kind: &str) -> bool {
+        self.steps.iter().any(|step| step.from == kind)
+    }
+
     fn step_from(&self, kind: &str, version: u32) -> Option<&Upcaster> {
         self.steps.iter().find(|step| step.from == kind && step.version == version)
     }

@@ -1,6 +1,6 @@
 //! A domain's calls to the outside.
 
-use crate::{Aggregate, Recorded, Settings, Steps, StreamId, Timestamp};
+use crate::{Aggregate, Recorded, Settings, Steps, StreamId, Tenant, Timestamp};
 use std::time::Duration;
 
 /// Why an effect's call failed. The effect is parked on that stream and tried again later.
@@ -41,6 +41,9 @@ pub trait Effect: Send + Sync + 'static {
     /// is then built and rebuilt like a view, ignores `SINCE`, and may return no steps.
     const REPLAYABLE: Option<u32> = None;
 
+    /// The most calls at once, from 1 to 100, over all processes and tenants. It costs two more writes a call.
+    const MAX_CONCURRENCY: Option<u32> = None;
+
     /// Whether an event needs a call.
     fn wants(event: &<Self::Source as Aggregate>::Event) -> bool;
 
@@ -59,6 +62,8 @@ pub struct Call<A: Aggregate> {
     pub key: String,
     /// For a replayable effect, which build this call is for: name the outside index after it.
     pub generation: u32,
+    /// The W3C `traceparent` to send with the call, if the event is part of a trace.
+    pub traceparent: Option<String>,
     /// The settings and secrets of effects.
     pub settings: Settings,
 }
@@ -67,6 +72,8 @@ pub struct Call<A: Aggregate> {
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Erasure {
+    /// The tenant that the subject is of.
+    pub tenant: Tenant,
     /// Whose personal values are gone.
     pub subject: StreamId,
     /// Since when.
@@ -77,7 +84,7 @@ pub struct Erasure {
 
 impl Erasure {
     #[doc(hidden)]
-    pub fn new(subject: StreamId, at: Timestamp, settings: Settings) -> Self {
-        Self { subject, at, settings }
+    pub fn new(tenant: Tenant, subject: StreamId, at: Timestamp, settings: Settings) -> Self {
+        Self { tenant, subject, at, settings }
     }
 }

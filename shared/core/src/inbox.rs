@@ -1,6 +1,6 @@
 //! Messages from other services.
 
-use crate::{Refusal, Steps};
+use crate::{Refusal, Steps, Tenant};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -39,6 +39,12 @@ pub trait Inbox: DeserializeOwned + JsonSchema + 'static {
     fn identify(&self) -> Option<Message> {
         None
     }
+
+    /// In an app with tenants, the name of the one that the message is for. A CloudEvent can say so
+    /// itself, in the attribute `tenant`. A message that names no tenant, or two, is parked.
+    fn tenant(&self) -> Option<String> {
+        None
+    }
 }
 
 /// One record of an S3 notification. To handle it, wrap it: `struct Uploaded(S3Change);`.
@@ -72,11 +78,13 @@ pub struct Message {
     pub source: String,
     /// Its id, unique within its source.
     pub id: String,
+    /// Whose inbox it is in. The store sets this for [`Inbox::handle`], and reads it nowhere.
+    pub tenant: Tenant,
 }
 
 impl Message {
     /// A message with this source and id.
     pub fn new(source: impl Into<String>, id: impl Into<String>) -> Self {
-        Self { source: source.into(), id: id.into() }
+        Self { source: source.into(), id: id.into(), tenant: Tenant::default() }
     }
 }

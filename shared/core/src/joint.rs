@@ -1,7 +1,7 @@
 //! One decision over several streams.
 
 use crate::{
-    Aggregate, Ask, Caller, Permit, Refusal, StreamId, Timestamp,
+    Aggregate, Ask, Caller, Permit, Refusal, StreamId, Tenant, Timestamp,
     erased::{Addressed, Command, Known, Plan, Undecided, cast},
 };
 use schemars::JsonSchema;
@@ -44,6 +44,9 @@ pub trait JointDecision: Serialize + DeserializeOwned + JsonSchema + Send + Sync
     type Home: Aggregate;
     /// The last segment of its route, from `a-z 0-9 -`. Timers store it.
     const NAME: &'static str;
+    /// For the ledger: the first release's own copy of it cannot read the events that such a decision causes.
+    #[doc(hidden)]
+    const NEEDS_NEWEST_FORMAT: bool = false;
 
     /// Reads other streams and sends commands, through `joint`. It runs again whenever it has
     /// named a stream that was not loaded, and after a conflict, so it must be pure.
@@ -69,6 +72,8 @@ impl From<Refusal> for Halt {
 
 /// A decision's way to other streams. It may use 100 of them, its home included, and send 100 commands.
 pub struct Joint<'a> {
+    /// Whose streams they are.
+    pub tenant: &'a Tenant,
     /// The home stream.
     pub stream: &'a StreamId,
     /// The time that the home stream's new events will carry.
@@ -120,8 +125,17 @@ impl<'a> Joint<'a> {
     }
 
     pub(crate) fn new(known: &'a Known<'a>) -> Self {
-        let Known { home: stream, time, caller, .. } = *known;
-        Self { stream, time, caller, known, read: [stream.clone()].into(), peeked: BTreeSet::new(), sent: Vec::new() }
+        let Known { tenant, home: stream, time, caller, .. } = *known;
+        Self {
+            tenant,
+            stream,
+            time,
+            caller,
+            known,
+            read: [stream.clone()].into(),
+            peeked: BTreeSet::new(),
+            sent: Vec::new(),
+        }
     }
 
     pub(crate) fn finish(self, ending: Result<(), Halt>) -> Plan {

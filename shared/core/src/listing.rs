@@ -31,7 +31,7 @@ pub struct ListedBy<P> {
     pub(crate) name: &'static str,
     pub(crate) kind: SortKind,
     order: Box<dyn Fn(&P) -> SortKey>,
-    group: fn(&P) -> String,
+    pub(crate) group: Option<fn(&P) -> String>,
     is_listed: fn(&P) -> bool,
 }
 
@@ -39,12 +39,12 @@ impl<P: 'static> ListedBy<P> {
     /// Lists rows by `order`, and then by key. The name is from `a-z 0-9 -`.
     pub fn new<O: SortValue + 'static>(name: &'static str, order: fn(&P) -> O) -> Self {
         let order = Box::new(move |row: &P| order(row).key());
-        Self { name, kind: O::KIND, order, group: |_| String::new(), is_listed: |_| true }
+        Self { name, kind: O::KIND, order, group: None, is_listed: |_| true }
     }
 
     /// Splits it into groups, each listed on its own. A group's name is at most 200 bytes.
     pub fn grouped(self, group: fn(&P) -> String) -> Self {
-        Self { group, ..self }
+        Self { group: Some(group), ..self }
     }
 
     /// Leaves out the rows for which this is false.
@@ -53,7 +53,8 @@ impl<P: 'static> ListedBy<P> {
     }
 
     pub(crate) fn place(&self, row: &P) -> Option<Place> {
-        (self.is_listed)(row).then(|| Place { group: (self.group)(row), order: (self.order)(row) })
+        let group = || self.group.map(|group| group(row)).unwrap_or_default();
+        (self.is_listed)(row).then(|| Place { group: group(), order: (self.order)(row) })
     }
 }
 
@@ -91,6 +92,8 @@ pub enum SortKey {
 }
 
 /// What a listing can be ordered by: an integer of up to 64 bits, a [`Timestamp`], or text of up to 200 bytes.
+///
+/// It is not for apps to implement: give a listing one of these.
 pub trait SortValue {
     #[doc(hidden)]
     const KIND: SortKind;

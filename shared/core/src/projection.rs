@@ -1,14 +1,14 @@
 //! Read models.
 
 use crate::{
-    Aggregate, Caller, ListedBy, Listing, Recorded,
+    Aggregate, Caller, Join, ListedBy, Listing, Recorded,
     erased::{Change, Place, Row, RowChange, SortKey},
 };
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 use std::marker::PhantomData;
 
-/// A view of one aggregate's events. The implementing type is a row.
+/// A view of an aggregate's events, and with [`Projection::joins`] of others' too. The implementing type is a row.
 ///
 /// A stream's rows lie under its id: in `account-42`, the key `""` is served at
 /// `GET /views/{NAME}/42` and the key `"2026-03"` at `GET /views/{NAME}/42/2026-03`.
@@ -51,6 +51,12 @@ pub trait Projection: Default + Serialize + DeserializeOwned + JsonSchema + 'sta
         Vec::new()
     }
 
+    /// Up to 16 things that are added to a row when it is read: other streams' parts, other views'
+    /// rows, or shares of a total. Raise `VERSION` when parts or shares change.
+    fn joins() -> Vec<Join<Self>> {
+        Vec::new()
+    }
+
     /// Where a row of a [`LISTED`](Self::LISTED) view stands in the index.
     fn listing(&self) -> Listing {
         Listing::default()
@@ -82,18 +88,7 @@ impl<P: Projection> Rows<P> {
 
     /// Changes a row, which starts as `P::default()`. Use a `move` closure.
     pub fn update(&mut self, key: impl Into<String>, change: impl FnOnce(&mut P) + Send + 'static) {
-        let apply = move |old: Option<&str>| {
-            let mut row = match old {
-                Some(json) => serde_json::from_str(json)
-                    .map_err(|error| format!("a stored row no longer reads ({error}): raise the view's VERSION"))?,
-                None => P::default(),
-            };
-            crate::erased::guarded(|| {
-                change(&mut row);
-                encode(&row)
-            })
-        };
-        self.push(key, Change::Update(Box::new(apply)));
+        self.push(key, Change::update(change, encode));
     }
 
     /// Removes a row. This costs a write even if there is no such row.
@@ -109,7 +104,7 @@ impl<P: Projection> Rows<P> {
     }
 
     fn push(&mut self, key: impl Into<String>, change: Change) {
-        self.changes.push(RowChange { key: key.into(), change });
+        self.changes.push(RowChange { key: key.into(), change, is_of_a_part: false });
     }
 }
 

@@ -21,6 +21,11 @@ pub fn body_text(body: &[u8]) -> Result<&str, Invalid> {
     Ok(if text.is_empty() { "{}" } else { text })
 }
 
+/// The same JSON with no space between its parts.
+pub(crate) fn compact(text: &str) -> Result<String, Invalid> {
+    Ok(Node::parse(text)?.to_string())
+}
+
 /// Reads a request's body as a `T`, refusing any field that `T` does not take: a typo must not move money.
 pub fn parse<T: DeserializeOwned>(text: &str, schema: &Value) -> Result<T, Invalid> {
     read(text, schema, Conformer::new(schema, Spare::Refused), whole)

@@ -110,11 +110,13 @@ impl SettingError {
     }
 
     /// The setting's name.
+    #[doc(hidden)]
     pub fn name(&self) -> &str {
         &self.name
     }
 
     /// Whether asking again may succeed with nothing mended.
+    #[doc(hidden)]
     pub fn is_transient(&self) -> bool {
         self.is_transient
     }

@@ -44,6 +44,9 @@ impl StreamId {
 }
 
 fn check(aggregate: &str, id: &str) -> Result<(), Invalid> {
+    if aggregate.contains('/') {
+        return Err(Invalid(format!("{} is not an aggregate's name: a tenant is named apart", quoted(aggregate))));
+    }
     if !is_name(aggregate, '_') {
         return Err(Invalid(format!("{} is not an aggregate's name", quoted(aggregate))));
     }

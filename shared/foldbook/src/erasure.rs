@@ -1,7 +1,7 @@
 //! Forgetting a subject, once the app's rules have agreed.
 
 use crate::{
-    aws::{Limit, Platform},
+    aws::{Aws, Limit},
     failure::{Failure, Result},
     inbox::Inbox,
     log::Log,
@@ -12,7 +12,7 @@ use foldbook_core::{Caller, StreamId, erased::Guarded};
 use std::sync::Arc;
 
 pub(crate) struct Eraser {
-    pub aws: Arc<Platform>,
+    pub aws: Arc<Aws>,
     pub log: Log,
     pub aggregates: Aggregates,
     pub streams: Arc<Streams>,

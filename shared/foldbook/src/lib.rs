@@ -29,6 +29,8 @@ mod commands;
 
 mod progress;
 
+mod tenants;
+
 mod consumers;
 
 mod relay;
@@ -39,7 +41,14 @@ mod erasure;
 
 mod maintenance;
 
+#[doc(hidden)]
+mod probe;
+
+mod process;
+
 mod modules;
+
+mod adoption;
 
 #[doc(hidden)]
 pub mod operate;

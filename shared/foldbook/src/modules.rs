@@ -1,30 +1,34 @@
 //! Putting the modules together. Each struct is given what it needs here, and can reach nothing else.
 
 use crate::{
-    aws::{Platform, Records, SettingStore},
+    aws::{Aws, Records},
     commands::{Commands, UniqueValues},
     consumers::{
-        Consumers, Effects, FeedLog, FeedReader, FeedRepair, FeedWriter, Messages, Outbox, Past, Redo, Refusals,
-        Resender, RowsTable, Sagas, Timers, ViewReader, ViewWriter,
+        Consumers, Effects, FeedLog, FeedReader, FeedRepair, FeedWriter, Messages, Past, Redo, Refusals, Resender,
+        RowsTable, Sagas, Serving, Timers, ViewReader, ViewWriter, WorkQueue,
     },
     erasure::Eraser,
-    inbox::{Errands, Inbox, Shelf},
+    inbox::{Errands, Inbox, Reception, Shelf},
     log::{Archiver, Log},
     maintenance::{FailedBatches, Maintenance, ScheduledArchiver},
-    progress::{Code, PositionRecords, Registrar},
-    relay::{CatchUp, Firing, Jobs, Parking, Relay, Segments, Skipping, StreamRecords, Workers},
+    probe::{Arrivals, Prober},
+    process::Process,
+    progress::{PositionRecords, Registrar},
+    relay::{CatchUp, Firing, Jobs, Parking, Relay, Relays, Segments, Skipping, StreamRecords, Summoned, Workers},
     streams::{Aggregates, History, Snapshots, Streams},
+    tenants::PerTenant,
     vault::Vault,
 };
-use foldbook_core::erased::Domain;
+use foldbook_core::{Tenant, erased::Domain};
 use std::sync::Arc;
 
-/// All of one process's parts. Only the library's edges see this: `operate`, `store`, `http` and `lambda`.
+/// The parts as one tenant has them, or the whole stack. They hold no state but the process's, so they are made
+/// for each request or batch. Only the library's edges see this: `operate`, `store`, `http` and `lambda`.
 pub(crate) struct Modules {
+    pub process: Arc<Process>,
     pub domain: Arc<Domain>,
-    pub aws: Arc<Platform>,
+    pub aws: Arc<Aws>,
     pub records: Records,
-    pub settings: Arc<SettingStore>,
     pub log: Log,
     pub vault: Arc<Vault>,
     pub aggregates: Aggregates,
@@ -39,78 +43,78 @@ pub(crate) struct Modules {
     pub feed_writer: Arc<FeedWriter>,
     pub relay: Arc<Relay>,
     pub parking: Arc<Parking>,
-    pub jobs: Arc<Jobs>,
     pub inbox: Arc<Inbox>,
 }
 
-/// The parts that others share, or that hold a cache or a queue. There is one of each in a process.
+/// The parts that others share.
 impl Modules {
-    pub fn new(domain: Domain, aws: Platform) -> Self {
-        let (domain, aws) = (Arc::new(domain), Arc::new(aws));
+    /// Those of the whole stack.
+    pub fn new(process: &Arc<Process>) -> Self {
+        Self::on(process, process.aws.clone())
+    }
+
+    pub fn of(&self, tenant: &Tenant) -> Self {
+        Self::on(&self.process, Arc::new(self.aws.for_tenant(tenant)))
+    }
+
+    pub fn per_tenant<T: 'static>(&self, pick: fn(Self) -> T) -> PerTenant<T> {
+        let process = self.process.clone();
+        let make = Box::new(move |tenant: &Tenant| pick(Self::on(&process, Arc::new(process.aws.for_tenant(tenant)))));
+        PerTenant { leases: self.process.leases.clone(), make }
+    }
+
+    fn on(process: &Arc<Process>, aws: Arc<Aws>) -> Self {
+        let Process { domain, settings, registrar, outbox, .. } = &**process;
         let feed_partitions = aws.resources.feed_partitions;
         let records = Records::new(&aws);
-        let settings = Arc::new(SettingStore::new(&aws));
         let log = Log::new(&aws);
-        let vault = Arc::new(Vault::new(&aws));
+        let vault = Arc::new(Vault::new(&aws, &process.unwrapped));
 
-        let aggregates = Aggregates::new(&domain);
+        let aggregates = Aggregates::new(domain);
         let snapshots = Snapshots { records: records.clone(), log: log.clone(), aggregates: aggregates.clone() };
-        let streams = Arc::new(Streams::new(&aws, &snapshots));
+        let streams = Arc::new(Streams::new(&aws, &snapshots, &process.streams));
         let commands = Arc::new(Commands::new(&aws, &snapshots, &streams, &vault));
 
-        let registrar = Arc::new(Registrar::new(&aws, Code::of(&domain, feed_partitions)));
         let positions = PositionRecords { records: records.clone() };
-
-        let timers = Timers { records: records.clone(), vault: vault.clone() };
+        let timers = Timers { records: records.clone(), vault: vault.clone(), queue: WorkQueue { aws: aws.clone() } };
         let refusals = Refusals { aws: aws.clone(), records: records.clone() };
+        let messages = Messages { domain: domain.clone(), has_tenants: aws.tenancy.is_on };
         let consumers = Arc::new(Consumers {
+            aws: aws.clone(),
             domain: domain.clone(),
             feed_partitions,
-            views: ViewWriter::new(&RowsTable { aws: aws.clone() }, &positions),
-            messages: Messages { domain: domain.clone() },
-            outbox: Arc::new(Outbox::new(&aws)),
+            views: ViewWriter::new(&RowsTable { aws: aws.clone() }, &positions, &process.shared_rows),
+            messages: messages.clone(),
+            outbox: outbox.clone(),
             sagas: Sagas { commands: commands.clone(), timers: timers.clone(), refusals: refusals.clone() },
             effects: Effects {
                 commands: commands.clone(),
                 vault: vault.clone(),
                 settings: settings.clone(),
                 refusals: refusals.clone(),
+                slots: process.slots.clone(),
             },
         });
         let feed_log = FeedLog { records: records.clone(), partitions: feed_partitions };
-        let feed_writer = Arc::new(FeedWriter::new(&aws, &feed_log, &positions));
+        let feed_writer = Arc::new(FeedWriter::new(&aws, &feed_log, &positions, &process.tails));
 
         let relay = Arc::new(Relay {
             log: log.clone(),
             aggregates: aggregates.clone(),
             registrar: registrar.clone(),
-            catch_up: CatchUp::new(&aws, &consumers, &snapshots, &positions, &registrar),
+            catch_up: CatchUp::new(&aws, &consumers, &snapshots, &positions, registrar, &process.states),
             feed: feed_writer.clone(),
         });
         let parking = Arc::new(Parking { aws: aws.clone(), relay: relay.clone(), positions: positions.clone() });
-        let jobs = Arc::new(Jobs {
-            aws: aws.clone(),
-            log: log.clone(),
-            registrar: registrar.clone(),
-            positions: positions.clone(),
-            workers: Workers {
-                aws: aws.clone(),
-                relay: relay.clone(),
-                parking: parking.clone(),
-                consumers: consumers.clone(),
-                positions: positions.clone(),
-                segments: Segments { records: records.clone(), registrar: registrar.clone() },
-            },
-        });
 
         let past = Past {
             log: log.clone(),
             aggregates: aggregates.clone(),
             positions: positions.clone(),
             registrar: registrar.clone(),
-            messages: Messages { domain: domain.clone() },
+            messages,
         };
-        let resender = Resender { aws: aws.clone(), past, outbox: consumers.outbox.clone() };
+        let resender = Resender { aws: aws.clone(), past, outbox: outbox.clone() };
         let shelf = Shelf { aws: aws.clone(), records: records.clone() };
         let inbox = Arc::new(Inbox {
             aws: aws.clone(),
@@ -122,17 +126,17 @@ impl Modules {
         });
 
         Self {
-            domain,
+            process: process.clone(),
+            domain: domain.clone(),
             aws,
             records,
-            settings,
             log,
             vault,
             aggregates,
             snapshots,
             streams,
             commands,
-            registrar,
+            registrar: registrar.clone(),
             positions,
             timers,
             refusals,
@@ -140,13 +144,12 @@ impl Modules {
             feed_writer,
             relay,
             parking,
-            jobs,
             inbox,
         }
     }
 }
 
-/// The parts that only an edge calls. They hold no state of their own, so each is made when it is needed.
+/// The parts that only an edge calls. Each is made when it is needed.
 impl Modules {
     pub fn archiver(&self) -> Archiver {
         Archiver { log: self.log.clone() }
@@ -176,14 +179,13 @@ impl Modules {
     }
 
     pub fn view_reader(&self) -> ViewReader {
-        ViewReader {
+        let serving = Serving {
             domain: self.domain.clone(),
-            table: self.rows_table(),
             positions: self.positions.clone(),
             registrar: self.registrar.clone(),
             streams: self.streams.clone(),
-            vault: self.vault.clone(),
-        }
+        };
+        ViewReader { serving, table: self.rows_table(), vault: self.vault.clone() }
     }
 
     pub fn redo(&self) -> Redo {
@@ -212,15 +214,6 @@ impl Modules {
         }
     }
 
-    pub fn stream_records(&self) -> StreamRecords {
-        StreamRecords {
-            aws: self.aws.clone(),
-            relay: self.relay.clone(),
-            parking: self.parking.clone(),
-            jobs: self.jobs.clone(),
-        }
-    }
-
     pub fn skipping(&self) -> Skipping {
         Skipping {
             aws: self.aws.clone(),
@@ -231,32 +224,86 @@ impl Modules {
         }
     }
 
+    fn firing(&self) -> Firing {
+        Firing {
+            aws: self.aws.clone(),
+            timers: self.timers.clone(),
+            relay: self.relay.clone(),
+            positions: self.positions.clone(),
+            commands: self.commands.clone(),
+            refusals: self.refusals.clone(),
+        }
+    }
+}
+
+/// The parts that work for the whole stack, whichever tenant's modules they are asked of.
+impl Modules {
+    fn relays(&self) -> Relays {
+        let aws = self.process.aws.clone();
+        let positions = PositionRecords { records: Records::new(&aws) };
+        Relays { aws, positions, tenants: self.per_tenant(|modules| modules.parking) }
+    }
+
+    pub fn jobs(&self) -> Jobs {
+        let Self { aws, records, log, aggregates, registrar, positions, consumers, .. } = Self::new(&self.process);
+        let workers = Workers {
+            aws: aws.clone(),
+            log: log.clone(),
+            aggregates,
+            registrar: registrar.clone(),
+            relays: self.relays(),
+            consumers,
+            segments: Segments { records, registrar: registrar.clone() },
+        };
+        Jobs { aws, log, registrar, positions, workers }
+    }
+
+    pub fn stream_records(&self) -> StreamRecords {
+        let jobs = self.jobs();
+        let (aws, log, aggregates) = (jobs.aws.clone(), jobs.log.clone(), self.aggregates.clone());
+        StreamRecords { aws, log, aggregates, relays: self.relays(), jobs }
+    }
+
+    pub fn summoned(&self) -> Summoned {
+        Summoned { tenants: self.per_tenant(|modules| modules.firing()) }
+    }
+
+    pub fn reception(&self) -> Reception {
+        Reception { inbox: Self::new(&self.process).inbox, tenants: self.per_tenant(|modules| modules.inbox) }
+    }
+
     pub fn failed_batches(&self) -> FailedBatches {
-        FailedBatches { aws: self.aws.clone(), parking: self.parking.clone() }
+        FailedBatches { aws: self.process.aws.clone(), relays: self.relays() }
     }
 
     pub fn maintenance(&self) -> Maintenance {
+        let whole = Self::new(&self.process);
         Maintenance {
-            aws: self.aws.clone(),
-            positions: self.positions.clone(),
-            timers: self.timers.clone(),
-            firing: Firing {
-                aws: self.aws.clone(),
-                timers: self.timers.clone(),
-                relay: self.relay.clone(),
-                positions: self.positions.clone(),
-                commands: self.commands.clone(),
-                refusals: self.refusals.clone(),
-            },
-            refusals: self.refusals.clone(),
-            parking: self.parking.clone(),
-            jobs: self.jobs.clone(),
-            inbox: self.inbox.clone(),
+            firing: whole.firing(),
+            firings: self.per_tenant(|modules| modules.firing()),
+            aws: whole.aws,
+            positions: whole.positions,
+            timers: whole.timers,
+            refusals: whole.refusals,
+            relays: self.relays(),
+            jobs: self.jobs(),
+            reception: self.reception(),
             failed_batches: self.failed_batches(),
         }
     }
 
+    pub fn prober(&self) -> Prober {
+        let Process { aws, domain, registrar, outbox, .. } = &*self.process;
+        Prober { aws: aws.clone(), domain: domain.clone(), registrar: registrar.clone(), outbox: outbox.clone() }
+    }
+
+    pub fn arrivals(&self) -> Arrivals {
+        let Process { aws, domain, .. } = &*self.process;
+        Arrivals { aws: aws.clone(), domain: domain.clone(), records: Records::new(aws) }
+    }
+
     pub fn scheduled_archiver(&self) -> ScheduledArchiver {
-        ScheduledArchiver { records: self.records.clone(), archiver: self.archiver() }
+        let Self { records, log, .. } = Self::new(&self.process);
+        ScheduledArchiver { records, log, archivers: self.per_tenant(|modules| modules.archiver()) }
     }
 }

@@ -9,11 +9,14 @@ use crate::{
     inbox::Receipt,
     modules::Modules,
     operate::Operator,
+    process::Process,
     streams::{Page, check_limit},
+    tenants::{removed, tenant_of},
     vault::Forgotten,
 };
 use foldbook_core::{
-    Aggregate, App, Caller, Inbox, JointDecision, Message, Projection, Recorded, Settings, StreamId, Unique, Version,
+    Aggregate, App, Caller, Inbox, JointDecision, Message, Projection, Recorded, Settings, StreamId, Tenant, Unique,
+    Version,
     erased::{Command, Domain, body_text, message_data},
 };
 use std::sync::Arc;
@@ -21,6 +24,9 @@ use std::sync::Arc;
 const MAX_FEED_PARTITIONS: u32 = 64;
 
 /// An app on a deployment. Clones are cheap and share one cache.
+///
+/// In an app with tenants, a route's store is bound to its caller's tenant. Any other takes the tenant
+/// from the token of each call's caller, unless [`Store::for_tenant`] has bound it.
 #[derive(Clone)]
 pub struct Store {
     pub(crate) modules: Arc<Modules>,
@@ -42,21 +48,71 @@ impl Store {
     /// Fails if the app's registrations have a mistake. Makes no call to AWS.
     pub fn new(app: App, platform: Platform) -> Result<Self, Error> {
         let domain = Domain::of(app).map_err(|mistakes| Error::Fault(format!("the app is not sound: {mistakes}")))?;
+        Self::of(Arc::new(domain), platform)
+    }
+
+    /// The same app on another deployment.
+    #[doc(hidden)]
+    pub fn beside(&self, platform: Platform) -> Result<Self, Error> {
+        Self::of(self.modules.domain.clone(), platform)
+    }
+
+    fn of(domain: Arc<Domain>, platform: Platform) -> Result<Self, Error> {
         if platform.resources.feed_partitions > MAX_FEED_PARTITIONS {
             return Err(Error::Invalid(format!("the feed may have at most {MAX_FEED_PARTITIONS} partitions")));
         }
-        Ok(Self { modules: Arc::new(Modules::new(domain, platform)), only_reads: false })
+        if domain.tenant_of.is_some() && platform.resources.tenant_claim.is_some() {
+            return Err(Error::Invalid("the app finds tenants by a function, so no tenant claim may be set".into()));
+        }
+        let process = Arc::new(Process::new(domain, platform));
+        Ok(Self { modules: Arc::new(Modules::new(&process)), only_reads: false })
+    }
+
+    /// The store as one tenant has it. This is for trusted code, such as a webhook that has checked its
+    /// sender. A store that is bound already cannot be bound to another tenant.
+    pub fn for_tenant(&self, tenant: &Tenant) -> Result<Self, Error> {
+        let aws = &self.modules.aws;
+        if !aws.sees(tenant) {
+            return Err(Error::Forbidden);
+        }
+        if !aws.tenancy.is_on && !tenant.is_default() {
+            return Err(Error::Invalid(format!("there is no tenant {tenant}: this app does not have tenants")));
+        }
+        Ok(Self { modules: Arc::new(self.modules.of(tenant)), ..*self })
+    }
+
+    /// The tenant that it is bound to.
+    pub fn tenant(&self) -> Option<&Tenant> {
+        Some(&self.modules.aws.tenant).filter(|_| !self.modules.aws.sees_all)
+    }
+
+    /// The modules of the tenant for which `caller` acts.
+    async fn enter(&self, caller: &Caller) -> Result<Arc<Modules>, Error> {
+        let Modules { aws, domain, .. } = &*self.modules;
+        let modules = match tenant_of(caller, domain, aws) {
+            Some(Ok(tenant)) => self.for_tenant(&tenant)?.modules,
+            _ if !aws.lacks_a_tenant() => self.modules.clone(),
+            Some(Err(cause)) => return Err(Error::Unverified(cause)),
+            None if *caller == Caller::local() => self.for_tenant(&Tenant::default())?.modules,
+            None => return Err(unbound()),
+        };
+        if modules.aws.is_open().await? { Ok(modules) } else { Err(removed(&modules.aws.tenant).into()) }
+    }
+
+    async fn enter_to_write(&self, caller: &Caller) -> Result<Arc<Modules>, Error> {
+        self.check_may_write()?;
+        self.enter(caller).await
     }
 
     pub(crate) fn for_reading(&self) -> Self {
         Self { only_reads: true, ..self.clone() }
     }
 
-    fn for_writing(&self) -> Result<&Modules, Error> {
+    fn check_may_write(&self) -> Result<(), Error> {
         if self.only_reads {
             return Err(Error::Fault("a GET route cannot write: register it with Route::post".into()));
         }
-        Ok(&self.modules)
+        Ok(())
     }
 
     /// Runs a command on the stream of `A` with this id.
@@ -92,12 +148,12 @@ impl Store {
     /// and idempotency key gets the same stream and answer.
     pub async fn create<A: Aggregate>(&self, command: A::Command, request: Request) -> Result<Created, Error> {
         let command = Command::public::<A>(command).map_err(Failure::inner)?;
-        Ok(self.for_writing()?.commands.create(A::NAME, command, request).await?)
+        Ok(self.enter_to_write(&request.caller).await?.commands.create(A::NAME, command, request).await?)
     }
 
     /// Runs a batch, and gives what each command did.
     pub async fn batch(&self, batch: Batch, request: Request) -> Result<Vec<Executed>, Error> {
-        Ok(self.for_writing()?.commands.execute(&batch.commands()?, &request).await?)
+        Ok(self.enter_to_write(&request.caller).await?.commands.execute(&batch.commands()?, &request).await?)
     }
 
     /// Hands JSON to the inbox handler `I`, under the name that [`Inbox::identify`] gives it. It takes
@@ -114,18 +170,22 @@ impl Store {
     pub async fn receive_as<I: Inbox>(&self, message: &Message, json: &[u8]) -> Result<Receipt, Error> {
         let json = body_text(json)?;
         message_data::<I>(json).map_err(Error::Invalid)?;
-        Ok(self.for_writing()?.inbox.receive_named(message, I::TYPE, json).await?)
+        self.check_may_write()?;
+        if self.modules.aws.lacks_a_tenant() {
+            return Ok(self.modules.reception().receive_named(message, I::TYPE, json).await?);
+        }
+        Ok(self.enter(&Caller::local()).await?.inbox.receive_named(message, I::TYPE, json).await?)
     }
 
     /// The settings and secrets of this route: those of queries in a [`Route::get`](crate::http::Route::get), and
     /// otherwise those of commands.
     pub fn settings(&self) -> Settings {
-        self.modules.settings.settings(if self.only_reads { SettingsOf::Queries } else { SettingsOf::Commands })
+        self.modules.process.settings.settings(if self.only_reads { SettingsOf::Queries } else { SettingsOf::Commands })
     }
 
     /// The current state of the stream of `A` with this id, if it exists and `caller` may read it.
     pub async fn load<A: Aggregate>(&self, id: &str, caller: &Caller) -> Result<Option<Loaded<A>>, Error> {
-        let Some(found) = self.modules.streams.read(&StreamId::of::<A>(id)?, None, caller).await? else {
+        let Some(found) = self.enter(caller).await?.streams.read(&StreamId::of::<A>(id)?, None, caller).await? else {
             return Ok(None);
         };
         let other = || Error::Fault(format!("another type is registered as the aggregate {}", A::NAME));
@@ -143,50 +203,56 @@ impl Store {
         caller: &Caller,
     ) -> Result<Page<Recorded<A::Event>, Version>, Error> {
         let (stream, limit) = (StreamId::of::<A>(id)?, check_limit(limit)?);
-        self.modules.streams.read(&stream, None, caller).await?.ok_or_else(|| Failure::no_stream(&stream))?;
-        Ok(self.modules.history().typed_page::<A>(&stream, from, limit).await?)
+        let modules = self.enter(caller).await?;
+        modules.streams.read(&stream, None, caller).await?.ok_or_else(|| Failure::no_stream(&stream))?;
+        Ok(modules.history().typed_page::<A>(&stream, from, limit).await?)
     }
 
     /// The row of a view with this key, which is as in its URL, if it exists and `caller` may read it.
     pub async fn row<P: Projection>(&self, key: &str, caller: &Caller) -> Result<Option<Row<P>>, Error> {
-        Ok(self.modules.view_reader().typed_row(key, caller).await?)
+        Ok(self.enter(caller).await?.view_reader().typed_row(key, caller).await?)
     }
 
     /// A page of a view's rows, if `caller` may list them.
     pub async fn rows<P: Projection>(&self, select: Select, caller: &Caller) -> Result<Page<Row<P>>, Error> {
-        Ok(self.modules.view_reader().typed_rows(&select, caller).await?)
+        Ok(self.enter(caller).await?.view_reader().typed_rows(&select, caller).await?)
     }
 
     /// How many rows a listing, or a range of it, has, if `caller` may list them. It is billed like reading them.
     pub async fn count<P: Projection>(&self, select: Select, caller: &Caller) -> Result<Count, Error> {
-        Ok(self.modules.view_reader().typed_count::<P>(&select, caller).await?)
+        Ok(self.enter(caller).await?.view_reader().typed_count::<P>(&select, caller).await?)
     }
 
     /// The stream that holds a unique value, if any does and `caller` may look it up.
     pub async fn holder(&self, value: &Unique, caller: &Caller) -> Result<Option<StreamId>, Error> {
-        Ok(self.modules.unique_values().holder(value, caller).await?)
+        Ok(self.enter(caller).await?.unique_values().holder(value, caller).await?)
     }
 
     /// Destroys a subject's data key for good, and releases its personal claims. A repeat gives the
     /// first answer. If the subject is a stream, its aggregate can refuse.
     pub async fn forget(&self, subject: &StreamId, caller: &Caller) -> Result<Forgotten, Error> {
-        Ok(self.for_writing()?.eraser().forget(subject, caller).await?)
+        Ok(self.enter_to_write(caller).await?.eraser().forget(subject, caller).await?)
     }
 
     /// Up to `limit` (at most 1,000) events after a position in one partition of the feed, from 0.
     /// A position past the feed's end is an error.
     pub async fn feed(&self, partition: u32, after: u64, limit: usize, caller: &Caller) -> Result<FeedPage, Error> {
-        Ok(self.modules.feed_reader().page(partition, after, limit, caller).await?)
+        Ok(self.enter(caller).await?.feed_reader().page(partition, after, limit, caller).await?)
     }
 
     /// Reads one partition of the feed from after a position that the caller has stored, and then
     /// follows it. No rule is consulted: this is for code with access to the tables.
     pub fn subscribe(&self, partition: u32, after: u64) -> Subscription {
-        Subscription::new(Arc::new(self.modules.feed_reader()), partition, after)
+        let reader = (!self.modules.aws.lacks_a_tenant()).then(|| Arc::new(self.modules.feed_reader()));
+        Subscription::new(reader.ok_or_else(unbound), partition, after)
     }
 
     #[doc(hidden)]
     pub fn operator(&self) -> Operator<'_> {
         Operator::new(&self.modules)
     }
+}
+
+fn unbound() -> Error {
+    Error::Invalid("this app has tenants, and nothing says which is meant: use Store::for_tenant".into())
 }

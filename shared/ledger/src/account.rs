@@ -185,6 +185,11 @@ pub enum AccountStep {
     ReverseLeg { posting: String, amount: i64, reason: Option<String> },
 }
 
+/// It is used up by the one reversal that the deposit at this version may have.
+fn reversal_key(deposit: Version) -> String {
+    format!("reverse:{deposit}")
+}
+
 impl Aggregate for Account {
     const NAME: &'static str = "account";
     const COLLECTION: &'static str = "accounts";
@@ -213,7 +218,12 @@ impl Aggregate for Account {
     fn needs(command: &AccountCommand) -> Needs {
         let AccountCommand::ReverseDeposit { deposit_version: version, .. } = command else { return Needs::default() };
         let again = Refusal::new("already-reversed", format!("the deposit at version {version} is already reversed"));
-        Needs::default().event(*version).once(format!("reverse:{version}"), again)
+        Needs::default().event(*version).once(reversal_key(*version), again)
+    }
+
+    fn once_keys_of(event: &AccountEvent) -> Vec<String> {
+        let DepositReversed { deposit_version: version, .. } = event else { return Vec::new() };
+        vec![reversal_key(*version)]
     }
 
     fn decide(&self, command: AccountCommand, context: &Context<Self>) -> Decision<AccountEvent> {

@@ -1,15 +1,18 @@
 """What `sam build` leaves in .aws-sam/build."""
 
 import platform
+import re
 import subprocess
 import tomllib
 import zipfile
 
 import pytest
 
-from harness.template import resources
+from harness.template import TEMPLATE, resources
 from harness.tools import BUILD, ROOT, run
 
+# Amazon Linux 2023's. A symbol of a later one keeps a function from starting at all.
+GLIBC_OF_RUNTIME = {"provided.al2023": (2, 34)}
 CRATES = sorted({function["Properties"]["CodeUri"] for function in resources("AWS::Serverless::Function").values()})
 
 
@@ -26,7 +29,18 @@ def test_no_function_holds_the_embedded_database(crate):
     assert not embedded & dependencies(crate)
 
 
-def test_the_command_function_zips_to_under_5_mb(tmp_path, capsys):
+@pytest.mark.parametrize("function", resources("AWS::Serverless::Function"))
+def test_no_function_needs_a_later_glibc_than_the_runtime_has(function, capsys):
+    needs = run("readelf", "--version-info", BUILD / function / "bootstrap")
+    names = set(re.findall(r"Name: GLIBC_(\S+)", needs))
+    assert all(name[0].isdigit() for name in names), f"{names} has a feature that no version number names"
+    highest = max(tuple(map(int, name.split("."))) for name in names)
+    with capsys.disabled():
+        print(f" {function}: glibc {'.'.join(map(str, highest))} ", end="")
+    assert highest[:2] <= GLIBC_OF_RUNTIME[TEMPLATE["Globals"]["Function"]["Runtime"]]
+
+
+def test_the_command_function_zips_to_under_6_mb(tmp_path, capsys):
     package = tmp_path / "command.zip"
     with zipfile.ZipFile(package, "w", zipfile.ZIP_DEFLATED) as archive:
         for file in (BUILD / "CommandFunction").iterdir():
@@ -34,7 +48,7 @@ def test_the_command_function_zips_to_under_5_mb(tmp_path, capsys):
     size = package.stat().st_size
     with capsys.disabled():
         print(f" command function: {size:,} bytes zipped ", end="")
-    assert size < 5_000_000
+    assert size < 6_000_000
 
 
 @pytest.mark.skipif((platform.system(), platform.machine()) != ("Linux", "x86_64"), reason="needs x86_64 Linux")

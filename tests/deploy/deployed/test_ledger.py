@@ -97,18 +97,18 @@ def test_a_transfer_completes_or_is_refunded(api, subscriber):
     assert [balance for _, _, balance in movements(subscriber.wait_for("account-payer", 4))] == [100, 60, 20, 60]
 
 
-def test_maintenance_fires_a_scheduled_transfer(stack, api):
+def test_a_worker_fires_a_timer_of_three_seconds(stack, api):
     for account in ("early", "late"):
         api.post(f"/accounts/{account}/open", {"currency": "EUR"})
     api.post("/accounts/early/deposit", {"amount": 9})
-    soon = (datetime.now(UTC) + timedelta(seconds=3)).strftime("%Y-%m-%dT%H:%M:%SZ")
-    api.post("/transfers/timed/request", {"from": "early", "to": "late", "amount": 9, "execute_at": soon})
-
-    def after_a_tick():
-        stack.invoke("MaintenanceFunction", {"task": "tick"})
-        return api.get("/transfers/timed")["state"]["status"]
-
-    until("the timer", after_a_tick, lambda status: status != "scheduled")
+    # With no maintenance, only a worker's message can fire it.
+    with stack.without("MaintenanceFunction"):
+        due = datetime.now(UTC) + timedelta(seconds=3)
+        request = {"from": "early", "to": "late", "amount": 9, "execute_at": due.isoformat()}
+        api.post("/transfers/timed/request", request)
+        until("the timer", lambda: api.get("/transfers/timed")["state"]["status"] != "scheduled")
+    fired = api.get("/transfers/timed/events")["items"][1]
+    assert datetime.fromisoformat(fired["time"]) > due - timedelta(milliseconds=1)
     assert outcome(api, "timed") == "completed"
 
 

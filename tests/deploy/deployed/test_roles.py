@@ -5,8 +5,8 @@ import pytest
 from harness.template import resources
 
 ROLES = {name.removesuffix("Role") for name in resources("AWS::IAM::Role")}
-WRITERS = {"Command", "Relay", "Inbox", "Maintenance"}
-CONSUMERS = {"Relay", "Maintenance"}
+WRITERS = {"Command", "Relay", "Inbox", "Worker", "Maintenance"}
+CONSUMERS = {"Relay", "Worker", "Maintenance"}
 CHANGES = ["PutItem", "UpdateItem", "DeleteItem", "BatchWriteItem", "PartiQLUpdate", "PartiQLDelete", "DeleteTable"]
 # Any change that is not listed here is open to no role.
 TABLES = {

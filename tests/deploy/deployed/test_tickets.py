@@ -3,23 +3,20 @@
 import hashlib
 import hmac
 import json
-import os
-import shlex
-import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import pytest
 
 from harness.cognito import Pool
 from harness.http import Api
+from harness.programs import build_of
 from harness.stack import Stack
 from harness.template import resources
-from harness.tools import BUILD, REGION, ROOT
+from harness.tools import DEBUG, REGION, ROOT
 from harness.waiting import until
 
-PROGRAM = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "debug/tickets-lambda"
+PROGRAM = DEBUG / "tickets-lambda"
 SHOP = "https://shop.example"
 BANK_SECRET, SERVICES_TOKEN = "secret-of-the-bank", "token-of-the-services"
 
@@ -49,13 +46,7 @@ def pool(account):
 
 @pytest.fixture(scope="module")
 def tickets(account, pool, services, tmp_path_factory):
-    build = tmp_path_factory.mktemp("tickets")
-    shutil.copy(BUILD / "template.yaml", build)
-    for name, function in resources("AWS::Serverless::Function").items():
-        (build / name).mkdir()
-        role = Path(function["Properties"]["CodeUri"]).name
-        (build / name / "bootstrap").write_text(f"#!/bin/sh\nexec {shlex.quote(str(PROGRAM))} {role}\n")
-        (build / name / "bootstrap").chmod(0o755)
+    build = build_of(tmp_path_factory.mktemp("tickets"), ROOT / "template.yaml", lambda crate: [PROGRAM, crate])
     stack = Stack(account, "tickets", build, AllowIamCallers="true", CorsOrigins=SHOP, **pool.parameters)
     path, ssm = stack.outputs["SettingsPath"], account.client("ssm")
     ssm.put_parameter(Name=f"{path}/commands/BANK_SECRET", Value=BANK_SECRET, Type="SecureString")
@@ -106,7 +97,7 @@ def test_every_other_route_needs_a_caller(tickets, ada):
         assert statuses == [401, 401, 403], f"{method} {path}"
 
 
-def test_an_effect_uses_a_secret_that_the_query_function_cannot_read(tickets, ada, services):
+def test_an_effect_runs_on_a_worker_with_a_secret_that_the_relay_cannot_read(tickets, ada, services):
     order = held_order(ada)
     ada.post(f"/orders/{order}/pay", {"card_token": "visa"})
     until("the charge", lambda: "Paid" in kinds(ada, order))
@@ -119,7 +110,7 @@ def test_an_effect_uses_a_secret_that_the_query_function_cannot_read(tickets, ad
     def readers(action, resource):
         return {role for role in resources("AWS::IAM::Role") if tickets.may(role, action, resource)}
 
-    assert readers("secretsmanager:GetSecretValue", secret) == {"RelayRole", "MaintenanceRole"}
+    assert readers("secretsmanager:GetSecretValue", secret) == {"WorkerRole", "MaintenanceRole"}
     assert readers("ssm:GetParameter", parameter) == {"CommandRole"}
     logs = tickets.logs()
     assert logs

@@ -1,14 +1,17 @@
 """The built template, deployed to an emulated account by the real `sam deploy`."""
 
 import json
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from botocore.credentials import Credentials
 
 from harness.ministack import Account, allowing
-from harness.template import TEMPLATE, Resolved
-from harness.tools import BUILD, environment, run
+from harness.template import TEMPLATE, Resolved, resources
+from harness.tools import BUILD, FOLDBOOK, environment, run
 from harness.waiting import until
 
 
@@ -38,6 +41,7 @@ class Stack:
         self._mend_topic()
         self._mend_mappings()
         self._mend_cors()
+        self._mend_backups()
         # The bucket's policy only refuses plain HTTP, which is all that this endpoint speaks.
         self.account.client("s3").delete_bucket_policy(Bucket=self.outputs["Bucket"])
 
@@ -58,9 +62,10 @@ class Stack:
 
     def _mend_mappings(self) -> None:
         """ministack keeps a Number parameter as text, and then fails to compare it in its pollers."""
-        lambdas, uuid = self.account.client("lambda"), self.ids["MaintenanceFunctionJobs"]
-        limit = int(lambdas.get_event_source_mapping(UUID=uuid)["ScalingConfig"]["MaximumConcurrency"])
-        lambdas.update_event_source_mapping(UUID=uuid, ScalingConfig={"MaximumConcurrency": limit})
+        lambdas = self.account.client("lambda")
+        for uuid in filter(None, map(self.ids.get, ["MaintenanceFunctionJobs", "WorkerFunctionWork"])):
+            limit = int(lambdas.get_event_source_mapping(UUID=uuid)["ScalingConfig"]["MaximumConcurrency"])
+            lambdas.update_event_source_mapping(UUID=uuid, ScalingConfig={"MaximumConcurrency": limit})
         relay = lambdas.get_event_source_mapping(UUID=self.ids["RelayFunctionCommits"])
         numbers = ["BatchSize", "MaximumBatchingWindowInSeconds", "ParallelizationFactor"]
         lambdas.update_event_source_mapping(UUID=relay["UUID"], **{name: int(relay[name]) for name in numbers})
@@ -71,12 +76,39 @@ class Stack:
         if cors:
             self.account.client("apigatewayv2").update_api(ApiId=self.ids["Api"], CorsConfiguration=cors)
 
+    def _mend_backups(self) -> None:
+        """ministack's CloudFormation drops point-in-time recovery."""
+        for name, table in resources("AWS::DynamoDB::Table").items():
+            asked = table["Properties"].get("PointInTimeRecoverySpecification", {})
+            self.set_recovery(name, asked.get("PointInTimeRecoveryEnabled", False))
+
+    def set_recovery(self, table: str, is_on: bool) -> None:
+        self.account.client("dynamodb").update_continuous_backups(
+            TableName=self.ids[table], PointInTimeRecoverySpecification={"PointInTimeRecoveryEnabled": is_on}
+        )
+
+    def foldbook(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        """Runs an operator's command on this stack."""
+        command: list[str | Path] = [FOLDBOOK, *arguments, "--stack", self.name]
+        env = environment(self.account.endpoint)
+        return subprocess.run(command, env=env, capture_output=True, text=True, timeout=300)
+
     def may(self, role: str, action: str, resource: str) -> bool:
         """Whether the role with this logical id is allowed the action."""
         iam = self.account.client("iam")
         arn = iam.get_role(RoleName=self.ids[role])["Role"]["Arn"]
         answer = iam.simulate_principal_policy(PolicySourceArn=arn, ActionNames=[action], ResourceArns=[resource])
         return bool(answer["EvaluationResults"][0]["EvalDecision"] == "allowed")
+
+    @contextmanager
+    def without(self, function: str) -> Iterator[None]:
+        """Keeps a function from running."""
+        lambdas = self.account.client("lambda")
+        lambdas.put_function_concurrency(FunctionName=self.ids[function], ReservedConcurrentExecutions=0)
+        try:
+            yield
+        finally:
+            lambdas.delete_function_concurrency(FunctionName=self.ids[function])
 
     def caller(self, user: str) -> Credentials:
         """A new IAM user who may call this stack's API and do nothing else."""

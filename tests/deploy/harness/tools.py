@@ -8,6 +8,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[3]
 BUILD = ROOT / ".aws-sam/build"
+DEBUG = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "debug"
+FOLDBOOK = Path(os.environ.get("FOLDBOOK_BIN") or DEBUG / "foldbook")
 SAM_BIN = ROOT / ".tools/sam/bin"
 REGION = "us-east-1"
 

@@ -1,11 +1,7 @@
-import os
-
 import pytest
 
 from harness.server import serving
-from harness.tools import ROOT, environment, free_port
-
-FOLDBOOK = os.environ.get("FOLDBOOK_BIN") or ROOT / "target/debug/foldbook"
+from harness.tools import FOLDBOOK, environment, free_port
 
 
 @pytest.fixture

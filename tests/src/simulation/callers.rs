@@ -2,14 +2,13 @@
 
 use super::{
     journal::{Operation, PourTry, Pouring, Read, Seen, Target},
-    pots::{Command, Fact, Kind, Pot, Pour, SECRET},
+    pots::{Command, Fact, Kind, Pot, Pour, SECRET, SHARED_VIEWS, VIEWS},
     process::Process,
     world::World,
 };
 use axum::body::{Body, to_bytes};
 use foldbook::{Batch, Error, Request, http::Routes};
 use foldbook_core::{Caller, Personal, StreamId, Version};
-use serde_json::json;
 use tower::ServiceExt;
 
 /// Does one thing that changes a pot.
@@ -107,9 +106,7 @@ pub async fn pour(process: &mut Process) {
 fn pay(world: &World) {
     let op = world.journal().new_id();
     world.journal().payments.push(op);
-    let data = json!({"pot": world.any_pot(), "op": op});
-    let event = json!({"specversion": "1.0", "source": "/bank", "id": op.to_string(), "type": "paid.v1", "data": data});
-    world.queues().inbox.push_back(event.to_string());
+    world.send_payment(&world.tenants[0], &op.to_string(), world.any_pot(), op);
 }
 
 async fn forget(process: &mut Process) {
@@ -130,12 +127,12 @@ pub async fn look(process: &mut Process) {
     let world = process.world.clone();
     let pot = world.any_pot();
     let head = world.journal().heads()[pot];
-    match world.below(12) {
+    match world.below(14) {
         0..=1 => read(process, Target::State, pot).await,
         2 if head > 0 => read(process, Target::StateAt(1 + world.below(head)), pot).await,
         3 => read(process, Target::History, pot).await,
         4..=5 => drop(follow_feed(process, world.below(world.resources.feed_partitions.into()) as u32, 6).await),
-        choice => read(process, Target::View(["totals", "odd", "sum"][choice as usize % 3]), pot).await,
+        choice => read(process, Target::View(VIEWS[choice as usize % VIEWS.len()]), pot).await,
     }
 }
 
@@ -144,7 +141,8 @@ pub async fn read(process: &mut Process, of: Target, pot: usize) {
         Target::State => format!("/pots/{pot}"),
         Target::StateAt(version) => format!("/pots/{pot}?version={version}"),
         Target::History => format!("/pots/{pot}/events?limit=1000"),
-        Target::View("sum") => "/views/sum/all".into(),
+        Target::Listing(listing) => format!("/views/odd?listing={listing}"),
+        Target::View(view) if SHARED_VIEWS.contains(&view) => format!("/views/{view}/all"),
         Target::View(view) => format!("/views/{view}/{pot}"),
     };
     let request = axum::http::Request::get(path).extension(Caller::local()).body(Body::empty()).unwrap();

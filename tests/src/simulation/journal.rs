@@ -7,7 +7,7 @@ use super::{
 use crate::Commit;
 use aws_lambda_events::dynamodb::EventRecord;
 use foldbook::Error;
-use foldbook_core::Timestamp;
+use foldbook_core::{Tenant, Timestamp, erased::StoredEvent};
 use serde_json::Value;
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -91,6 +91,8 @@ pub enum Target {
     StateAt(u64),
     History,
     View(&'static str),
+    /// A listing of the view `odd`.
+    Listing(&'static str),
 }
 
 /// What one export wrote.
@@ -103,6 +105,11 @@ pub struct Export {
 
 #[derive(Default)]
 pub struct Journal {
+    /// The watched tenant, whom all below is about, and then any neighbours.
+    pub tenants: Vec<Tenant>,
+    pub of_neighbours: Vec<Commit>,
+    /// The neighbour whose removal has ended.
+    pub removed: Option<Tenant>,
     /// The heads after each write to the table.
     pub moments: BTreeSet<Heads>,
     pub exports: Vec<Seen<Export>>,
@@ -127,6 +134,13 @@ pub struct Journal {
     pub payments: Vec<u32>,
     /// Whether forgetting each pot was ever asked for, and whether it was acknowledged.
     pub forgetting: [(bool, bool); POTS],
+    /// When an append to the feed was tried in a transaction.
+    pub feed_transactions: Vec<Timestamp>,
+    /// When a registry of format 2 was first written.
+    pub raised: Option<Timestamp>,
+    pub work_messages: u64,
+    /// All that is particular to an upkeep run.
+    pub desks: super::upkeep::Notes,
     /// Calls whose bodies held a personal value.
     pub leaks: Vec<String>,
     /// Failures that no injected trouble explains.
@@ -138,9 +152,15 @@ pub struct Journal {
     last_id: u32,
 }
 
+/// None for a recorded refusal.
+pub fn fact_in(event: &StoredEvent) -> Option<Fact> {
+    let data: Value = serde_json::from_str(&event.data).unwrap();
+    data.get("fact").map(|fact| serde_json::from_value(fact.clone()).unwrap())
+}
+
 impl Journal {
-    pub fn new(tracing: bool) -> Self {
-        Self { trace: tracing.then(Vec::new), ..Self::default() }
+    pub fn new(tenants: Vec<Tenant>, tracing: bool) -> Self {
+        Self { tenants, trace: tracing.then(Vec::new), ..Self::default() }
     }
 
     pub fn new_id(&mut self) -> u32 {
@@ -173,12 +193,19 @@ impl Journal {
 
     pub fn note_record(&mut self, record: &EventRecord, now: Timestamp) {
         let key: Value = serde_dynamo::from_item(record.change.keys.clone()).unwrap();
-        let pot: usize = key["s"].as_str().and_then(|stream| stream.strip_prefix("pot-")?.parse().ok()).unwrap();
+        let (tenant, stream) = Tenant::split(key["s"].as_str().unwrap());
+        let pot: usize = stream.trim_start_matches("pot-").parse().unwrap();
         let change = match record.event_name.as_str() {
             "INSERT" => Change::Insert(Commit::from_item(&record.change.new_image.clone().into()).into()),
             "REMOVE" => Change::Remove,
             _ => Change::Modify,
         };
+        if tenant != self.tenants[0] {
+            if let Change::Insert(commit) = change {
+                self.of_neighbours.push(*commit);
+            }
+            return;
+        }
         let beside = self.heads();
         let events = &mut self.events[pot];
         // A commit that is not at the head is left to the store's checker.
@@ -187,8 +214,7 @@ impl Journal {
         {
             commit.hash.hash(&mut self.digest);
             for at in commit.occurrences() {
-                let data: Value = serde_json::from_str(&at.event.data).unwrap();
-                let fact = data.get("fact").map(|fact| serde_json::from_value(fact.clone()).unwrap());
+                let fact = fact_in(at.event);
                 let mut state = events.last().map(|last| last.state.clone()).unwrap_or_default();
                 fact.iter().for_each(|fact| state.apply(fact));
                 let version = at.version.get();

@@ -1,6 +1,6 @@
 //! The line between one simulated process and AWS, where most trouble strikes.
 
-use super::{Trouble, pots::SECRET, world::World};
+use super::{Trouble, halves, pots::SECRET, upkeep, world::World};
 use crate::{Fault, Faults, faults::InFlight};
 use aws_smithy_runtime_api::client::{
     http::{HttpClient, HttpConnector, HttpConnectorFuture, HttpConnectorSettings, SharedHttpConnector},
@@ -19,10 +19,6 @@ use std::{
 use tokio::time::{Instant, sleep};
 
 type Reply = Result<HttpResponse, ConnectorError>;
-
-/// The role of the processes that send decisions. Only they are shown half of a transaction: the
-/// journal counts a commit from the moment that it lands, so any other reader would look stale.
-pub const DECIDER: &str = "decider";
 
 /// What a call has done to its process.
 pub enum Blow {
@@ -85,16 +81,30 @@ impl Call {
             && !self.text().contains(r#""ConsistentRead":true"#)
     }
 
-    fn can_suffer(&self, trouble: Trouble, process: &str) -> bool {
+    /// Whether a transaction that has one of its items gets it refused.
+    fn can_conflict(&self) -> bool {
+        ["PutItem", "DeleteItem"].contains(&self.operation.as_str()) || self.operation.starts_with("Transact")
+    }
+
+    /// The same call as another operation.
+    fn as_other(&self, operation: &str, body: &Value) -> Self {
+        let mut request = self.request.try_clone().unwrap();
+        request.headers_mut().insert("x-amz-target", format!("DynamoDB_20120810.{operation}"));
+        *request.body_mut() = body.to_string().into();
+        Self::of(request)
+    }
+
+    fn can_suffer(&self, trouble: Trouble) -> bool {
         let operation = self.operation.as_str();
         match trouble {
             Trouble::LateWrite => !self.is_read(),
             Trouble::Throttling | Trouble::ThrottlingBurst => self.service == Service::DynamoDb,
-            Trouble::TransactionConflict => {
-                ["PutItem", "DeleteItem"].contains(&operation) || operation.starts_with("Transact")
+            Trouble::TransactionConflict => self.can_conflict(),
+            Trouble::HalfVisible => operation == "TransactWriteItems",
+            // Only a feed's entries are written in key order by many processes, and read by them as they come.
+            Trouble::PassedBy => {
+                operation == "Query" && self.text().contains(r#""feed#"#) && self.json()["ScanIndexForward"] != false
             }
-            // A Query for one commit follows a sight of it, and what has been seen stays.
-            Trouble::HalfVisible => process.starts_with(DECIDER) && operation == "Query" && self.json()["Limit"] != 1,
             Trouble::UnprocessedItems => operation == "BatchWriteItem",
             Trouble::StaleRead => self.is_eventual(),
             Trouble::ShortPage => ["Query", "Scan"].contains(&operation),
@@ -104,7 +114,7 @@ impl Call {
     }
 }
 
-const AT_A_CALL: [Trouble; 13] = {
+const AT_A_CALL: [Trouble; 14] = {
     use Trouble::*;
     [
         Death,
@@ -119,6 +129,7 @@ const AT_A_CALL: [Trouble; 13] = {
         StaleRead,
         ShortPage,
         HalfVisible,
+        PassedBy,
         FailedEntry,
     ]
 };
@@ -133,7 +144,7 @@ impl Line {
     fn send(&self, call: Call) -> impl Future<Output = Reply> + use<> {
         let world = &self.world;
         let is_down = self.outage.lock().unwrap().is_some_and(|down| down.0 == call.service && Instant::now() < down.1);
-        let strikes = |trouble: &Trouble| call.can_suffer(*trouble, &self.process) && world.strikes(*trouble);
+        let strikes = |trouble: &Trouble| call.can_suffer(*trouble) && world.strikes(*trouble);
         let in_flight = self.in_flight.enter();
         if self.in_flight.count() > self.most_in_flight {
             world.journal().floods.push(self.process.to_string());
@@ -176,7 +187,10 @@ impl Line {
     async fn arrive(&self, call: Call, trouble: Option<Trouble>) -> Reply {
         let (operation, is_leak) = (call.operation.clone(), call.text().contains(SECRET));
         let body = self.world.journal().trace.is_some().then(|| call.text().to_owned());
-        let reply = self.suffer(call, trouble).await;
+        let reply = match upkeep::misses_the_opening(&self.world, &self.process) && call.text().contains("registry") {
+            true => self.suffer_with_a_later_opening(call, trouble).await,
+            false => self.suffer(call, trouble).await,
+        };
         let status = reply.as_ref().map_or(0, |reply| reply.status().as_u16());
         let (now, mut journal) = (self.world.now(), self.world.journal());
         journal.calls += 1;
@@ -186,6 +200,15 @@ impl Line {
             trace.push(format!("{now} {} {operation} {trouble:?} {status} {body}", self.process));
         }
         reply
+    }
+
+    /// The process reads that the format opens a century later than it does, and cannot write that back.
+    async fn suffer_with_a_later_opening(&self, mut call: Call, trouble: Option<Trouble>) -> Reply {
+        let (truly, later) = (r#"\"opens\":\"20"#, r#"\"opens\":\"21"#);
+        *call.request.body_mut() = call.text().replace(later, truly).into();
+        let reply = self.suffer(call, trouble).await?;
+        let text = str::from_utf8(reply.body().bytes().unwrap()).unwrap().replace(truly, later);
+        Ok(response(reply.status().as_u16(), text.into()))
     }
 
     async fn suffer(&self, mut call: Call, trouble: Option<Trouble>) -> Reply {
@@ -198,19 +221,7 @@ impl Line {
                 self.serve(call).await?;
                 if world.one_in(2) { broken() } else { reply(500, &json!({"__type": "InternalServerError"})) }
             }
-            Some(trouble @ (Trouble::Throttling | Trouble::TransactionConflict)) => {
-                let (code, reason) = match trouble {
-                    Trouble::Throttling => ("ThrottlingException", "ThrottlingError"),
-                    _ => ("TransactionConflictException", "TransactionConflict"),
-                };
-                if !call.operation.starts_with("Transact") {
-                    return reply(400, &json!({"__type": code}));
-                }
-                let mut reasons = vec![json!({"Code": "None"}); call.json()["TransactItems"].as_array().unwrap().len()];
-                let unlucky = world.index(reasons.len());
-                reasons[unlucky] = json!({"Code": reason});
-                reply(400, &json!({"__type": "TransactionCanceledException", "CancellationReasons": reasons}))
-            }
+            Some(trouble @ (Trouble::Throttling | Trouble::TransactionConflict)) => self.refuse(&call, trouble),
             Some(Trouble::UnprocessedItems) => {
                 let mut request = call.json();
                 let (table, items) = request["RequestItems"].as_object_mut().unwrap().iter_mut().next().unwrap();
@@ -243,10 +254,14 @@ impl Line {
                 }
                 reply(200, &earlier)
             }
-            Some(Trouble::HalfVisible) => {
-                let page = self.serve(call).await?;
-                let mut page: Value = serde_json::from_slice(page.body().bytes().unwrap()).unwrap();
-                self.hide_the_newest_if_of_a_transaction(&mut page);
+            Some(Trouble::HalfVisible) => self.serve_in_halves(call).await,
+            Some(Trouble::PassedBy) => {
+                let earlier = self.page(Call::of(call.request.try_clone().unwrap())).await?;
+                world.pause(600).await;
+                let (mut page, passed) = (self.page(call).await?, earlier["Items"].as_array().map_or(0, Vec::len));
+                if let Some(items) = page["Items"].as_array_mut().filter(|items| items.len() > passed + 1) {
+                    items.remove(passed);
+                }
                 reply(200, &page)
             }
             Some(Trouble::FailedEntry) => {
@@ -258,36 +273,85 @@ impl Line {
         }
     }
 
-    fn hide_the_newest_if_of_a_transaction(&self, page: &mut Value) {
-        let journal = self.world.journal();
-        let is_hidden = |item: &Value| {
-            let pot: usize = item["s"]["S"].as_str()?.strip_prefix("pot-")?.parse().ok()?;
-            let (own, newest) = (
-                journal.events[pot].get(item["v"]["N"].as_str()?.parse::<usize>().ok()? - 1)?,
-                journal.events[pot].last()?,
-            );
-            Some(
-                item.get("b").is_some()
-                    && own.commit == newest.commit
-                    && self.world.now().since(own.landed).as_secs() < 2,
-            )
+    async fn page(&self, query: Call) -> Result<Value, ConnectorError> {
+        Ok(serde_json::from_slice(self.serve(query).await?.body().bytes().unwrap()).unwrap())
+    }
+
+    fn refuse(&self, call: &Call, trouble: Trouble) -> Reply {
+        let (code, reason) = match trouble {
+            Trouble::Throttling => ("ThrottlingException", "ThrottlingError"),
+            _ => ("TransactionConflictException", "TransactionConflict"),
         };
-        // The commit before it may have been archived only once this one could be seen by all.
-        let is_first_in_the_table = page["Count"] == 1 && page["Items"][0]["v"]["N"] != "1";
-        if let Some(items) = page["Items"].as_array_mut().filter(|_| !is_first_in_the_table) {
-            items.retain(|item| is_hidden(item) != Some(true));
+        if !call.operation.starts_with("Transact") {
+            return reply(400, &json!({"__type": code}));
         }
+        let mut reasons = vec![json!({"Code": "None"}); call.json()["TransactItems"].as_array().unwrap().len()];
+        let unlucky = self.world.index(reasons.len());
+        reasons[unlucky] = json!({"Code": reason});
+        reply(400, &json!({"__type": "TransactionCanceledException", "CancellationReasons": reasons}))
+    }
+
+    async fn serve_in_halves(&self, call: Call) -> Reply {
+        let (world, transaction) = (&self.world, call.json());
+        let is_first_attempt = world.transactions().note_arrival(&transaction);
+        let halves = halves::split(&transaction, |puts| world.index(puts));
+        let Some(halves) = halves.filter(|_| is_first_attempt && !self.is_locked_against(&call)) else {
+            return self.serve(call).await;
+        };
+        world.transactions().lock(&transaction);
+        let first = self.apply(call.as_other("TransactWriteItems", &halves.first)).await?;
+        let is_stored = first.status().is_success();
+        if is_stored {
+            world.pause(halves::LANDS_WITHIN.as_millis() as u64).await;
+            assert!(self.apply(call.as_other("PutItem", &halves.second)).await?.status().is_success());
+        }
+        world.transactions().finish(&transaction, is_stored);
+        world.note_moment();
+        Ok(first)
     }
 
     async fn serve(&self, call: Call) -> Reply {
         let world = &self.world;
+        if call.operation == "TransactWriteItems" {
+            let transaction = call.json();
+            if !world.transactions().note_arrival(&transaction)
+                && world.transactions().was_stored_in_halves(&transaction)
+            {
+                return reply(200, &json!({}));
+            }
+        }
+        if call.can_conflict() && self.is_locked_against(&call) {
+            return self.refuse(&call, Trouble::TransactionConflict);
+        }
+        self.apply(call).await
+    }
+
+    fn is_locked_against(&self, call: &Call) -> bool {
+        let transactions = self.world.transactions();
+        transactions.is_any_under_way() && transactions.is_locked_against(&call.json())
+    }
+
+    async fn apply(&self, call: Call) -> Reply {
+        let world = &self.world;
         if call.operation == "SendMessage" {
-            world.queues().jobs.extend(call.json()["MessageBody"].as_str().map(String::from));
+            let message = call.json();
+            let body = message["MessageBody"].as_str().unwrap().to_owned();
+            match message["QueueUrl"].as_str() == world.resources.work_queue_url.as_deref() {
+                true => world.queue_work(body, Duration::from_secs(message["DelaySeconds"].as_u64().unwrap_or(0))),
+                false => world.queues().jobs.push_back(body),
+            }
             return reply(200, &json!({"MessageId": "queued"}));
+        }
+        if call.operation == "TransactWriteItems" && call.text().contains(r#""feed#"#) {
+            world.journal().feed_transactions.push(world.now());
         }
         let changes_events = !call.is_read() && call.text().contains(&world.resources.events_table);
         let question = call.is_eventual().then(|| question(&call));
+        let raises = call.text().contains("import_under_way");
         let reply = world.emulator.call(call.request).await?;
+        if raises && reply.status().is_success() {
+            world.journal().raised.get_or_insert(world.now());
+        }
         if let Some((question, answer)) = question.zip(reply.body().bytes()) {
             world.earlier_replies.lock().unwrap().insert(question, answer.into());
         }

@@ -4,7 +4,7 @@
 //! request. Snapshots come every four events, so that a short run has many.
 
 use super::world::World;
-use foldbook_core::{Halt, Joint, prelude::*};
+use foldbook_core::{Halt, Join, Joint, ListedBy, Parts, prelude::*};
 use std::{sync::Arc, time::Duration};
 
 /// What a pot's name starts with. It must never be seen on the wire.
@@ -195,12 +195,17 @@ impl Projection for Odd {
     fn project(_: &Recorded<Event>, &Pot { balance, trail, .. }: &Pot, rows: &mut Rows<Self>) {
         if balance % 2 == 0 { rows.remove("") } else { rows.put("", Self { balance, trail }) }
     }
+
+    /// The second is kept in copies of the rows.
+    fn listings() -> Vec<ListedBy<Self>> {
+        vec![ListedBy::new("trail", |row: &Self| row.trail), ListedBy::new("balance", |row: &Self| row.balance)]
+    }
 }
 
 /// One row that all pots feed.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
-struct Sum {
-    balance: i64,
+pub struct Sum {
+    pub balance: i64,
     events: u64,
 }
 
@@ -214,6 +219,39 @@ impl Projection for Sum {
         rows.update("all", move |row| (row.balance, row.events) = (row.balance + change, row.events + 1));
     }
 }
+
+/// The same row, put together when it is read: its events from shares, and its balance from each pot's part.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+struct Joined {
+    balance: i64,
+    events: u64,
+}
+
+impl Projection for Joined {
+    type Source = Pot;
+    const NAME: &str = "joined";
+    const SHARED: bool = true;
+
+    fn project(_: &Recorded<Event>, _: &Pot, rows: &mut Rows<Self>) {
+        rows.update("all", |share| share.events += 1);
+    }
+
+    fn joins() -> Vec<Join<Self>> {
+        let balance = |event: &Recorded<Event>, _: &Pot, parts: &mut Parts<i64>| {
+            let change = fact(event).change();
+            parts.update("all", move |balance| *balance += change);
+        };
+        vec![
+            Join::shares(2, |row: &mut Self, share| row.events += share.events),
+            Join::parts(balance, |row, balance| row.balance += balance),
+        ]
+    }
+}
+
+pub const VIEWS: [&str; 4] = ["totals", "odd", "sum", "joined"];
+/// Those with the one row `all`.
+pub const SHARED_VIEWS: [&str; 2] = ["sum", "joined"];
+pub const LISTINGS: [&str; 2] = ["trail", "balance"];
 
 #[derive(Serialize, JsonSchema)]
 struct Changed {
@@ -266,7 +304,9 @@ impl Effect for Payout {
 
     async fn run(&self, call: Call<Pot>) -> Result<Steps, EffectError> {
         let pot = call.event.stream.id();
-        self.0.journal().payouts.push((pot.parse()?, call.event.version.get(), call.key));
+        if call.event.tenant == self.0.tenants[0] {
+            self.0.journal().payouts.push((pot.parse()?, call.event.version.get(), call.key));
+        }
         self.0.pause(200).await;
         if self.0.strikes(super::Trouble::EffectFails) {
             return Err("the payout's answer was lost".into());
@@ -295,5 +335,6 @@ impl Inbox for Paid {
 
 pub fn app(world: Arc<World>) -> App {
     let views = App::new("pots").aggregate::<Pot>().projection::<Totals>().projection::<Odd>().projection::<Sum>();
+    let views = views.projection::<Joined>();
     views.publisher::<Changed>().saga::<Errands>().effect(Payout(world)).inbox::<Paid>().decision::<Pour>()
 }

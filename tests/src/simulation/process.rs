@@ -3,12 +3,12 @@
 use super::{
     Trouble,
     network::{Blow, Line},
-    pots,
-    world::{MAX_SKEW, World},
+    pots, upkeep,
+    world::{MAX_SKEW, Story, World},
 };
 use foldbook::{Platform, Store};
 use foldbook_cli::local;
-use foldbook_core::Timestamp;
+use foldbook_core::{Tenant, Timestamp};
 use std::{
     future::poll_fn,
     pin::{Pin, pin},
@@ -21,23 +21,42 @@ use tokio::time::{Instant, Sleep, sleep};
 pub struct Process {
     pub world: Arc<World>,
     pub name: String,
+    /// Whom it sends commands and reads for. As a worker it serves all tenants.
+    pub tenant: Tenant,
     alive: Option<(Store, Line)>,
 }
 
 impl Process {
     pub fn new(world: &Arc<World>, name: impl Into<String>) -> Self {
-        Self { world: world.clone(), name: name.into(), alive: None }
+        Self { world: world.clone(), name: name.into(), tenant: world.tenants[0].clone(), alive: None }
+    }
+
+    pub fn of(self, tenant: &Tenant) -> Self {
+        Self { tenant: tenant.clone(), ..self }
+    }
+
+    pub fn several<const N: usize>(world: &Arc<World>, role: &str) -> [Self; N] {
+        std::array::from_fn(|number| Self::new(world, format!("{role}-{number}")))
+    }
+
+    /// Its next invocation starts cold, with the code that is deployed by then.
+    pub fn recycle(&mut self) {
+        self.alive = None;
     }
 
     fn start(&self) -> (Store, Line) {
         let (world, line) = (self.world.clone(), Line::new(self.world.clone(), &self.name));
         let most = MAX_SKEW.as_millis() as u64;
         let ahead = if world.strikes(Trouble::SkewedClock) { world.below(2 * most) } else { most };
+        let app = match world.story {
+            Story::Pots => pots::app(world.clone()),
+            Story::Upkeep => upkeep::app(&world),
+        };
         let platform = Platform::new(&local::sdk_config(line.clone()), world.resources.clone())
             .with_calls_in_flight(line.most_in_flight)
             .with_seed(world.below(u64::MAX))
             .with_clock(move || Timestamp::from_millis(world.now().millis() + ahead - most));
-        (Store::new(pots::app(self.world.clone()), platform).unwrap(), line)
+        (Store::new(app, platform).unwrap().for_tenant(&self.tenant).unwrap(), line)
     }
 
     /// Runs one invocation, given its deadline. There is no answer if the process dies; the next

@@ -22,8 +22,10 @@ pub enum Trouble {
     ShortPage,
     /// An eventually consistent read gets an earlier answer.
     StaleRead,
-    /// A decision's Query lacks one commit of a transaction that has just been written.
+    /// One put of a transaction lands up to two seconds after the rest, and every reader sees that.
     HalfVisible,
+    /// A Query passes an item's place just before that is written, and sees a later one.
+    PassedBy,
     /// SNS fails one entry of a batch, and sends the others.
     FailedEntry,
     /// A stream record or a queued message is delivered again.
@@ -31,6 +33,8 @@ pub enum Trouble {
     Reorder,
     /// A stream record is never delivered.
     DroppedRecord,
+    /// A message of the work queue is never delivered.
+    LostMessage,
     /// Lambda gives a batch up, and puts it in the failure destination.
     AbandonedBatch,
     /// An invocation has under a second.
@@ -41,7 +45,7 @@ pub enum Trouble {
 
 impl Trouble {
     /// The usual odds of each, wherever it can strike.
-    pub const ODDS: [(Self, f64); 20] = [
+    pub const ODDS: [(Self, f64); 22] = [
         (Self::Death, 0.006),
         (Self::Stall, 0.004),
         (Self::Outage, 0.002),
@@ -53,11 +57,13 @@ impl Trouble {
         (Self::UnprocessedItems, 0.25),
         (Self::ShortPage, 0.15),
         (Self::StaleRead, 0.2),
-        (Self::HalfVisible, 0.15),
+        (Self::HalfVisible, 0.25),
+        (Self::PassedBy, 0.25),
         (Self::FailedEntry, 0.2),
         (Self::Repeat, 0.15),
         (Self::Reorder, 0.25),
         (Self::DroppedRecord, 0.08),
+        (Self::LostMessage, 0.2),
         (Self::AbandonedBatch, 0.05),
         (Self::ShortDeadline, 0.08),
         (Self::SkewedClock, 0.5),

@@ -1,8 +1,9 @@
 //! What AWS and an operator do with the functions: deliver, redeliver, schedule and rebuild.
 
 use super::{
-    Trouble,
+    Trouble, halves,
     journal::{Export, Heads, Seen},
+    pots::VIEWS,
     process::Process,
     world::World,
 };
@@ -17,7 +18,11 @@ use foldbook::{
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
-use std::collections::VecDeque;
+use std::{collections::VecDeque, time::Duration};
+use tokio::time::{Instant, sleep};
+
+/// By then every late write has landed, and every retry and timer is due.
+pub const LULL: Duration = Duration::from_secs(16 * 60);
 
 /// Takes a batch off a queue, and may leave copies behind.
 fn take<T: Clone>(world: &World, queue: &mut VecDeque<T>) -> Vec<T> {
@@ -96,6 +101,47 @@ pub async fn job(process: &mut Process) -> bool {
     true
 }
 
+/// Delivers a batch of the work queue's messages that are due. Says whether there was one.
+pub async fn work(process: &mut Process) -> bool {
+    let world = process.world.clone();
+    let (mut due, later) = std::mem::take(&mut world.queues().work).into_iter().partition(|at| at.0 <= Instant::now());
+    let batch = take(&world, &mut due);
+    world.queues().work = due.into_iter().chain::<VecDeque<_>>(later).collect();
+    let bodies = Vec::from_iter(batch.iter().map(|at| at.1.clone()).filter(|_| !world.strikes(Trouble::LostMessage)));
+    world.journal().work_messages += bodies.len() as u64;
+    if !bodies.is_empty() {
+        let payload = json!(sqs_batch(&bodies));
+        process.attempt(async |store, deadline| handlers::maintenance(store, payload, deadline).await).await;
+    }
+    !batch.is_empty()
+}
+
+/// False if the queues do not get empty, as when a batch fails for ever.
+pub async fn deliver_all(process: &mut Process) -> bool {
+    for _ in 0..200 {
+        if !(inbox(process).await || relay(process).await || job(process).await || work(process).await) {
+            return true;
+        }
+    }
+    false
+}
+
+/// Lets the system finish by itself, and says whether it did.
+pub async fn come_to_rest(process: &mut Process) -> bool {
+    for _ in 0..12 {
+        if !deliver_all(process).await {
+            return false;
+        }
+        // Timers that these deliveries set are then due.
+        sleep(LULL).await;
+        let is_idle = |tick: Tick| tick.timers + tick.parked + tick.inbox + tick.failed_batches + tick.jobs == 0;
+        if tick(process).await.is_some_and(is_idle) && process.world.queues().records.is_empty() {
+            return true;
+        }
+    }
+    false
+}
+
 pub async fn tick(process: &mut Process) -> Option<Tick> {
     process.attempt(async |store, deadline| handlers::tick(store, deadline).await).await
 }
@@ -106,7 +152,7 @@ pub async fn archive(process: &mut Process) {
 
 /// Starts to rebuild some view. Maintenance finishes it if this process does not.
 pub async fn rebuild(process: &mut Process) {
-    let view = ["totals", "odd", "sum"][process.world.index(3)];
+    let view = VIEWS[process.world.index(VIEWS.len())];
     let options = Rebuild { segments: Some(1 + process.world.below(2) as u32), ..Rebuild::default() };
     let rebuilding = process.attempt(async |store, deadline| {
         let job = store.operator().start_rebuild(view, options).await?;
@@ -118,7 +164,13 @@ pub async fn rebuild(process: &mut Process) {
 /// Exports the store, however busy it is.
 pub async fn export(process: &mut Process) {
     let (before, mut file) = (process.world.journal().heads(), Vec::new());
-    let succeeded = process.attempt(async |store, _| store.operator().export(true, &mut file).await).await.is_some();
+    // A tenant with no data is refused as a mistyped name.
+    if before == Heads::default() {
+        return;
+    }
+    let landing = if process.world.may_strike(Trouble::HalfVisible) { halves::LANDS_WITHIN } else { Duration::ZERO };
+    let export = process.attempt(async |store, _| store.operator().export_patiently(landing, true, &mut file).await);
+    let succeeded = export.await.is_some();
     let mut export = Export { heads: Heads::default(), has_footer: false, succeeded };
     for line in serde_json::Deserializer::from_slice(&file).into_iter::<Value>().flatten() {
         export.has_footer |= line.get("end").is_some();
@@ -129,6 +181,13 @@ pub async fn export(process: &mut Process) {
     let mut journal = process.world.journal();
     let after = journal.heads();
     journal.exports.push(Seen { before, after, what: export });
+}
+
+/// Only a record that is gone for good calls for an operator.
+pub async fn reconcile_if_records_were_lost(process: &mut Process) {
+    if process.world.journal().troubles.contains_key(&Trouble::DroppedRecord) {
+        start_reconcile(process).await;
+    }
 }
 
 pub async fn start_reconcile(process: &mut Process) {

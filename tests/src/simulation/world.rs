@@ -2,13 +2,15 @@
 
 use super::{
     Trouble,
+    halves::Transactions,
     journal::{Journal, POTS},
 };
 use aws_lambda_events::dynamodb::EventRecord;
 use foldbook::Resources;
 use foldbook_cli::local::{self, Emulator, ShardReader};
-use foldbook_core::Timestamp;
+use foldbook_core::{Tenant, Timestamp};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
+use serde_json::json;
 use std::{
     collections::{BTreeMap, VecDeque},
     sync::{Mutex, MutexGuard},
@@ -26,12 +28,26 @@ pub struct Queues {
     pub records: VecDeque<EventRecord>,
     pub inbox: VecDeque<String>,
     pub jobs: VecDeque<String>,
+    /// Each with the time at which it may be delivered.
+    pub work: VecDeque<(Instant, String)>,
+}
+
+/// What a seed is about.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Story {
+    /// Money, with a consumer of every kind.
+    Pots,
+    /// What an operator does to a busy store.
+    Upkeep,
 }
 
 pub struct World {
+    pub story: Story,
     pub emulator: Emulator,
     pub resources: Resources,
     pub folder: TempDir,
+    /// The watched one first. An app without tenants has only the default.
+    pub tenants: Vec<Tenant>,
     /// The last reply to each eventually consistent read, to be served again as a stale one.
     pub earlier_replies: Mutex<BTreeMap<String, Vec<u8>>>,
     /// The end of the latest burst of throttling.
@@ -41,11 +57,12 @@ pub struct World {
     dice: Mutex<StdRng>,
     odds: Mutex<BTreeMap<Trouble, f64>>,
     queues: Mutex<Queues>,
+    transactions: Mutex<Transactions>,
     journal: Mutex<Journal>,
 }
 
 impl World {
-    pub async fn new(seed: u64, tracing: bool) -> Self {
+    pub async fn new(story: Story, seed: u64, tracing: bool) -> Self {
         let mut dice = StdRng::seed_from_u64(seed);
         // Each seed has only some troubles: one that is always there would hide what another does.
         let mut odds = BTreeMap::new();
@@ -58,9 +75,19 @@ impl World {
         let mut resources = local::resources(local::TABLE_PREFIX);
         resources.feed_partitions = dice.random_range(1..=2);
         resources.jobs_queue_url = dice.random_bool(0.2).then(|| "http://127.0.0.1:1/jobs".into());
+        resources.work_queue_url = dice.random_bool(0.7).then(|| local::WORK_QUEUE.into());
+        let names: &[&str] = match dice.random_range(0..3) {
+            _ if story == Story::Upkeep => &["default"],
+            0 => &["default"],
+            1 => &["default", "acme", "acme2"],
+            _ => &["acme", "default", "acme2"],
+        };
+        let tenants: Vec<Tenant> = names.iter().map(|name| name.parse().unwrap()).collect();
+        resources.tenant_claim = (tenants.len() > 1).then(|| "org".into());
         local::create_missing_tables(&emulator.sdk_config(), local::TABLE_PREFIX).await.unwrap();
         let shards = ShardReader::open(&emulator.sdk_config(), &resources.events_table).await.unwrap();
         Self {
+            story,
             emulator,
             resources,
             folder,
@@ -71,7 +98,9 @@ impl World {
             dice: dice.into(),
             odds: odds.into(),
             queues: Mutex::default(),
-            journal: Journal::new(tracing).into(),
+            transactions: Mutex::default(),
+            journal: Journal::new(tenants.clone(), tracing).into(),
+            tenants,
         }
     }
 
@@ -82,6 +111,10 @@ impl World {
 
     pub fn queues(&self) -> MutexGuard<'_, Queues> {
         self.queues.lock().unwrap()
+    }
+
+    pub fn transactions(&self) -> MutexGuard<'_, Transactions> {
+        self.transactions.lock().unwrap()
     }
 
     pub fn journal(&self) -> MutexGuard<'_, Journal> {
@@ -106,6 +139,10 @@ impl World {
         self.below(count) == 0
     }
 
+    pub fn may_strike(&self, trouble: Trouble) -> bool {
+        self.odds.lock().unwrap().get(&trouble).is_some_and(|odds| *odds > 0.0)
+    }
+
     /// Whether `trouble` strikes now.
     pub fn strikes(&self, trouble: Trouble) -> bool {
         let odds = self.odds.lock().unwrap().get(&trouble).copied().unwrap_or(0.0);
@@ -116,9 +153,23 @@ impl World {
         strikes
     }
 
-    /// Ends all trouble.
-    pub fn calm(&self) {
-        self.odds.lock().unwrap().clear();
+    pub fn send_payment(&self, tenant: &Tenant, id: &str, pot: usize, op: u32) {
+        let data = json!({"pot": pot, "op": op});
+        let event = json!({"specversion": "1.0", "source": "/bank", "id": id, "type": "paid.v1", "tenant": tenant, "data": data});
+        self.queues().inbox.push_back(event.to_string());
+    }
+
+    pub fn queue_work(&self, body: String, delay: Duration) {
+        self.queues().work.push_back((Instant::now() + delay, body));
+    }
+
+    /// Ends all trouble, and gives its odds.
+    pub fn calm(&self) -> BTreeMap<Trouble, f64> {
+        std::mem::take(&mut self.odds.lock().unwrap())
+    }
+
+    pub fn stir(&self, odds: BTreeMap<Trouble, f64>) {
+        *self.odds.lock().unwrap() = odds;
     }
 
     /// Waits for 1 to `most` milliseconds.
@@ -130,10 +181,21 @@ impl World {
     /// the journal knows of a commit before any process does.
     pub async fn read_stream(&self) {
         let records = self.shards.lock().await.read(1000).await.unwrap();
-        records.iter().for_each(|record| self.journal().note_record(record, self.now()));
+        match self.story {
+            Story::Pots => records.iter().for_each(|record| self.journal().note_record(record, self.now())),
+            Story::Upkeep => records.iter().for_each(|record| self.journal().desks.note_record(record)),
+        }
         self.queues().records.extend(records);
-        let mut journal = self.journal();
-        let heads = journal.heads();
-        journal.moments.insert(heads);
+        self.note_moment();
+    }
+
+    /// Heads with half of a transaction in them are no moment of the store.
+    pub fn note_moment(&self) {
+        let watched = format!("\"{}", self.tenants[0].scoped("pot-"));
+        if !self.transactions().holds_any(|item| item.contains(&watched)) {
+            let mut journal = self.journal();
+            let heads = journal.heads();
+            journal.moments.insert(heads);
+        }
     }
 }

@@ -43,7 +43,9 @@ async fn relays_that_race_and_crash_leave_no_hole_and_a_resuming_reader_misses_n
                 loop {
                     let instance = stack.another().await;
                     if random.random_bool(0.3) {
-                        instance.faults.once(Fault::LostReply, |call| call.operation == "TransactWriteItems");
+                        instance.faults.once(Fault::LostReply, |call| {
+                            call.is("PutItem", "state") && call.body.contains("\"feed#")
+                        });
                     }
                     let calls = if random.random() { random.random_range(1..16) } else { usize::MAX };
                     match killed_after(&instance, calls, instance.deliver(batch.to_vec())).await {
@@ -150,7 +152,7 @@ async fn partitions_split_the_streams_and_another_count_is_filled_from_history()
 }
 
 #[tokio::test]
-async fn relays_that_take_turns_stop_paying_for_lost_transactions() {
+async fn relays_that_take_turns_stop_paying_for_lost_writes() {
     let stack = Stack::new(tally::bare).await;
     let relays = [stack.another().await, stack.another().await];
     for turn in 0..12 {
@@ -158,5 +160,33 @@ async fn relays_that_take_turns_stop_paying_for_lost_transactions() {
         stack.relay_on(&relays[turn % 2]).await;
     }
     let calls = relays.iter().flat_map(|relay| relay.faults.take_calls());
-    assert_eq!(calls.filter(|call| call.operation == "TransactWriteItems").count(), 12 + 2);
+    let writes = Vec::from_iter(calls.filter(|call| !call.is_read() && call.body.contains("\"feed#")));
+    assert!(writes.iter().all(|call| call.operation == "PutItem"));
+    assert_eq!(writes.len(), 12 + 2);
+}
+
+#[tokio::test]
+async fn a_reader_goes_on_from_a_position_of_the_first_release_across_the_raise_of_the_format() {
+    let (stack, instance) = crate::stored_format::opened().await;
+    instance.tick().await;
+    tally::finish(&instance.store, &instance.store.operator().start_reconcile(Default::default()).await.unwrap()).await;
+    let (api, old) = (&instance.api, instance.api.items("/feed?limit=1000").await);
+    let stored = old.len() - 3;
+    // Before the raise; and after it, while a transaction of format 1 could still be landing, and later.
+    for (minutes_later, has_transaction) in [(0, true), (9, true), (4, true), (1, false)] {
+        stack.clock.advance(std::time::Duration::from_secs(minutes_later * 60));
+        api.post("/accounts/a/deposit", serde_json::json!({"amount": 1})).await.ok();
+        instance.faults.take_calls();
+        let job = instance.store.operator().start_reconcile(Default::default()).await.unwrap();
+        tally::finish(&instance.store, &job).await;
+        let appends =
+            instance.faults.take_calls().into_iter().filter(|call| !call.is_read() && call.body.contains("\"feed#"));
+        let operations = Vec::from_iter(appends.map(|call| call.operation));
+        assert_eq!(operations, [if has_transaction { "TransactWriteItems" } else { "PutItem" }]);
+        instance.store.operator().ask_for_newest_format(std::time::Duration::ZERO).await.unwrap();
+        instance.tick().await;
+    }
+    let read = [&old[..stored], &api.items(&format!("/feed?after={stored}&limit=1000")).await].concat();
+    let events = instance.store.operator().verify(None, std::io::sink()).await.unwrap().events;
+    assert_eq!((heads_in(&read).values().sum::<u64>(), read.len()), (events, old.len() + 4));
 }

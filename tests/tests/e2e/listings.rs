@@ -221,14 +221,16 @@ async fn a_bad_query_names_its_cause() {
     for (query, cause) in [
         ("listing=price".into(), r#"no listing "price"; it has number, text, time"#),
         ("group=a".into(), "name a listing"),
+        ("listing=number&count=true".into(), "has groups"),
+        ("listing=time&group=a".into(), "has no groups"),
         (
-            "listing=number&from=1.5".into(),
+            "listing=number&group=a&from=1.5".into(),
             r#"from must be a whole number of up to 64 bits for this listing, not "1.5""#,
         ),
-        ("listing=number&to=18446744073709551616".into(), "to must be a whole number"),
+        ("listing=number&group=a&to=18446744073709551616".into(), "to must be a whole number"),
         ("listing=time&to=2026-03-31".into(), "to must be a date and time with a zone"),
-        (format!("listing=text&from={}", "a".repeat(201)), "up to 200 bytes"),
-        ("listing=number&from=2&to=1".into(), "from is greater than to"),
+        (format!("listing=text&group=a&from={}", "a".repeat(201)), "up to 200 bytes"),
+        ("listing=number&group=a&from=2&to=1".into(), "from is greater than to"),
         ("listing=number&order=up".into(), "order must be asc or desc"),
         ("listing=number&prefix=s".into(), "do not apply to a list by prefix"),
         ("prefix=s&count=true".into(), "takes no prefix"),
@@ -292,4 +294,13 @@ async fn the_tickets_example_lists_shows_by_price_and_a_buyers_orders_newest_fir
     let orders = "/views/buyer-orders?listing=placed&group=jwt:ann&order=desc";
     assert_eq!(column(&ann.items(orders).await, "/key"), ["c", "b", "a"]);
     shop.api.caller("bob", "").get(orders).await.problem(403);
+
+    // The listing with no name takes its own cursors, and those of the first release, which have no tag.
+    let unnamed = "/views/buyer-orders?group=jwt:ann&limit=1";
+    let next = ann.get(unnamed).await.ok()["next"].take();
+    let next = next.as_str().unwrap();
+    for cursor in [next, next.split_once('.').unwrap().1] {
+        assert_eq!(ann.get(&format!("{unnamed}&cursor={cursor}")).await.ok()["items"][0]["key"], "b");
+    }
+    shop.api.get(&format!("/views/buyer-orders?group=jwt:bob&cursor={next}")).await.problem(400);
 }

@@ -79,6 +79,7 @@ pub async fn seed(stack: &Stack, id: &str, mut head: Head, commits: usize, size:
     for _ in 0..commits {
         let event = StoredEvent { kind: "Added".into(), schema: 1, data: r#"{"by":1}"#.into() };
         let mut commit = Commit {
+            tenant: Default::default(),
             format: 1,
             stream: format!("tally-{id}").parse().unwrap(),
             version: head.version.next(),

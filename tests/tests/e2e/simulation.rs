@@ -6,16 +6,16 @@ use std::collections::BTreeSet;
 #[test]
 fn the_first_seeds_keep_every_promise_and_meet_every_trouble() {
     let (mut troubles, mut work) = (BTreeSet::new(), BTreeSet::new());
-    let mut kinds_of_work = 0;
-    for seed in 0..16 {
+    let mut kinds_of_work = BTreeSet::new();
+    for seed in 0..24 {
         let report = run(seed, false);
         assert_eq!(report.violations, [], "see it with scripts/simulate --replay {seed}");
-        kinds_of_work = report.work.len();
+        kinds_of_work.extend(report.work.keys().copied());
         troubles.extend(report.troubles.into_keys());
         work.extend(report.work.into_iter().filter(|done| done.1 > 0).map(|done| done.0));
     }
     assert_eq!(troubles, BTreeSet::from(Trouble::ODDS.map(|odds| odds.0)));
-    assert_eq!(work.len(), kinds_of_work, "only this was done: {work:?}");
+    assert_eq!(work, kinds_of_work);
 }
 
 #[test]

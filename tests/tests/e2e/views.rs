@@ -85,6 +85,7 @@ async fn a_replaced_version_is_served_as_stale_and_so_is_the_newer_after_a_rollb
 
     // A relay of the old code handles an event, as in a rolling deploy. The new code makes up for it.
     write(&stack, &stack).await;
+    stack.clock.advance(std::time::Duration::from_secs(1));
     assert_eq!(served(&new).await, (2, 4, true));
     new.tick().await;
     assert_eq!(served(&new).await, (2, 5, false));
@@ -188,4 +189,21 @@ async fn a_statement_of_50_000_lines_is_built_and_pages() {
     assert!(
         column(&stack.api.pages(path, "/data/lines").await, "/balance").into_iter().eq((1..=50_000).map(|n| json!(n)))
     );
+}
+
+#[tokio::test]
+async fn queries_read_the_registry_once_a_second_and_none_steps_back_at_a_switch() {
+    let stack = with_history(with_total::<1>).await;
+    let reader = stack.another().await;
+    let registry_reads = || reader.faults.take_calls().iter().filter(|call| call.body.contains("registry")).count();
+    for _ in 0..20 {
+        served(&reader).await;
+    }
+    assert_eq!(registry_reads(), 1);
+
+    // The generation that is left gets no more writes, so a reader that still served it would miss this one.
+    rebuild(&stack.store, "total", Rebuild::default()).await;
+    let before = served(&stack).await.1;
+    write(&stack, &stack).await;
+    assert_eq!(served(&reader).await.1, before + 1);
 }

@@ -30,7 +30,6 @@ impl Bill {
             self.commits_read += reply["Count"].as_f64().unwrap_or(0.0);
         }
         let units = |capacity: &Value| capacity["CapacityUnits"].as_f64().unwrap_or(0.0);
-        let kilobytes = |write: &Value| attributes_size(&write["Item"]).div_ceil(1024).max(1) as f64;
         let billed = match (&reply["ConsumedCapacity"], request["TransactItems"].as_array()) {
             (Value::Array(tables), _) => tables.iter().map(units).sum(),
             (Value::Null, Some(steps)) => steps.iter().map(|step| 2.0 * kilobytes(&step["Put"])).sum(),
@@ -68,6 +67,11 @@ impl fmt::Display for Bill {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:.2} requests, ${:.3}", self.requests, self.dollars())
     }
+}
+
+/// The started kilobytes of a put's item.
+pub fn kilobytes(put: &Value) -> f64 {
+    attributes_size(&put["Item"]).div_ceil(1024).max(1) as f64
 }
 
 fn attributes_size(item: &Value) -> usize {

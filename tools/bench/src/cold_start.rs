@@ -32,14 +32,14 @@ const STARTS: usize = 41;
 const STREAMS: usize = 20_000;
 
 pub async fn run(lambdas: &Path) -> Result {
-    let rig = Rig::new().await?;
+    let rig = Rig::on_disk().await?;
     let endpoint = serve_over_tls(&rig).await?;
     let open =
         |account: usize| payload(&format!("/accounts/{account}/open"), Some(json!({"currency": "USD"})), account);
     let (mut ours, mut bare) = (Vec::new(), Vec::new());
     for start in 0..STARTS {
         for (name, times) in [("command", &mut ours), ("bare-lambda", &mut bare)] {
-            let mut lambda = Lambda::start(&rig, &lambdas.join(name), &endpoint).await?;
+            let mut lambda = Lambda::start(&rig, &lambdas.join(name), &endpoint, "").await?;
             lambda.invoke(open(start)).await?;
             times.push(lambda.started.elapsed());
         }
@@ -48,7 +48,7 @@ pub async fn run(lambdas: &Path) -> Result {
     table(&["The command function", "Foldbook", "A bare Lambda"]);
     println!("| Process start to first answer, over TLS | {ours:.1} ms, {:.2} times | {bare:.1} ms |", ours / bare);
 
-    let mut lambda = Lambda::start(&rig, &lambdas.join("command"), &endpoint).await?;
+    let mut lambda = Lambda::start(&rig, &lambdas.join("command"), &endpoint, "").await?;
     let holder = json!({"currency": "USD", "holder": {"name": "A. Holder", "email": "holder@example.com"}});
     lambda.invoke(payload("/accounts/sealed/open", Some(holder), 0)).await?;
     let at_first = peak_megabytes(lambda.process.id())?;
@@ -59,6 +59,14 @@ pub async fn run(lambdas: &Path) -> Result {
         "| Peak memory: one command; 20,000 streams | {at_first:.1} MB; {:.1} MB | |",
         peak_megabytes(lambda.process.id())?
     );
+
+    let mut lambda = Lambda::start(&rig, &lambdas.join("command"), &endpoint, "org").await?;
+    for account in 0..STREAMS {
+        let mut payload = open(account);
+        payload["headers"]["x-foldbook-tenant"] = format!("tenant-{}", account % 1000).into();
+        lambda.invoke(payload).await?;
+    }
+    println!("| Peak memory: 20,000 streams of 1,000 tenants | {:.1} MB | |", peak_megabytes(lambda.process.id())?);
     Ok(())
 }
 
@@ -106,7 +114,7 @@ struct Lambda {
 }
 
 impl Lambda {
-    async fn start(rig: &Rig, folder: &Path, endpoint: &str) -> Result<Self> {
+    async fn start(rig: &Rig, folder: &Path, endpoint: &str, tenant_claim: &str) -> Result<Self> {
         let ((payloads, waiting), (answered, answers)) =
             (mpsc::unbounded_channel::<String>(), mpsc::unbounded_channel());
         let waiting = Arc::new(Mutex::new(waiting));
@@ -134,6 +142,7 @@ impl Lambda {
             ("FOLDBOOK_VIEWS_TABLE", &resources.views_table),
             ("FOLDBOOK_KEYS_TABLE", &resources.keys_table),
             ("FOLDBOOK_TOPIC_ARN", &resources.topic_arn),
+            ("FOLDBOOK_TENANT_CLAIM", tenant_claim),
             ("FOLDBOOK_BUCKET", &resources.bucket),
             ("FOLDBOOK_KMS_KEY", &resources.kms_key),
         ]);

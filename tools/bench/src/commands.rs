@@ -6,7 +6,7 @@ use crate::{
     table,
 };
 use foldbook::Error;
-use futures::future::try_join_all;
+use futures::{TryStreamExt, future::try_join_all, stream::FuturesUnordered};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use std::time::Duration;
 use tokio::time::Instant;
@@ -99,8 +99,8 @@ pub async fn hot_stream(delay: Duration) -> Result {
         "Wait of those that commit: median, longest",
         "Told to retry",
     ]);
-    for writers in [1, 2, 4, 8, 16, 32, 64] {
-        let mut rig = Rig::new().await?;
+    for writers in [1, 4, 16, 64] {
+        let mut rig = Rig::on_disk().await?;
         let stores = (0..writers).map(|_| rig.instance(ours::plain())).collect::<Result<Vec<_>>>()?;
         rig.meter.dial().delay = delay;
         let started = Instant::now();
@@ -124,5 +124,35 @@ pub async fn hot_stream(delay: Duration) -> Result {
         println!("| {writers} | {rate:.0} | {bill} | {median:.0} ms, {longest} ms | {retry} of {} |", answers.len());
         ensure(rig.records().await?.len() == commits, "the commits differ from those acknowledged")?;
     }
+    table(&["64 instances, at this share of the ceiling", "Each commit", "Round trips: median, p99", "Told to retry"]);
+    for percent in [30, 50, 70] {
+        at_a_steady_rate(percent, delay).await?;
+    }
     Ok(())
+}
+
+/// Commands come at random moments, whatever has become of the earlier ones, and each goes to any instance.
+async fn at_a_steady_rate(percent: u32, delay: Duration) -> Result {
+    let (rig, mut dice) = (Rig::on_disk().await?, StdRng::seed_from_u64(1));
+    let stores = (0..64).map(|_| rig.instance(ours::plain())).collect::<Result<Vec<_>>>()?;
+    rig.meter.dial().delay = delay;
+    let (mut at, mut commands) = (Duration::ZERO, Vec::new());
+    while at < HOT_FOR {
+        at += (delay * 100 / percent).mul_f64(-(1.0 - dice.random::<f64>()).ln());
+        let store = &stores[dice.random_range(0..stores.len())];
+        commands.push(async move {
+            tokio::time::sleep(at).await;
+            let sent = Instant::now();
+            match ours::deposit(store, 0, 1, true).await {
+                Err(Error::Contention) => Ok(None),
+                outcome => outcome.map(|()| Some(sent.elapsed())),
+            }
+        });
+    }
+    let answers: Vec<_> = FuturesUnordered::from_iter(commands).try_collect().await?;
+    let waits = Vec::from_iter(answers.iter().flatten().copied());
+    let [median, p99] = [50, 99].map(|percent| crate::percentile(&waits, percent) / delay.as_millis() as f64);
+    let (bill, retry) = (rig.meter.take().each(waits.len()), answers.len() - waits.len());
+    println!("| {percent}% | {bill} | {median:.0}, {p99:.0} | {retry} of {} |", answers.len());
+    ensure(ours::balance(&stores[0], 0).await? == waits.len() as i64, "the commits differ from those acknowledged")
 }

@@ -4,17 +4,12 @@ use crate::{
     Result,
     ledger_costs::Caller,
     ours,
-    rig::{Rig, deadline, ensure},
+    rig::{Rig, ensure},
     table,
 };
-use aws_lambda_events::dynamodb::{Event, EventRecord};
-use foldbook::{Store, lambda::handlers};
-use futures::future::{join_all, try_join_all};
+use futures::future::try_join_all;
 use serde_json::{Value, json};
-use std::{
-    hash::{DefaultHasher, Hash, Hasher},
-    time::Duration,
-};
+use std::time::Duration;
 use tokio::time::Instant;
 
 /// A transfer's debit, credit, settling and completion.
@@ -57,12 +52,7 @@ async fn transfers(flow: Flow, count: usize, relays: usize, delay: Duration) -> 
     rig.meter.take();
     rig.meter.dial().delay = delay;
     let started = Instant::now();
-    while let records = rig.records().await?
-        && !records.is_empty()
-    {
-        let shard = |number| records.iter().filter(|record| shard_of(record, relays) == number).cloned().collect();
-        join_all(stores.iter().enumerate().map(|(number, store)| relay_shard(store, shard(number)))).await;
-    }
+    rig.relay_by_shard(&stores, 99).await?;
     let (seconds, puts) = (started.elapsed().as_secs_f64(), rig.meter.take().each(count * STEPS).commit_puts);
     // No maintenance has run, so whatever was parked still is.
     let parked = first.operator().parked(count).await?.len();
@@ -71,21 +61,6 @@ async fn transfers(flow: Flow, count: usize, relays: usize, delay: Duration) -> 
     let one: Value = serde_json::from_str(&caller.send("/accounts/one", None).await?)?;
     ensure(one["state"]["balance"].as_i64().map(i64::unsigned_abs) == Some(count as u64), "transfers are unfinished")?;
     ensure(puts <= 1.2 && parked == 0, "a step cost over 1.2 puts, or work was parked")
-}
-
-/// A stream's records all lie in one shard.
-fn shard_of(record: &EventRecord, shards: usize) -> usize {
-    let mut hasher = DefaultHasher::new();
-    json!(record.change.keys)["s"].to_string().hash(&mut hasher);
-    hasher.finish() as usize % shards
-}
-
-async fn relay_shard(store: &Store, records: Vec<EventRecord>) {
-    for records in records.chunks(99) {
-        let mut batch = Event::default();
-        batch.records = records.to_vec();
-        while !handlers::relay(store, batch.clone(), deadline()).await.batch_item_failures.is_empty() {}
-    }
 }
 
 async fn clients(count: usize, delay: Duration) -> Result {

@@ -2,11 +2,10 @@
 
 use crate::{
     Result, ours,
-    rig::{Rig, deadline, ensure},
+    rig::{Rig, deliver_until_done, ensure},
     table,
 };
-use aws_lambda_events::dynamodb::{Event, EventRecord};
-use foldbook::lambda::handlers;
+use aws_lambda_events::dynamodb::EventRecord;
 use foldbook_core::Caller;
 use futures::future::try_join_all;
 use std::time::Duration;
@@ -16,8 +15,8 @@ use tokio::time::Instant;
 pub async fn run(delay: Duration) -> Result {
     table(&["Feed partitions", "Relays", "Batch", "Commits a second", "The relay's bill for each"]);
     for (partitions, relays, batch) in [(1, 1, 99), (1, 4, 99), (4, 4, 99), (4, 4, 320), (16, 4, 1280)] {
-        let commits = relays * batch * if batch < 1000 { 12 } else { 4 };
-        let mut rig = Rig::new().await?;
+        let commits = relays * batch * if batch < 1000 { 8 } else { 3 };
+        let mut rig = Rig::on_disk().await?;
         rig.resources.feed_partitions = partitions;
         let store = rig.deployed(ours::plain()).await?;
         for stream in 0..commits {
@@ -26,13 +25,10 @@ pub async fn run(delay: Duration) -> Result {
         let records = rig.records().await?;
         rig.meter.take();
         rig.meter.dial().delay = delay;
-        rig.meter.dial().transaction_delay = delay * 4;
         let relay = async |share: &[EventRecord]| -> Result {
             let store = rig.instance(ours::plain())?;
             for records in share.chunks(batch) {
-                let mut event = Event::default();
-                event.records = records.to_vec();
-                while !handlers::relay(&store, event.clone(), deadline()).await.batch_item_failures.is_empty() {}
+                deliver_until_done(&store, records).await;
             }
             Ok(())
         };

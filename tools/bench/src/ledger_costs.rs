@@ -3,11 +3,12 @@
 use crate::{
     Result,
     bill::Bill,
-    rig::{Rig, deadline, ensure},
+    rig::{Rig, deadline, deliver_until_done, ensure},
     table,
 };
 use foldbook::{Store, http::Routes, lambda::handlers};
 use serde_json::{Value, json};
+use std::time::Duration;
 
 const ACCOUNTS: usize = 100;
 const COMMANDS: usize = 2000;
@@ -16,9 +17,11 @@ const COMMANDS: usize = 2000;
 pub fn payload(path: &str, body: Option<Value>, key: usize) -> Value {
     let iam = json!({"userArn": "arn:aws:sts::123456789012:assumed-role/payments-service/payments-service"});
     let method = if body.is_some() { "POST" } else { "GET" };
+    let (path, query) = path.split_once('?').unwrap_or((path, ""));
     json!({
         "version": "2.0",
         "rawPath": path,
+        "rawQueryString": query,
         "headers": {"content-type": "application/json", "idempotency-key": format!("{key:036}")},
         "requestContext": {"stage": "$default", "http": {"method": method, "path": path}, "authorizer": {"iam": iam}},
         "body": body.map(|body| body.to_string()),
@@ -72,7 +75,24 @@ fn row(work: &str, bill: Bill) {
     println!("| {work} | {requests:.2} | {writes:.2} | {reads:.2} | ${:.2} | {publishes:.2} |", bill.dollars());
 }
 
-pub async fn run() -> Result {
+async fn racing_relays(delay: Duration) -> Result {
+    let (mut rig, _, mut caller) = opened().await?;
+    caller.deposit(|command| command % ACCOUNTS).await?;
+    let relays = (0..4).map(|_| rig.instance(ledger::app())).collect::<Result<Vec<_>>>()?;
+    rig.meter.dial().delay = delay;
+    // Each relay has 25 accounts of its own, so that no batch has two commits of one.
+    let records = rig.records().await?;
+    let share = async |(number, relay)| {
+        for batch in records.chunks(ACCOUNTS / 4).skip(number).step_by(4) {
+            deliver_until_done(relay, batch).await;
+        }
+    };
+    futures::future::join_all(relays.iter().enumerate().map(share)).await;
+    row("Deposit, four racing relays, 25 accounts a batch", rig.meter.take().each(COMMANDS));
+    ensure(rig.published()? == COMMANDS, "messages are missing")
+}
+
+pub async fn run(delay: Duration) -> Result {
     table(&["The ledger", "Requests", "Write units", "Read units", "A million", "SNS calls"]);
     let spread: fn(usize) -> usize = |command| command % ACCOUNTS;
     let loads = [
@@ -92,6 +112,7 @@ pub async fn run() -> Result {
         ensure((snapshots > 0) == work.contains("long-lived"), "snapshots were not taken as the row says")?;
         ensure(rig.published()? == COMMANDS, "messages are missing")?;
     }
+    racing_relays(delay).await?;
 
     let (mut rig, relay, mut caller) = opened().await?;
     caller.deposit(spread).await?;

@@ -1,16 +1,20 @@
 //! Foldbook beside `dynamo-es`, on the same embedded database in one run. `scripts/bench` builds and
 //! starts it, and docs/performance.md explains the method.
 
+mod adoption;
 mod bill;
 mod cold_start;
 mod commands;
 mod crowds;
 mod feed;
 mod folding;
+mod lanes;
 mod ledger_costs;
 mod meter;
 mod ours;
+mod partitions;
 mod peer;
+mod reads;
 mod rebuild;
 mod relay;
 mod rig;
@@ -30,8 +34,11 @@ enum Part {
     HotStream,
     Crowds,
     Feed,
+    Lanes,
+    Reads,
     Rebuild,
     LongRebuild,
+    Adoption,
 }
 
 #[derive(Parser)]
@@ -44,30 +51,44 @@ struct Options {
     /// Where `cargo lambda build` left command/bootstrap and bare-lambda/bootstrap
     #[arg(long, default_value = "target/lambda")]
     lambdas: PathBuf,
+    /// Only print a small table that dynamo-es has written, as tests/fixtures/dynamo-es.jsonl has it
+    #[arg(long)]
+    dynamo_es_fixture: bool,
     #[arg(long, hide = true)]
     rebuild_in: Option<PathBuf>,
 }
 
 fn main() -> Result {
+    if std::env::var_os(adoption::AS_COMMAND_LINE).is_some() {
+        return adoption::command_line();
+    }
     let options = Options::parse();
     let delay = Duration::from_millis(options.delay);
     let runtime = |paused| tokio::runtime::Builder::new_current_thread().enable_all().start_paused(paused).build();
     if let Some(folder) = options.rebuild_in {
         return runtime(false)?.block_on(rebuild::rebuild_in(&folder));
     }
+    if options.dynamo_es_fixture {
+        return runtime(false)?.block_on(adoption::print_fixture());
+    }
     for part in if options.parts.is_empty() { Part::value_variants() } else { &options.parts } {
         // Where many instances share this one core, only simulated time is fair to them.
-        runtime(matches!(part, Part::HotStream | Part::Crowds | Part::Feed))?.block_on(async {
+        let is_simulated =
+            matches!(part, Part::Ledger | Part::HotStream | Part::Crowds | Part::Feed | Part::Lanes | Part::Reads);
+        runtime(is_simulated)?.block_on(async {
             match part {
                 Part::Commands => commands::run(delay).await,
                 Part::Relay => relay::run(delay).await,
                 Part::Folding => folding::run().await,
                 Part::ColdStart => cold_start::run(&options.lambdas).await,
-                Part::Ledger => ledger_costs::run().await,
+                Part::Ledger => ledger_costs::run(delay).await,
+                Part::Lanes => lanes::run(delay).await,
+                Part::Reads => reads::run(delay).await,
                 Part::HotStream => commands::hot_stream(delay).await,
                 Part::Feed => feed::run(delay).await,
                 Part::Crowds => crowds::run(delay).await,
                 Part::Rebuild => rebuild::run().await,
+                Part::Adoption => adoption::run().await,
                 Part::LongRebuild => rebuild::long_stream().await,
             }
         })?;
@@ -80,9 +101,15 @@ fn table(columns: &[&str]) {
     println!("\n| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
 }
 
-fn median(mut times: Vec<Duration>) -> f64 {
-    times.sort();
-    times.get(times.len() / 2).map_or(0.0, |time| time.as_secs_f64() * 1000.0)
+fn median(times: Vec<Duration>) -> f64 {
+    percentile(&times, 50)
+}
+
+/// In milliseconds.
+fn percentile(times: &[Duration], percent: usize) -> f64 {
+    let mut sorted = times.to_vec();
+    sorted.sort();
+    sorted.get(sorted.len() * percent / 100).map_or(0.0, |time| time.as_secs_f64() * 1000.0)
 }
 
 fn peak_megabytes(process: u32) -> Result<f64> {

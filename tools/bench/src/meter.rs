@@ -1,6 +1,6 @@
 //! An SDK `HttpClient` that bills each request at the wire, and can delay it or replay its answer.
 
-use crate::bill::Bill;
+use crate::{bill::Bill, partitions::Partitions};
 use aws_smithy_runtime_api::client::{
     http::{HttpClient, HttpConnector, HttpConnectorFuture, HttpConnectorSettings, SharedHttpConnector},
     orchestrator::{HttpRequest, HttpResponse},
@@ -21,8 +21,8 @@ use std::{
 pub struct Dial {
     pub bill: Bill,
     pub delay: Duration,
-    /// Added to `delay` for a transaction.
-    pub transaction_delay: Duration,
+    /// It throttles only while there is a delay: without one, no simulated time passes.
+    partitions: Partitions,
     /// The replies so far, while recording.
     pub recorded: Option<Vec<Bytes>>,
     /// Replies to give in place of the database's.
@@ -65,9 +65,9 @@ impl Meter {
             return self.emulator.call(request).await;
         };
         let mut asked: Value = serde_json::from_slice(request.body().bytes().unwrap_or_default()).map_err(unusable)?;
-        let delay = self.dial().transaction_delay;
-        if operation == "TransactWriteItems" && !delay.is_zero() {
-            tokio::time::sleep(delay).await;
+        if !delay.is_zero() && !self.dial().partitions.admit(&operation, &asked) {
+            let throttled = r#"{"__type": "ThrottlingException"}"#;
+            return Ok(HttpResponse::new(axum::http::StatusCode::BAD_REQUEST.into(), throttled.into()));
         }
         asked["ReturnConsumedCapacity"] = "TOTAL".into();
         *request.body_mut() = asked.to_string().into();

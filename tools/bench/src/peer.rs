@@ -97,6 +97,11 @@ pub async fn deposit(peer: &Peer, account: usize, events: usize) -> Result {
     Ok(peer.execute(&account.to_string(), Command::Deposit { events }).await?)
 }
 
+pub async fn deposit_at(peer: &Peer, account: usize, events: usize, time: foldbook_core::Timestamp) -> Result {
+    let metadata = [("time".into(), time.to_string()), ("user".into(), "ada".into())].into();
+    Ok(peer.execute_with_metadata(&account.to_string(), Command::Deposit { events }, metadata).await?)
+}
+
 pub async fn balance(client: Client, account: usize) -> Result<i64> {
     let store = PersistedEventStore::<_, Account>::new_event_store(DynamoEventRepository::new(client));
     Ok(store.load_aggregate(&account.to_string()).await?.aggregate.balance)

@@ -4,8 +4,12 @@ use crate::{Result, meter::Meter, peer};
 use aws_lambda_events::dynamodb::{Event, EventRecord};
 use foldbook::{Platform, Resources, Store, lambda::handlers};
 use foldbook_cli::local::{self, Emulator, ShardReader};
-use foldbook_core::App;
-use std::time::Duration;
+use foldbook_core::{App, Timestamp};
+use futures::future::join_all;
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    time::Duration,
+};
 use tempfile::TempDir;
 use tokio::time::Instant;
 
@@ -15,7 +19,11 @@ pub struct Rig {
     pub resources: Resources,
     pub folder: TempDir,
     shards: ShardReader,
+    /// Its instances' clocks start here, and follow simulated time too.
+    started: Instant,
 }
+
+const START: Timestamp = Timestamp::from_millis(1_773_144_000_000);
 
 pub fn deadline() -> Instant {
     Instant::now() + Duration::from_secs(900)
@@ -40,12 +48,25 @@ impl Rig {
         local::create_missing_tables(&config, local::TABLE_PREFIX).await?;
         peer::create_tables(&aws_sdk_dynamodb::Client::new(&config)).await?;
         let shards = ShardReader::open(&config, &resources.events_table).await?;
-        Ok(Self { meter: Meter::new(emulator.clone()), emulator, resources, folder, shards })
+        Ok(Self { meter: Meter::new(emulator.clone()), emulator, resources, folder, shards, started: Instant::now() })
     }
 
     /// A new instance of Foldbook, with an empty cache.
     pub fn instance(&self, app: App) -> Result<Store> {
-        Ok(Store::new(app, Platform::new(&local::sdk_config(self.meter.clone()), self.resources.clone()))?)
+        self.instance_on(&local::sdk_config(self.meter.clone()), app)
+    }
+
+    /// An instance whose calls are free, and take no simulated time.
+    pub fn observer(&self, app: App) -> Result<Store> {
+        self.instance_on(&self.emulator.sdk_config(), app)
+    }
+
+    fn instance_on(&self, config: &aws_config::SdkConfig, app: App) -> Result<Store> {
+        let started = self.started;
+        Ok(Store::new(
+            app,
+            Platform::new(config, self.resources.clone()).with_clock(move || START + started.elapsed()),
+        )?)
     }
 
     /// An instance for the relay, with the app's views built and the meter at zero.
@@ -81,6 +102,22 @@ impl Rig {
         Ok(())
     }
 
+    /// The same with a relay for each shard, side by side.
+    pub async fn relay_by_shard(&mut self, relays: &[Store], size: usize) -> Result {
+        while let records = self.records().await?
+            && !records.is_empty()
+        {
+            let shard = async |(number, store)| {
+                let own = Vec::from_iter(records.iter().filter(|one| shard_of(one, relays.len()) == number).cloned());
+                for batch in own.chunks(size) {
+                    deliver_until_done(store, batch).await;
+                }
+            };
+            join_all(relays.iter().enumerate().map(shard)).await;
+        }
+        Ok(())
+    }
+
     pub fn published(&self) -> Result<usize> {
         Ok(std::fs::read_to_string(self.folder.path().join(local::PUBLISHED))?.lines().count())
     }
@@ -94,6 +131,21 @@ pub async fn deliver(store: &Store, records: &[EventRecord], size: usize) -> Res
         ensure(failures.is_empty(), "the relay failed a record")?;
     }
     Ok(())
+}
+
+pub async fn deliver_until_done(store: &Store, records: &[EventRecord]) {
+    while deliver(store, records, records.len()).await.is_err() {}
+}
+
+pub fn stream_of(record: &EventRecord) -> String {
+    serde_json::json!(record.change.keys)["s"]["S"].as_str().unwrap_or_default().into()
+}
+
+/// A stream's records all lie in one shard.
+pub fn shard_of(record: &EventRecord, shards: usize) -> usize {
+    let mut hasher = DefaultHasher::new();
+    stream_of(record).hash(&mut hasher);
+    hasher.finish() as usize % shards
 }
 
 /// A figure counts only if the work was done.

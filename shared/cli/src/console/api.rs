@@ -2,13 +2,17 @@
 
 use axum::{
     Extension, Router,
-    extract::{RawQuery, Request, State},
-    http::{StatusCode, header::CONTENT_TYPE},
+    extract::{FromRequestParts, RawQuery, Request},
+    http::{StatusCode, header::CONTENT_TYPE, request::Parts},
     middleware::{Next, from_fn},
     response::{IntoResponse, Response},
     routing::{get, get_service, post},
 };
-use foldbook::{Error, Store, http::Routes, operate::Selection};
+use foldbook::{
+    Error, Store,
+    http::{Routes, named_tenant},
+    operate::Selection,
+};
 use foldbook_core::{
     Caller, Version,
     erased::{AggregateDef, Domain, Route, ViewDef, quoted},
@@ -43,8 +47,24 @@ impl IntoResponse for Shown {
     }
 }
 
+/// The store of the tenant that the page has chosen. A console always shows one tenant.
+struct Chosen(Store);
+
+impl FromRequestParts<Store> for Chosen {
+    type Rejection = Shown;
+
+    async fn from_request_parts(parts: &mut Parts, store: &Store) -> Result<Self, Shown> {
+        let tenant = named_tenant(&parts.headers)?.or(store.tenant().cloned()).unwrap_or_default();
+        let store = store.for_tenant(&tenant)?;
+        store.operator().require_open().await?;
+        Ok(Self(store))
+    }
+}
+
 pub(super) fn routes(store: &Store, target: &str, commands: bool) -> Router {
-    let app = describe(store.operator().domain(), target, commands);
+    let mut app = describe(store.operator().domain(), target, commands);
+    app["tenant"] = json!(store.tenant());
+    app["chooses_tenant"] = (store.operator().has_tenants() && store.tenant().is_none()).into();
     let queries = foldbook::http::router(store.clone(), Routes::new()).layer(Extension(Caller::system("console")));
     Router::new()
         .route("/app", get(async move || answer(&app)))
@@ -84,9 +104,14 @@ fn describe(domain: &Domain, target: &str, commands: bool) -> Value {
         let AggregateDef { name, collection, command_schema, .. } = aggregate;
         json!({"name": name, "collection": collection, "routes": routes, "schema": command_schema})
     };
-    let view = |ViewDef { name, source, shared, listings, lines, .. }: &ViewDef| {
+    let view = |view @ ViewDef { name, source, shared, listings, lines, .. }: &ViewDef| {
+        let sources: Vec<_> = view.sources().collect();
+        let grouped: Vec<_> = listings.iter().filter(|one| one.is_grouped == Some(true)).map(|one| one.name).collect();
         let listings: Vec<_> = listings.iter().map(|listing| listing.name).collect();
-        json!({"name": name, "source": source, "shared": shared, "listings": listings, "lines": lines})
+        json!({
+            "name": name, "source": source, "sources": sources, "shared": shared,
+            "listings": listings, "grouped": grouped, "lines": lines,
+        })
     };
     // A view may be registered in several versions, of which the latest is shown.
     let latest = domain
@@ -103,61 +128,61 @@ fn describe(domain: &Domain, target: &str, commands: bool) -> Value {
     })
 }
 
-async fn streams(State(store): State<Store>, query: RawQuery) -> Answer {
+async fn streams(Chosen(store): Chosen, query: RawQuery) -> Answer {
     let query = Parameters::from(query);
     answer(&store.operator().find_streams(query.optional("text").unwrap_or_default(), query.optional("cursor")).await?)
 }
 
-async fn head(State(store): State<Store>, query: RawQuery) -> Answer {
+async fn head(Chosen(store): Chosen, query: RawQuery) -> Answer {
     let query = Parameters::from(query);
     let name = query.required("name")?;
     let head = store.operator().stream_head(name.parse()?).await?;
     answer(&head.ok_or_else(|| Error::NotFound(format!("there is no stream {name}")))?)
 }
 
-async fn timeline(State(store): State<Store>, query: RawQuery) -> Answer {
+async fn timeline(Chosen(store): Chosen, query: RawQuery) -> Answer {
     let query = Parameters::from(query);
     let from = query.required("from")?.parse().map_err(|_| Error::Invalid("from must be a version".into()))?;
     answer(&store.operator().timeline(&query.required("name")?.parse()?, Version::new(from), TIMELINE).await?)
 }
 
-async fn correlation(State(store): State<Store>, query: RawQuery) -> Answer {
+async fn correlation(Chosen(store): Chosen, query: RawQuery) -> Answer {
     let query = Parameters::from(query);
     answer(&store.operator().follow_correlation(query.required("id")?, query.optional("cursor")).await?)
 }
 
-async fn status(State(store): State<Store>) -> Answer {
+async fn status(Chosen(store): Chosen) -> Answer {
     answer(&store.operator().status(LAG_STREAMS).await?)
 }
 
-async fn parked(State(store): State<Store>) -> Answer {
+async fn parked(Chosen(store): Chosen) -> Answer {
     answer(&store.operator().parked(LIST_LIMIT).await?)
 }
 
-async fn retry_parked(State(store): State<Store>, query: RawQuery) -> Answer {
+async fn retry_parked(Chosen(store): Chosen, query: RawQuery) -> Answer {
     let stream = Parameters::from(query).required("stream")?.parse()?;
     answer(&store.operator().retry_parked(&stream, Instant::now() + RETRY_FOR).await?)
 }
 
-async fn inbox(State(store): State<Store>, query: RawQuery) -> Answer {
+async fn inbox(Chosen(store): Chosen, query: RawQuery) -> Answer {
     let query = Parameters::from(query);
     let name = query.required("status")?;
     let unknown = |_| Error::Invalid(format!("{} is not a status of a message", quoted(name)));
     answer(&store.operator().inbox(serde_json::from_value(name.into()).map_err(unknown)?, LIST_LIMIT).await?)
 }
 
-async fn message(State(store): State<Store>, query: RawQuery) -> Answer {
+async fn message(Chosen(store): Chosen, query: RawQuery) -> Answer {
     let query = Parameters::from(query);
     answer(&store.operator().message(query.required("source")?, query.required("id")?).await?)
 }
 
-async fn retry_message(State(store): State<Store>, query: RawQuery) -> Answer {
+async fn retry_message(Chosen(store): Chosen, query: RawQuery) -> Answer {
     let query = Parameters::from(query);
     answer(&store.operator().retry_message(query.required("source")?, query.required("id")?).await?)
 }
 
 /// One stream's messages, or else all that are unsent.
-async fn outbox(State(store): State<Store>, query: RawQuery) -> Answer {
+async fn outbox(Chosen(store): Chosen, query: RawQuery) -> Answer {
     let stream = Parameters::from(query).optional("stream").map(str::parse).transpose()?;
     let selection = Selection { stream, ..Selection::default() };
     answer(&store.operator().outbox(&selection, selection.stream.is_none(), LIST_LIMIT).await?)

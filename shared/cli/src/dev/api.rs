@@ -23,7 +23,7 @@ use tokio::time::Instant;
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
 /// As long as a deployed function has for a request.
 const TIME_TO_ANSWER: Duration = Duration::from_secs(28);
-const CALLER_HEADERS: [&str; 3] = ["x-dev-caller", "x-dev-claims", "x-dev-scopes"];
+const CALLER_HEADERS: [&str; 4] = ["x-dev-caller", "x-dev-claims", "x-dev-scopes", "x-foldbook-tenant"];
 
 /// The app's API with `/healthz` and `/dev/inbox`. It authenticates nobody: serve it on loopback only.
 pub fn router(store: Store, routes: Routes, origins: Vec<Origin>) -> Router {

@@ -3,15 +3,17 @@
 mod api;
 mod relay;
 mod welcome;
+mod workers;
 
 pub use api::router;
 pub(crate) use relay::deliver;
+pub use workers::run_workers;
 
 use crate::{
     Connection, Failure,
     local::{self, Folder},
     shutdown::until_stopped,
-    target::DEFAULT_DATA_DIR,
+    target::{DEFAULT_DATA_DIR, Deployment},
     terminal::say,
 };
 use axum::{extract::Request, middleware::Next, serve::ListenerExt};
@@ -45,6 +47,9 @@ pub(crate) struct Options {
     /// Let pages of this origin call the API, as in http://localhost:5173; may be repeated
     #[arg(long, value_name = "ORIGIN", value_delimiter = ',')]
     cors: Vec<Origin>,
+    /// Switch tenants on: the claim of a token that names its holder's tenant
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    tenant_claim: Option<String>,
     /// Serve commands and queries only; a later start catches up
     #[arg(long)]
     no_relay: bool,
@@ -54,16 +59,23 @@ pub(crate) async fn run(app: App, routes: Routes, options: Options) -> Result<()
     let folder = Folder::hold(&options.data_dir, options.dynamodb_endpoint.as_deref()).await?;
     let bound = local::listen((Ipv4Addr::LOCALHOST, options.port).into()).await;
     let (listener, address) = bound.map_err(|error| format!("{error}; choose another port with --port"))?;
-    let connection = Connection::local(app, folder).await?;
+    let mut deployment = Deployment::local(folder).await?;
+    deployment.resources.tenant_claim.clone_from(&options.tenant_claim);
+    deployment.resources.work_queue_url = Some(local::WORK_QUEUE.into());
+    let connection = Connection::new(app, deployment)?;
     let store = &connection.store;
 
+    handlers::check_tenancy(store).await?;
     let written = Arc::new(Notify::new());
-    if !options.no_relay {
+    if options.no_relay {
+        handlers::register(store).await?;
+    } else {
         // A new store's views are built by a tick, and should be there for the first request. The
         // short deadline leaves any long job to later ticks.
         note_failure(handlers::tick(store, Instant::now() + Duration::from_secs(3)).await);
         tokio::spawn(maintain(store.clone()));
         tokio::spawn(run_jobs(store.clone()));
+        tokio::spawn(run_workers(store.clone(), connection.config.clone()));
         tokio::spawn(relay::Relay::new(&connection, &options.data_dir, written.clone()).run());
     }
     let wake_relay = move |request: Request, next: Next| {
@@ -86,6 +98,7 @@ async fn maintain(store: Store) {
     loop {
         sleep(TICK_EVERY).await;
         note_failure(handlers::tick_without_jobs(&store, Instant::now() + INVOCATION).await);
+        handlers::export_spans(&store).await;
     }
 }
 

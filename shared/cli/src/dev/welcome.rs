@@ -36,6 +36,9 @@ pub(super) fn text(domain: &Domain, address: SocketAddr, options: &Options) -> S
     lines.push(
         "Requests may do anything. To act as a token's holder, send X-Dev-Caller, X-Dev-Scopes or X-Dev-Claims.".into(),
     );
+    if options.tenant_claim.is_some() || domain.tenant_of.is_some() {
+        lines.push("Tenants are on. Without a token, X-Foldbook-Tenant names one; otherwise it is `default`.".into());
+    }
     lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
 }
 

@@ -25,7 +25,7 @@ use axum::{
 };
 use std::{fmt, path::Path, sync::Arc};
 
-/// DynamoDB, DynamoDB Streams, SNS, KMS and S3, as far as Foldbook uses them. Clones share their data.
+/// DynamoDB, DynamoDB Streams, SNS, SQS, KMS and S3, as far as Foldbook uses them. Clones share their data.
 ///
 /// Calls run on the caller's task, never on another thread, so a test under paused time replays exactly.
 #[derive(Clone)]

@@ -12,10 +12,10 @@ use serde_json::Value;
 const SCRUB_OWED: u32 = 0;
 const SCRUBBED: u32 = 1;
 
-/// Whether the call overwrites a data key or a message's body for good.
+/// Whether the call overwrites a data key or a message's body for good, or ends a tenant's removal.
 pub(super) fn is_asked(database: &Database, operation: &str, body: &[u8]) -> bool {
     // Most writes are of other things, and are not worth parsing twice.
-    let may_erase = |text: &str| text.contains("\"subject#") || text.contains("\"inbox#");
+    let may_erase = |text: &str| ["\"subject#", "\"inbox#", "\"closed#"].iter().any(|kind| text.contains(kind));
     if !matches!(operation, "PutItem" | "TransactWriteItems") || !str::from_utf8(body).is_ok_and(may_erase) {
         return false;
     }
@@ -29,6 +29,7 @@ fn is_blank(item: &Value) -> bool {
     let record: Value = serde_json::from_str(text(item, "b")).unwrap_or_default();
     match text(item, "pk").split_once('#') {
         Some(("subject", _)) => record["forgotten"].is_object(),
+        Some(("closed", _)) => record["emptied"].is_string(),
         Some(("inbox", _)) if text(item, "sk").starts_with("part#") => record == "",
         Some(("inbox", _)) => record["dismissed"].is_object() && record["body"].is_null(),
         _ => false,

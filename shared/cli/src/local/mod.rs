@@ -17,6 +17,7 @@ mod s3;
 mod services;
 mod shards;
 mod sns;
+mod sqs;
 mod tables;
 
 pub use emulator::{Emulator, sdk_config};
@@ -35,6 +36,8 @@ pub const TABLE_PREFIX: &str = "foldbook";
 pub const BUCKET: &str = "foldbook";
 /// The local topic.
 pub const TOPIC: &str = "arn:aws:sns:local:000000000000:foldbook.fifo";
+/// The local work queue. Only a process that also runs workers may name it.
+pub const WORK_QUEUE: &str = "http://127.0.0.1:1/000000000000/work";
 /// The local KMS key.
 pub const KMS_KEY: &str = "local";
 

@@ -59,7 +59,7 @@ impl Buckets {
                 Err(cause) if cause.kind() != ErrorKind::NotFound => Err(cause),
                 _ => Ok(xml(204, String::new())),
             },
-            _ => Ok(error(501, "NotImplemented", "of S3, only Put, Get, Delete and ListObjectsV2 are emulated")),
+            _ => Ok(error(501, "NotImplemented", "of S3, only Put, Get, Delete and listing are emulated")),
         };
         answer.unwrap_or_else(|cause| match cause.kind() {
             ErrorKind::NotFound => error(404, "NoSuchKey", "the key does not exist"),
@@ -123,10 +123,16 @@ fn list(bucket: &Path, query: &BTreeMap<String, String>) -> io::Result<Reply> {
     let next = rest.next().and(page.last()).map(|(key, _)| element("NextContinuationToken", key));
     let mut body = format!("<KeyCount>{}</KeyCount><IsTruncated>{}</IsTruncated>", page.len(), next.is_some());
     body.extend(next);
+    // No older version is kept here, so each object is its own only version.
+    let (root, entry) = if query.contains_key("versions") {
+        ("ListVersionsResult", "Version")
+    } else {
+        ("ListBucketResult", "Contents")
+    };
     body.extend(
-        page.iter().map(|(key, size)| format!("<Contents>{}<Size>{size}</Size></Contents>", element("Key", key))),
+        page.iter().map(|(key, size)| format!("<{entry}>{}<Size>{size}</Size></{entry}>", element("Key", key))),
     );
-    Ok(xml(200, format!("<ListBucketResult>{body}</ListBucketResult>")))
+    Ok(xml(200, format!("<{root}>{body}</{root}>")))
 }
 
 /// Collects the sizes of the objects that match `prefix` under `folder`, whose path in the bucket is `above`.

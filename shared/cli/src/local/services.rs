@@ -7,6 +7,7 @@ use super::{
     reply::{Reply, json_error},
     s3::Buckets,
     sns::Topic,
+    sqs::Queues,
 };
 use crate::Failure;
 use aws_smithy_runtime_api::client::{
@@ -23,6 +24,7 @@ pub(super) const MAX_REQUEST: usize = 256 << 20;
 pub(super) struct Services {
     dynamodb: DynamoDb,
     topic: Topic,
+    queues: Queues,
     pub kms: Kms,
     buckets: Buckets,
 }
@@ -39,7 +41,13 @@ impl Services {
     }
 
     fn beside(dynamodb: DynamoDb, folder: &Path) -> Result<Self, Failure> {
-        Ok(Self { dynamodb, topic: Topic::new(folder), kms: Kms::open(folder)?, buckets: Buckets::new(folder) })
+        Ok(Self {
+            dynamodb,
+            topic: Topic::new(folder),
+            queues: Queues::default(),
+            kms: Kms::open(folder)?,
+            buckets: Buckets::new(folder),
+        })
     }
 
     pub(super) async fn call(&self, request: HttpRequest) -> Result<HttpResponse, ConnectorError> {
@@ -56,6 +64,7 @@ impl Services {
             Some((service, operation)) if service.starts_with("DynamoDB") => {
                 self.dynamodb.answer(operation, request.body())
             }
+            Some(("AmazonSQS", operation)) => self.queues.answer(operation, request.body()),
             Some(("TrentService", operation)) => self.kms.answer(operation, request.body()),
             Some((service, _)) => json_error("UnknownOperationException", &format!("{service} is not emulated")),
             None if request.uri().path() == "/" => self.topic.answer(request.body()),

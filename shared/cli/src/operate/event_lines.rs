@@ -9,14 +9,14 @@ use foldbook::Event;
 pub(super) const CSV_HEADER: &str = "stream,version,time,type,actor,commit_id,correlation_id,causation_id,data";
 
 pub(super) fn text(event: &Event) -> String {
-    let Event { time, stream, version, kind, actor, data, .. } = event;
+    let (Event { time, version, kind, actor, data, .. }, stream) = (event, event.tenant.scoped(&event.stream));
     printable(&format!("{time}  {stream}  {version}  {kind}  {actor}  {data}"))
 }
 
 pub(super) fn csv(event: &Event) -> Result<String, Failure> {
     let mut row = csv::WriterBuilder::new().quote_style(csv::QuoteStyle::Always).from_writer(Vec::new());
     row.write_record([
-        event.stream.to_string(),
+        event.tenant.scoped(&event.stream),
         event.version.to_string(),
         event.time.to_string(),
         cell(&event.kind),

@@ -40,14 +40,16 @@ pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
     }
     let connection = options.target.open(app).await?;
     let operator = connection.store.operator();
+    // DynamoDB applies a transaction's items one by one. A local database applies them at once.
+    let landing = std::time::Duration::from_secs(if options.target.stack.is_some() { 5 } else { 0 });
     let exported = match &path {
         Some(path) => {
             let mut file = NewFile::create(path)?;
-            let exported = operator.export(options.with_keys, &mut file.writer).await?;
+            let exported = operator.export_patiently(landing, options.with_keys, &mut file.writer).await?;
             file.keep()?;
             exported
         }
-        None => operator.export(options.with_keys, BufWriter::new(io::stdout())).await?,
+        None => operator.export_patiently(landing, options.with_keys, BufWriter::new(io::stdout())).await?,
     };
     let Exported { streams, commits, events, records, keys_left_out, tears } = exported;
     let summary = match options.json {

@@ -1,5 +1,6 @@
 //! `foldbook forget`: destroys the key that a subject's personal data is sealed under.
 
+use super::report::operator_name;
 use crate::{
     Failure, Target,
     terminal::{ask, printable, say},
@@ -14,8 +15,6 @@ Examples:
   foldbook forget account-42 --by dana --yes --stack ledger
 
 This cannot be undone. A repeat changes nothing, and shows who forgot the subject and when.";
-
-const MAX_NAME: usize = 200;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -36,12 +35,9 @@ pub(crate) struct Options {
 }
 
 pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
-    let login = || ["USER", "USERNAME"].into_iter().find_map(|name| std::env::var(name).ok());
-    let by = options.by.or_else(login).unwrap_or_else(|| "operator".into());
-    if by.trim().is_empty() || by.len() > MAX_NAME {
-        return Err(format!("--by must be 1 to {MAX_NAME} bytes").into());
-    }
+    let by = operator_name(options.by)?;
     let (subject, connection) = (options.subject, options.target.open(app).await?);
+    connection.store.operator().require_a_tenant()?;
     if !options.yes && io::stdin().is_terminal() {
         let answer = ask(&format!("This erases the personal data of {subject} for good. Type the subject to go on:"))?;
         if answer.trim() != subject.as_str() {

@@ -73,8 +73,8 @@ pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Runs the import's reconcile, and on a new store the first builds of its views and feed.
-async fn finish_jobs(operator: Operator<'_>, own: &str) -> Result<(), foldbook::Error> {
+/// Runs a reconcile, and on a new store the first builds of its views and feed.
+pub(super) async fn finish_jobs(operator: Operator<'_>, own: &str) -> Result<(), foldbook::Error> {
     let jobs = operator.registry().await?.jobs;
     // One that an operator has given a rate may take days.
     for (id, _) in jobs.iter().filter(|(id, job)| *id == own || job.rate.is_none()) {

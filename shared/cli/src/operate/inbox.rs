@@ -1,6 +1,6 @@
 //! `foldbook inbox`: what became of incoming messages.
 
-use super::report::{Common, Listing, Signing, limit, table};
+use super::report::{Common, Listing, Signing, in_tenant, limit, table};
 use crate::Failure;
 use foldbook::operate::{InboxMessage, InboxStatus};
 use foldbook_core::App;
@@ -122,6 +122,7 @@ pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result
 fn describe(message: &InboxMessage) -> Vec<String> {
     let dismissed = message.dismissed.as_ref();
     let fields = [
+        ("Tenant", Some(message.tenant.to_string()).filter(|_| !message.tenant.is_default())),
         ("Source", Some(message.source.clone())),
         ("Id", Some(message.id.clone())),
         ("Type", message.kind.clone()),
@@ -139,7 +140,7 @@ fn describe(message: &InboxMessage) -> Vec<String> {
 pub(super) fn message_table(messages: &[InboxMessage], empty: &str) -> Vec<String> {
     let rows = messages.iter().cloned().map(|message| {
         let (status, received) = (message.status.to_string(), message.received.to_string());
-        [message.source, message.id, status, received, message.reason.unwrap_or_default()]
+        [in_tenant(&message.tenant, message.source), message.id, status, received, message.reason.unwrap_or_default()]
     });
     table(["SOURCE", "ID", "STATUS", "RECEIVED", "REASON"], rows, empty)
 }

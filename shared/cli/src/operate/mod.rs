@@ -1,6 +1,8 @@
 //! The operator commands.
 
+pub(crate) mod adopt;
 pub(crate) mod archive;
+pub(crate) mod compare;
 mod event_lines;
 pub(crate) mod events;
 #[allow(clippy::disallowed_methods, reason = "stored text goes out exactly, and never to a terminal")]
@@ -8,12 +10,16 @@ pub(crate) mod export;
 pub(crate) mod forget;
 pub(crate) mod import;
 pub(crate) mod inbox;
+mod jobs;
 mod new_file;
 pub(crate) mod outbox;
 pub(crate) mod parked;
+pub(crate) mod raise_format;
 pub(crate) mod rebuild;
 pub(crate) mod reconcile;
 pub(crate) mod refused;
-mod report;
+pub(crate) mod remove_tenant;
+pub(crate) mod report;
+pub(crate) mod rewrite;
 pub(crate) mod status;
 pub(crate) mod verify;

@@ -3,7 +3,7 @@
 use super::report::{Common, Listing, limit, table};
 use crate::Failure;
 use foldbook::operate::Selection;
-use foldbook_core::{App, StreamId, Timestamp, erased::time_bound};
+use foldbook_core::{App, StreamId, Tenant, Timestamp, erased::time_bound};
 use serde::Deserialize;
 
 const EXAMPLES: &str = "\
@@ -67,6 +67,8 @@ impl From<Which> for Selection {
 /// The attributes of a CloudEvent that the table shows.
 #[derive(Deserialize)]
 struct Attributes {
+    #[serde(default)]
+    tenant: Tenant,
     subject: String,
     sequence: String,
     time: String,
@@ -84,7 +86,14 @@ pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result
             for message in &list.items {
                 let event: Attributes = serde_json::from_str(message.event.get())?;
                 let (version, sent) = (event.sequence.trim_start_matches('0'), if message.sent { "yes" } else { "no" });
-                rows.push([event.subject, version.into(), event.time, sent.into(), event.r#type, event.id]);
+                rows.push([
+                    event.tenant.scoped(event.subject),
+                    version.into(),
+                    event.time,
+                    sent.into(),
+                    event.r#type,
+                    event.id,
+                ]);
             }
             let lines = table(["STREAM", "VERSION", "TIME", "SENT", "TYPE", "ID"], rows, "There are no such messages.");
             common.report(&list, lines.into_iter().chain(list.footer()))

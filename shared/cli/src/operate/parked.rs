@@ -2,7 +2,7 @@
 
 use super::report::{Common, Listing, Signing, limit, table};
 use crate::Failure;
-use foldbook::operate::{Operator, ParkedWork};
+use foldbook::{Store, operate::ParkedWork};
 use foldbook_core::{App, StreamId, Version};
 use serde_json::json;
 use std::{collections::BTreeSet, time::Duration};
@@ -83,7 +83,7 @@ pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result
             let list = Listing::new(work, limit);
             common.report(&list, work_table(&list.items, "Nothing is parked.").into_iter().chain(list.footer()))
         }
-        Action::Retry { stream, .. } => retry(operator, stream, &common).await,
+        Action::Retry { stream, .. } => retry(&connection.store, stream, &common).await,
         Action::Skip { stream, consumer, version, signing } => {
             let skip =
                 operator.skip(&stream, &consumer, Version::new(version), &signing.by()?, &signing.reason).await?;
@@ -102,15 +102,15 @@ pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result
     }
 }
 
-async fn retry(operator: Operator<'_>, stream: Option<StreamId>, common: &Common) -> Result<(), Failure> {
+async fn retry(store: &Store, stream: Option<StreamId>, common: &Common) -> Result<(), Failure> {
     let streams: BTreeSet<_> = match stream {
-        Some(stream) => [stream].into(),
-        None => operator.parked(usize::MAX).await?.into_iter().map(|work| work.stream).collect(),
+        Some(stream) => [(store.tenant().cloned().unwrap_or_default(), stream)].into(),
+        None => store.operator().parked(usize::MAX).await?.into_iter().map(|work| (work.tenant, work.stream)).collect(),
     };
     let mut left = Vec::new();
-    for stream in &streams {
-        let retried = operator.retry_parked(stream, Instant::now() + PATIENCE).await;
-        left.extend(retried.map_err(|error| format!("cannot retry {stream}: {error}"))?);
+    for (tenant, stream) in &streams {
+        let retried = store.for_tenant(tenant)?.operator().retry_parked(stream, Instant::now() + PATIENCE).await;
+        left.extend(retried.map_err(|error| format!("cannot retry {}: {error}", tenant.scoped(stream)))?);
     }
     let done = format!("Streams tried: {}. Nothing stays parked on them.", streams.len());
     common.report(&json!({"streams": streams.len(), "parked": left}), work_table(&left, &done))?;
@@ -121,9 +121,9 @@ async fn retry(operator: Operator<'_>, stream: Option<StreamId>, common: &Common
 }
 
 pub(super) fn work_table(work: &[ParkedWork], empty: &str) -> Vec<String> {
-    let rows = work.iter().cloned().map(|ParkedWork { stream, consumer, parked }| {
+    let rows = work.iter().cloned().map(|ParkedWork { tenant, stream, consumer, parked }| {
         let (version, tries) = (parked.version.to_string(), parked.attempts.to_string());
-        [stream.to_string(), consumer, version, tries, parked.retry_at.to_string(), parked.error]
+        [tenant.scoped(stream), consumer, version, tries, parked.retry_at.to_string(), parked.error]
     });
     table(["STREAM", "CONSUMER", "VERSION", "TRIES", "NEXT TRY", "ERROR"], rows, empty)
 }

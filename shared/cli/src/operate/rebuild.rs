@@ -1,18 +1,16 @@
 //! `foldbook rebuild`: builds a view beside the one being served, and manages its generations.
 
+use super::jobs::finish;
 use crate::{
     Failure, Target,
     terminal::{inert, printable, say},
 };
-use foldbook::{
-    Error,
-    operate::{Built, Operator, Rebuild},
-};
+use foldbook::operate::{Built, Operator, ParkedWork, Rebuild};
 use foldbook_core::{App, StreamId};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 use std::time::Duration;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -27,8 +25,6 @@ Examples:
 After an interruption, the same command goes on where it stopped.";
 
 const POLL: Duration = Duration::from_secs(1);
-/// Each failure here has already outlasted the store's own retries.
-const MAX_SETBACKS: u32 = 5;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -75,6 +71,9 @@ impl Options {
 }
 
 pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
+    if options.stream.is_none() {
+        options.target.refuse_a_tenant("a view's generation")?;
+    }
     let connection = options.target.open(app).await?;
     let (operator, view) = (connection.store.operator(), options.name.as_str());
     if options.switch {
@@ -123,7 +122,7 @@ async fn build(operator: Operator<'_>, options: &Options) -> Result<(), Failure>
     }
     let outcome = tokio::select! {
         biased;
-        outcome = finish(operator, &job) => outcome,
+        outcome = finish(operator, &job, drop) => outcome,
         () = show_progress(operator, &job, &bar) => Ok(()),
     };
     bar.finish_and_clear();
@@ -142,28 +141,16 @@ async fn build(operator: Operator<'_>, options: &Options) -> Result<(), Failure>
         }
         Built::Failed(streams) => {
             let mut result = result("failed");
-            let failure =
-                streams.iter().map(|(stream, at)| json!({"stream": stream, "version": at.version, "error": at.error}));
+            let failure = streams.iter().map(|ParkedWork { tenant, stream, parked, .. }| {
+                json!({"stream": tenant.scoped(stream), "version": parked.version, "error": parked.error})
+            });
             result["failures"] = failure.collect();
             options.report(result, &format!("generation {generation} failed, and there was no switch"));
-            let cause = streams.first().map_or("", |first| &first.1.error);
+            let cause = streams.first().map_or("", |first| &first.parked.error);
             return Err(format!("the projection failed on {} streams, first: {cause}", streams.len()).into());
         }
     }
     Ok(())
-}
-
-async fn finish(operator: Operator<'_>, job: &str) -> Result<(), Error> {
-    let mut setbacks = 0;
-    loop {
-        match operator.advance(job, Instant::now() + Duration::from_secs(3600)).await {
-            Ok(None) => return Ok(()),
-            Ok(Some(_)) => setbacks = 0,
-            Err(error) if error.is_transient() && setbacks < MAX_SETBACKS => setbacks += 1,
-            Err(error) => return Err(error),
-        }
-        sleep(POLL * (2 << setbacks)).await;
-    }
 }
 
 /// Never ends. It reads the stored progress, so it also shows what Lambda or `dev` does.

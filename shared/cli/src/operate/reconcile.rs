@@ -1,15 +1,16 @@
 //! `foldbook reconcile`: catches up every stream that is behind, or says whether any is.
 
-use super::report::{Common, table};
+use super::{
+    jobs::finish,
+    report::{Common, table},
+};
 use crate::Failure;
 use foldbook::{
     Error,
-    operate::{Completeness, DueTimer, Operator, Rebuild},
+    operate::{Completeness, DueTimer, Operator, Progress, Rebuild},
 };
 use foldbook_core::{App, Timestamp};
 use indicatif::ProgressBar;
-use std::time::Duration;
-use tokio::time::{Instant, sleep};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -20,10 +21,6 @@ Examples:
 
 These scan the events table. If this command is interrupted, maintenance finishes the Scan, unless
 you end it with `foldbook reconcile --cancel`.";
-
-const POLL: Duration = Duration::from_secs(1);
-/// Each failure here has already outlasted the store's own retries.
-const MAX_SETBACKS: u32 = 5;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -51,6 +48,9 @@ pub(crate) struct Options {
 }
 
 pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
+    if !options.check && !options.mend_feed {
+        options.common.target.refuse_a_tenant("a reconcile")?;
+    }
     let connection = options.common.target.open(app).await?;
     let operator = connection.store.operator();
     if options.cancel {
@@ -91,21 +91,11 @@ pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
 
 async fn catch_up(operator: Operator<'_>, terms: Rebuild, bar: &ProgressBar) -> Result<(), Error> {
     let job = operator.start_reconcile(terms).await?;
-    let mut setbacks = 0;
-    loop {
-        // Long enough for the slowest effect, and short enough to show progress.
-        match operator.advance(&job, Instant::now() + Duration::from_secs(180)).await {
-            Ok(None) => return Ok(()),
-            Ok(Some(progress)) => {
-                setbacks = 0;
-                let (done, all) = (progress.segments_done, progress.segments);
-                bar.set_message(format!("{} commits read, {done} of {all} segments done", progress.commits));
-            }
-            Err(error) if error.is_transient() && setbacks < MAX_SETBACKS => setbacks += 1,
-            Err(error) => return Err(error),
-        }
-        sleep(POLL * (1 << setbacks)).await;
-    }
+    let show = |progress: Progress| {
+        let (done, all) = (progress.segments_done, progress.segments);
+        bar.set_message(format!("{} commits read, {done} of {all} segments done", progress.commits));
+    };
+    finish(operator, &job, show).await
 }
 
 fn describe(found: &Completeness) -> Vec<String> {
@@ -113,7 +103,7 @@ fn describe(found: &Completeness) -> Vec<String> {
     let mut lines = vec![format!("{verdict} through {}; {} streams checked.", found.through, found.streams)];
     let behind = found.behind.iter().cloned().map(|behind| {
         let (position, head) = (behind.position.to_string(), behind.head.to_string());
-        [behind.stream.to_string(), behind.consumer, position, head, behind.error.unwrap_or_default()]
+        [behind.tenant.scoped(behind.stream), behind.consumer, position, head, behind.error.unwrap_or_default()]
     });
     for section in [
         table(["STREAM", "CONSUMER", "AT", "HEAD", "ERROR"], behind, ""),
@@ -127,9 +117,8 @@ fn describe(found: &Completeness) -> Vec<String> {
 }
 
 pub(super) fn timer_table(timers: &[DueTimer]) -> Vec<String> {
-    let rows = timers
-        .iter()
-        .cloned()
-        .map(|timer| [timer.stream.to_string(), timer.timer, timer.due.to_string(), timer.error.unwrap_or_default()]);
+    let rows = timers.iter().cloned().map(|timer| {
+        [timer.tenant.scoped(timer.stream), timer.timer, timer.due.to_string(), timer.error.unwrap_or_default()]
+    });
     table(["STREAM", "TIMER", "DUE", "ERROR"], rows, "")
 }

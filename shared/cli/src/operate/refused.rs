@@ -61,9 +61,10 @@ pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result
 }
 
 pub(super) fn step_table(steps: &[RefusedStep], empty: &str) -> Vec<String> {
-    let rows = steps.iter().map(|RefusedStep { id, time, sender, step, cause, stream, code, detail, .. }| {
-        let (step, refusal) = (format!("{sender}/{step}"), format!("{code}: {detail}"));
-        [id.clone(), time.to_string(), step, cause.to_string(), stream.to_string(), refusal]
-    });
+    let rows =
+        steps.iter().map(|RefusedStep { id, tenant, time, sender, step, cause, stream, code, detail, .. }| {
+            let (step, refusal) = (format!("{sender}/{step}"), format!("{code}: {detail}"));
+            [id.clone(), time.to_string(), step, tenant.scoped(cause), tenant.scoped(stream), refusal]
+        });
     table(["REFUSED STEP", "TIME", "STEP", "FOR", "REFUSED BY", "REFUSAL"], rows, empty)
 }

@@ -1,4 +1,4 @@
-//! What the messaging commands share: their flags, and their two forms of output.
+//! What the operator's commands share: their flags, and their two forms of output.
 
 use crate::{
     Failure, Target,
@@ -7,7 +7,7 @@ use crate::{
 use serde::Serialize;
 
 #[derive(Debug, clap::Args)]
-pub(super) struct Common {
+pub(crate) struct Common {
     /// Print the result as JSON
     #[arg(long, global = true)]
     pub json: bool,
@@ -28,9 +28,22 @@ pub(super) struct Signing {
 
 impl Signing {
     pub fn by(&self) -> Result<String, Failure> {
-        let login = || ["USER", "USERNAME"].into_iter().find_map(|name| std::env::var(name).ok());
         self.by.clone().or_else(login).ok_or_else(|| "there is no login name: say who you are with --by".into())
     }
+}
+
+fn login() -> Option<String> {
+    ["USER", "USERNAME"].into_iter().find_map(|name| std::env::var(name).ok())
+}
+
+/// Who is recorded as having erased something.
+pub(super) fn operator_name(given: Option<String>) -> Result<String, Failure> {
+    const MAX_BYTES: usize = 200;
+    let by = given.or_else(login).unwrap_or_else(|| "operator".into());
+    if by.trim().is_empty() || by.len() > MAX_BYTES {
+        return Err(format!("--by must be 1 to {MAX_BYTES} bytes").into());
+    }
+    Ok(by)
 }
 
 impl Common {
@@ -83,6 +96,11 @@ impl<T> Listing<T> {
     pub fn footer(&self) -> Option<String> {
         self.more.then(|| "There are more: raise --limit.".into())
     }
+}
+
+/// For a name that may hold a `/` of its own, and so cannot be shown as `TENANT/NAME`.
+pub(super) fn in_tenant(tenant: &foldbook_core::Tenant, name: String) -> String {
+    if tenant.is_default() { name } else { format!("{name} (in {tenant})") }
 }
 
 /// Parses `--limit`.

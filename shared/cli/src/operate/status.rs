@@ -44,6 +44,7 @@ fn describe(status: &Status) -> Vec<String> {
     let scope = if status.all_streams { "all" } else { "the first" };
     let mut lines = vec![
         format!("Status          {} at {}", if status.healthy { "healthy" } else { "needs attention" }, status.time),
+        format!("Format          {}", super::raise_format::describe(status.format)),
         format!("Lag             {} consumers behind, in {scope} {streams} streams", status.lag.len()),
         format!("Parked          {}", status.parked.len()),
         format!("Refused steps   {}", status.refused_steps.len()),

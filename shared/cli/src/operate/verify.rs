@@ -72,7 +72,12 @@ fn described(verified: &Verified) -> String {
     let Verified { streams, commits, events, snapshots, digest_heads, problem_count, problems } = verified;
     let mut text = String::new();
     for problem in problems {
-        text += &format!("{} version {}: {}\n", problem.stream, problem.version, printable(&problem.detail));
+        text += &format!(
+            "{} version {}: {}\n",
+            problem.tenant.scoped(&problem.stream),
+            problem.version,
+            printable(&problem.detail)
+        );
     }
     text + &format!(
         "Checked: streams {streams}, commits {commits}, events {events}, snapshots {snapshots}, \

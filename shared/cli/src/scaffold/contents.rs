@@ -12,7 +12,7 @@ pub(super) const BASE: &str = ".foldbook-base.json";
 /// Raise this in each release that changes Foldbook's files, so that an older program does not undo them.
 const RELEASE: u32 = 2;
 pub(super) const FUNCTIONS: [&str; 5] = ["command", "query", "relay", "inbox", "maintenance"];
-/// In the repository, this, the lockfile and the `sam-local` files are links to those that the tests run.
+/// In the repository, this, the lockfile, Cargo's settings and the `sam-local` files are links to those that the tests run.
 const TEMPLATE: &str = include_str!("files/template.yaml");
 
 /// Foldbook's files in this release. `sources` are the lines of the workspace's `[patch]`.
@@ -23,6 +23,7 @@ pub(super) fn foldbooks(name: &str, sources: &str) -> Result<Files, Failure> {
     let workspace = include_str!("files/workspace.toml").replace("@VERSION@", env!("CARGO_PKG_VERSION"));
     let mut files = files([
         ("Cargo.toml", &workspace.replace("@SOURCES@", sources)),
+        (".cargo/config.toml", include_str!("files/cargo-config.toml")),
         ("template.yaml", TEMPLATE),
         ("scripts/sam-local", &include_str!("files/sam-local").replace("target/debug/foldbook", "target/debug/@NAME@")),
         ("scripts/sam-local.env.json", include_str!("files/sam-local.env.json")),

@@ -75,6 +75,9 @@ pub(crate) fn run(Options { folder, check, keep_mine }: Options) -> Result<(), F
         // Last, so that a run which is cut short can be repeated.
         contents::write(&folder.join(BASE), &contents::as_base(&new))?;
     }
+    if base.get("template.yaml").is_some_and(|template| !template.contains("WorkerRole")) {
+        say("Effects now run under WorkerRole. Give it any permission that you gave RelayRole for them.");
+    }
     say(if is_behind {
         "Now run `cargo update foldbook foldbook-cli foldbook-core`, and read the changes before you deploy."
     } else {

@@ -35,11 +35,14 @@ const LIST_LIMIT: usize = 1000;
 /// An app on tables of its own, which last as long as this value. Its clock starts at 2030-01-01T00:00:00Z.
 ///
 /// Methods that give no `Result` panic with the cause if the stack cannot do as asked.
+#[derive(Clone)]
 pub struct TestStack {
+    whole: Store,
+    /// The same, or bound to a tenant.
     store: Store,
     millis: Arc<AtomicU64>,
-    commits: Mutex<ShardReader>,
-    folder: TempDir,
+    commits: Arc<Mutex<ShardReader>>,
+    folder: Arc<TempDir>,
 }
 
 /// Starting, and sending.
@@ -62,13 +65,19 @@ impl TestStack {
         let (config, resources) =
             (Emulator::in_memory(folder.path())?.sdk_config(), local::resources(local::TABLE_PREFIX));
         local::create_missing_tables(&config, local::TABLE_PREFIX).await?;
-        let commits = Mutex::new(ShardReader::open(&config, &resources.events_table).await?);
+        let commits = Arc::new(Mutex::new(ShardReader::open(&config, &resources.events_table).await?));
         let millis = Arc::new(AtomicU64::new(START_MILLIS));
         let clock = millis.clone();
         let platform = Platform::new(&config, resources)
             .with_clock(move || Timestamp::from_millis(clock.load(SeqCst)))
             .with_variables(move |name| settings.get(name).cloned());
-        Ok(Self { store: Store::new(app, platform)?, millis, commits, folder })
+        let store = Store::new(app, platform)?;
+        Ok(Self { whole: store.clone(), store, millis, commits, folder: folder.into() })
+    }
+
+    /// The same stack, with its commands and reads in one tenant. The app must have [`App::tenants`].
+    pub fn tenant(&self, name: &str) -> Self {
+        Self { store: sound(self.whole.for_tenant(&sound(name.parse()))), ..self.clone() }
     }
 
     /// The store, for any typed call.
@@ -98,7 +107,7 @@ impl TestStack {
 
     /// Hands the inbox a message, in any form that its queue takes. The error says why it is refused or parked.
     pub async fn message(&self, body: impl ToString) -> Result<(), String> {
-        let message = sound(self.store.operator().receive(&body.to_string()).await);
+        let message = sound(self.whole.operator().receive(&body.to_string()).await);
         message.reason.map_or(Ok(()), Err)
     }
 }
@@ -114,7 +123,7 @@ impl TestStack {
     pub async fn settle(&self) {
         for _ in 0..MAX_ROUNDS {
             self.relay().await;
-            let tick = sound(handlers::tick(&self.store, Instant::now() + Duration::from_secs(600)).await);
+            let tick = sound(handlers::tick(&self.whole, Instant::now() + Duration::from_secs(600)).await);
             if tick.timers + tick.parked + tick.inbox + tick.jobs == 0 {
                 return;
             }
@@ -127,7 +136,7 @@ impl TestStack {
         let end = self.now() + span;
         self.settle().await;
         while self.now() < end {
-            let timers = sound(self.store.operator().due_timers(end, usize::MAX).await);
+            let timers = sound(self.whole.operator().due_timers(end, usize::MAX).await);
             let next = timers.iter().map(|timer| timer.due).find(|due| *due > self.now());
             self.millis.store(next.unwrap_or(end).millis(), SeqCst);
             self.settle().await;
@@ -142,7 +151,7 @@ impl TestStack {
             if records.is_empty() {
                 return;
             }
-            assert!(deliver(&self.store, &mut records).await, "the relay could not take its batch");
+            assert!(deliver(&self.whole, &mut records).await, "the relay could not take its batch");
         }
     }
 }
@@ -168,7 +177,7 @@ impl TestStack {
     /// What would need an operator, in words: parked work and messages, failing timers, and refused
     /// steps that nothing has answered. A test of a happy path ends by checking that there is none.
     pub async fn problems(&self) -> Vec<String> {
-        let operator = self.store.operator();
+        let operator = self.whole.operator();
         let status = sound(operator.status(0).await);
         let parked = status
             .parked

@@ -1,11 +1,14 @@
 //! Aggregates behind trait objects.
 
 use super::{
-    Claimed, Codec, Command, DecisionDef, REFUSED, Route, SchemaOf, StoredEvent, cast, command::StoredDecision,
-    guarded, text,
+    Claimed, Codec, Command, DecisionDef, REFUSED, Route, SchemaOf, StoredEvent, cast,
+    command::StoredDecision,
+    guarded,
+    restating::{Restated, Restater},
+    text,
 };
 use crate::{
-    Access, Aggregate, Caller, Context, Invalid, Permit, Recorded, Refusal, StreamId, Timestamp, Version,
+    Access, Aggregate, Caller, Context, Invalid, Permit, Recorded, Refusal, StreamId, Tenant, Timestamp, Version,
     codec::{self, Unencoded},
     request,
     stream::is_name,
@@ -21,6 +24,7 @@ pub struct AggregateDef {
     pub name: &'static str,
     pub collection: &'static str,
     pub snapshot_every: u64,
+    pub is_common: bool,
     /// Text that differs whenever a stored state may no longer equal a fresh fold.
     pub shape: String,
     pub codec: Arc<Codec>,
@@ -33,6 +37,7 @@ pub struct AggregateDef {
     state: Restore,
     initial: Box<dyn Folded>,
     parse: Parse,
+    restater: Restater,
     decode: fn(bool, &str) -> Result<Command, String>,
 }
 
@@ -40,6 +45,10 @@ impl AggregateDef {
     pub(crate) fn of<A: Aggregate>() -> Result<Self, String> {
         if !is_name(A::NAME, '_') || !is_name(A::COLLECTION, '-') {
             return Err("NAME must be 1 to 40 of a-z 0-9 _, and COLLECTION 1 to 40 of a-z 0-9 -".into());
+        }
+        // Its values would be sealed under keys that only the default tenant has.
+        if A::COMMON && schemars::schema_for!(A::Event).to_value().to_string().contains("\"x-personal\"") {
+            return Err("a COMMON aggregate cannot hold personal data".into());
         }
         let codec = Arc::new(Codec::new::<A::Event>(A::upcasters())?);
         let (command_schema, routes) = codec::routes::<A::Command>()?;
@@ -50,12 +59,14 @@ impl AggregateDef {
             name: A::NAME,
             collection: A::COLLECTION,
             snapshot_every: A::SNAPSHOT_EVERY,
+            is_common: A::COMMON,
             shape: text(&(A::STATE_VERSION, shape, upcast))?,
             initial: Box::new(Typed { state: A::default(), codec: codec.clone() }),
             codec,
             routes,
             command_schema,
             decisions: Vec::new(),
+            restater: Restater::of::<A>(),
             state_schema: |generator| generator.subschema_for::<A>(),
             event_schema: |generator| generator.subschema_for::<A::Event>(),
             state: |codec, json| {
@@ -112,6 +123,11 @@ impl AggregateDef {
         }
     }
 
+    /// An event from elsewhere as a command would give it.
+    pub fn restate(&self, event: &StoredEvent) -> Result<Restated, String> {
+        self.restater.restate(&self.codec, event)
+    }
+
     /// A command from the JSON that a step carries.
     pub fn decode(&self, internal: bool, json: &str) -> Result<Command, String> {
         let Ok(StoredDecision::Named(name, body)) = serde_json::from_str::<StoredDecision>(json) else {
@@ -137,6 +153,7 @@ fn strip_prose(schema: &mut Value) {
 /// A stored event and its place.
 #[derive(Clone, Copy)]
 pub struct Occurrence<'a> {
+    pub tenant: &'a Tenant,
     pub stream: &'a StreamId,
     pub version: Version,
     pub time: Timestamp,
@@ -146,8 +163,18 @@ pub struct Occurrence<'a> {
 
 impl Occurrence<'_> {
     pub fn recorded<E>(self, data: E) -> Recorded<E> {
-        Recorded { stream: self.stream.clone(), version: self.version, time: self.time, actor: self.actor.into(), data }
+        let Self { tenant, stream, version, time, actor, .. } = self;
+        Recorded { tenant: tenant.clone(), stream: stream.clone(), version, time, actor: actor.into(), data }
     }
+}
+
+/// Where and when a command is decided, and for whom.
+#[derive(Clone, Copy)]
+pub struct Occasion<'a> {
+    pub tenant: &'a Tenant,
+    pub stream: &'a StreamId,
+    pub time: Timestamp,
+    pub caller: &'a Caller,
 }
 
 /// What an accepted command causes. Personal values in the events are not sealed yet.
@@ -176,11 +203,12 @@ pub trait Folded: Send + Sync {
     /// What the caller may do: run `command`, or with none, read.
     fn permit(&self, caller: &Caller, command: Option<&Command>) -> Result<Permit, String>;
     fn may_forget(&self) -> Result<Result<(), Refusal>, String>;
+    /// What an event takes and releases, if it comes next.
+    fn claims(&self, event: &StoredEvent) -> Result<Vec<Claimed>, String>;
     fn decide(
         &self,
         command: &Command,
-        at: (&StreamId, Timestamp),
-        caller: &Caller,
+        occasion: Occasion<'_>,
         earlier: &[Occurrence<'_>],
     ) -> Result<Decided, Undecided>;
 }
@@ -231,6 +259,13 @@ impl<A: Aggregate> Folded for Typed<A> {
         guarded(|| Ok(self.state.permit(caller, access)))
     }
 
+    fn claims(&self, event: &StoredEvent) -> Result<Vec<Claimed>, String> {
+        if event.kind == REFUSED {
+            return Ok(Vec::new());
+        }
+        guarded(|| Ok(self.state.claims(&self.codec.decode(event)?).into_iter().map(|claim| claim.0).collect()))
+    }
+
     fn may_forget(&self) -> Result<Result<(), Refusal>, String> {
         guarded(|| Ok(self.state.may_forget()))
     }
@@ -238,14 +273,14 @@ impl<A: Aggregate> Folded for Typed<A> {
     fn decide(
         &self,
         command: &Command,
-        (stream, time): (&StreamId, Timestamp),
-        caller: &Caller,
+        Occasion { tenant, stream, time, caller }: Occasion<'_>,
         earlier: &[Occurrence<'_>],
     ) -> Result<Decided, Undecided> {
         let decided = guarded(|| {
             let earlier = earlier.iter().filter_map(|event| self.recorded(*event).transpose());
             let earlier = earlier.collect::<Result<_, _>>()?;
-            let context = Context { stream: stream.clone(), time, caller: caller.clone(), earlier };
+            let context =
+                Context { tenant: tenant.clone(), stream: stream.clone(), time, caller: caller.clone(), earlier };
             let events = match command.typed()?.decide(&self.state, &context) {
                 Ok(events) => events,
                 Err(refusal) => return Ok(Err(Undecided::Refused(refusal))),

@@ -1,86 +1,17 @@
-//! Views, publishers, sagas, effects and inbox handlers behind function pointers.
+//! Publishers, sagas, effects and inbox handlers behind function pointers.
 //!
 //! Each takes an event as a `Recorded` of its source's event type, and that source's state.
 
-use super::{Place, SchemaOf, SortKind, cast, guarded, text};
+use super::{SchemaOf, cast, guarded, text};
 use crate::{
-    Aggregate, Call, Caller, Effect, EffectError, Erasure, Inbox, Message, Projection, Publisher, Recorded, Refusal,
-    Rows, Saga, Settings, Steps, StreamId, Timestamp,
+    Aggregate, Call, Effect, EffectError, Erasure, Inbox, Message, Publisher, Recorded, Refusal, Saga, Settings, Steps,
+    StreamId, Timestamp,
 };
 use serde::{Deserialize, Serialize};
 use std::{any::Any, pin::Pin, sync::Arc, time::Duration};
 
 type Event<A> = Recorded<<A as Aggregate>::Event>;
 type Follow<T> = fn(&dyn Any, &dyn Any) -> Result<Vec<T>, String>;
-
-/// A row or line as JSON.
-#[derive(Clone, Debug)]
-pub struct Row {
-    pub json: String,
-    /// Where a row stands in each of its view's listings.
-    pub places: Vec<Option<Place>>,
-}
-
-#[derive(Clone, Copy)]
-pub struct ListingDef {
-    /// None for that of a `LISTED` view.
-    pub name: Option<&'static str>,
-    pub kind: SortKind,
-}
-
-/// Makes a row from the JSON of the one before it.
-pub type Update = Box<dyn FnOnce(Option<&str>) -> Result<Row, String> + Send>;
-
-pub enum Change {
-    Put(Result<Row, String>),
-    Update(Update),
-    Remove,
-    Line(Result<Row, String>),
-}
-
-pub struct RowChange {
-    pub key: String,
-    pub change: Change,
-}
-
-pub struct ViewDef {
-    pub name: &'static str,
-    pub version: u32,
-    pub source: &'static str,
-    pub shared: bool,
-    pub listings: Vec<ListingDef>,
-    pub lines: bool,
-    pub schema: SchemaOf,
-    pub project: Follow<RowChange>,
-    pub permit: fn(&Caller, Option<&dyn Any>) -> Result<bool, String>,
-}
-
-impl ViewDef {
-    pub(crate) fn of<P: Projection>() -> Self {
-        let unnamed = P::LISTED.then_some(ListingDef { name: None, kind: SortKind::Unescaped });
-        let named =
-            P::listings().into_iter().map(|listing| ListingDef { name: Some(listing.name), kind: listing.kind });
-        Self {
-            name: P::NAME,
-            version: P::VERSION,
-            source: P::Source::NAME,
-            shared: P::SHARED,
-            listings: unnamed.into_iter().chain(named).collect(),
-            lines: P::LINES,
-            schema: |generator| generator.subschema_for::<P>(),
-            project: |event, state| {
-                guarded(|| {
-                    let mut rows = Rows::new();
-                    P::project(cast(event)?, cast(state)?, &mut rows);
-                    Ok(rows.changes)
-                })
-            },
-            permit: |caller, state| {
-                guarded(|| Ok(caller.is_system() || P::permit(caller, state.map(cast).transpose()?)))
-            },
-        }
-    }
-}
 
 pub struct PublisherDef {
     pub kind: &'static str,
@@ -168,6 +99,7 @@ pub struct EffectInput {
     pub state: String,
     pub key: String,
     pub generation: u32,
+    pub traceparent: Option<String>,
 }
 
 type Running = Pin<Box<dyn Future<Output = Result<Vec<Step>, String>> + Send>>;
@@ -179,7 +111,8 @@ pub struct EffectDef {
     pub since: Option<Timestamp>,
     pub timeout: Duration,
     pub replayable: Option<u32>,
-    /// The call that an event needs, if any, with its key and generation still to be set.
+    pub max_concurrency: Option<u32>,
+    /// The call that an event needs, if any, with its key, generation and trace still to be set.
     pub prepare: Prepare,
     pub run: Box<dyn Fn(EffectInput, Settings) -> Running + Send + Sync>,
 }
@@ -189,6 +122,9 @@ impl EffectDef {
         if E::TIMEOUT > Duration::from_secs(30) {
             return Err("TIMEOUT is over the limit of 30 seconds".into());
         }
+        if E::MAX_CONCURRENCY.is_some_and(|most| !(1..=100).contains(&most)) {
+            return Err("MAX_CONCURRENCY must be from 1 to 100".into());
+        }
         let effect = Arc::new(effect);
         Ok(Self {
             name: E::NAME,
@@ -196,6 +132,7 @@ impl EffectDef {
             since: since(E::SINCE)?,
             timeout: E::TIMEOUT,
             replayable: E::REPLAYABLE,
+            max_concurrency: E::MAX_CONCURRENCY,
             prepare: |event, state| {
                 guarded(|| {
                     let event = cast::<Event<E::Source>>(event)?;
@@ -204,10 +141,10 @@ impl EffectDef {
                     }
                     let event = event.with_data(text(&event.data)?);
                     let state = text(cast::<E::Source>(state)?)?;
-                    Ok(Some(EffectInput { event, state, key: String::new(), generation: 0 }))
+                    Ok(Some(EffectInput { event, state, key: String::new(), generation: 0, traceparent: None }))
                 })
             },
-            run: Box::new(move |EffectInput { event, state, key, generation }, settings| {
+            run: Box::new(move |EffectInput { event, state, key, generation, traceparent }, settings| {
                 let effect = effect.clone();
                 Box::pin(async move {
                     // Serde's message could quote a personal value, and this one is stored.
@@ -215,7 +152,7 @@ impl EffectDef {
                     let data = serde_json::from_str(&event.data).map_err(unread)?;
                     let state = serde_json::from_str(&state).map_err(unread)?;
                     effect
-                        .run(Call { event: event.with_data(data), state, key, generation, settings })
+                        .run(Call { event: event.with_data(data), state, key, generation, traceparent, settings })
                         .await
                         .map_err(|error| error.to_string())?
                         .finish()
@@ -237,6 +174,8 @@ pub struct InboxDef {
     pub handle: Handle,
     /// The name of a message of plain JSON, if it is of this kind.
     pub identify: fn(&str) -> Result<Option<Message>, String>,
+    /// The tenant that its data names, if that reads.
+    pub tenant: fn(&str) -> Result<Option<String>, String>,
 }
 
 impl InboxDef {
@@ -245,6 +184,7 @@ impl InboxDef {
             kind: I::TYPE,
             personal: || schemars::schema_for!(I).to_value().to_string().contains("\"x-personal\""),
             identify: |json| guarded(|| Ok(message_data::<I>(json).ok().and_then(|data| data.identify()))),
+            tenant: |json| guarded(|| Ok(message_data::<I>(json).ok().and_then(|data| data.tenant()))),
             handle: |message, data| {
                 guarded(|| {
                     let data = message_data::<I>(data)?;

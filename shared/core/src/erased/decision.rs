@@ -2,7 +2,7 @@
 
 use super::{Addressed, Command, Route, Undecided, body_schema, cast, guarded};
 use crate::{
-    Aggregate, Ask, Caller, Invalid, Joint, JointDecision, Permit, StreamId, Timestamp, joint::failed, request,
+    Aggregate, Ask, Caller, Invalid, Joint, JointDecision, Permit, StreamId, Tenant, Timestamp, joint::failed, request,
     stream::is_name,
 };
 use serde_json::Value;
@@ -52,6 +52,7 @@ impl DecisionDef {
 
 /// What one run of a decision can see.
 pub struct Known<'a> {
+    pub tenant: &'a Tenant,
     pub home: &'a StreamId,
     pub time: Timestamp,
     pub caller: &'a Caller,
@@ -72,9 +73,15 @@ pub struct Plan {
 pub trait Planner: Send + Sync {
     fn permit(&self, ask: &Ask<'_>, home: &dyn Any) -> Result<Permit, String>;
     fn plan(&self, known: &Known<'_>) -> Plan;
+    /// Its name, if it must wait for the store's newest format.
+    fn needs_newest_format(&self) -> Option<&'static str>;
 }
 
 impl<D: JointDecision> Planner for D {
+    fn needs_newest_format(&self) -> Option<&'static str> {
+        D::NEEDS_NEWEST_FORMAT.then_some(D::NAME)
+    }
+
     fn permit(&self, ask: &Ask<'_>, home: &dyn Any) -> Result<Permit, String> {
         guarded(|| Ok(if ask.caller.is_system() { Permit::Allow } else { D::permit(self, ask, cast(home)?) }))
     }

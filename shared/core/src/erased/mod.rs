@@ -6,7 +6,10 @@ mod aggregate;
 pub(crate) mod command;
 pub(crate) mod consumer;
 mod decision;
+mod past;
+mod restating;
 mod rules;
+mod view;
 
 pub use crate::claim::{Claimed, Take, Taken, UniqueChange};
 pub use crate::codec::{Codec, REFUSED, Route, StoredEvent, body_schema};
@@ -17,16 +20,18 @@ pub use crate::request::{body_text, parse};
 pub use crate::settings::{Loading, SettingSource};
 pub use crate::stream::{is_name, quoted};
 pub use crate::time::time_bound;
-pub use aggregate::{AggregateDef, Decided, Folded, Occurrence, Undecided};
+pub use aggregate::{AggregateDef, Decided, Folded, Occasion, Occurrence, Undecided};
 pub use command::{Addressed, Command};
 pub use consumer::{
-    Action, Change, EffectDef, EffectInput, ErasureHandler, InboxDef, ListingDef, Order, PublisherDef, Row, RowChange,
-    SagaDef, Step, ViewDef, message_data,
+    Action, EffectDef, EffectInput, ErasureHandler, InboxDef, Order, PublisherDef, SagaDef, Step, message_data,
 };
 pub use decision::{DecisionDef, Known, Plan, Planner};
+pub use past::{RawEvent, Transformation};
+pub use restating::Restated;
 pub use rules::{Guarded, Rules};
+pub use view::{Change, JoinDef, ListingDef, LookupDef, Merge, PartsDef, Row, RowChange, SharesDef, ViewDef};
 
-use crate::App;
+use crate::{App, Caller};
 use std::{
     any::Any,
     panic::{AssertUnwindSafe, catch_unwind},
@@ -38,6 +43,9 @@ pub const SOURCE: &str = env!("CARGO_MANIFEST_DIR");
 /// Makes a type's JSON Schema.
 pub type SchemaOf = fn(&mut schemars::SchemaGenerator) -> schemars::Schema;
 
+/// Gives the name of a token holder's tenant.
+pub type TenantOf = Box<dyn Fn(&Caller) -> Option<String> + Send + Sync>;
+
 /// Everything an [`App`] registers.
 pub struct Domain {
     pub name: &'static str,
@@ -48,7 +56,9 @@ pub struct Domain {
     pub effects: Vec<EffectDef>,
     pub inboxes: Vec<InboxDef>,
     pub erasure_handlers: Vec<ErasureHandler>,
+    pub transformations: Vec<Transformation>,
     pub rules: Rules,
+    pub tenant_of: Option<TenantOf>,
     /// What the `foldbook` crate registers with an app, in types that this one does not know: its routes.
     pub(crate) extensions: Vec<Box<dyn Any + Send + Sync>>,
 }
@@ -61,6 +71,18 @@ impl Domain {
 
     pub fn extension<T: Any>(&self) -> Option<&T> {
         self.extensions.iter().find_map(|extension| extension.downcast_ref())
+    }
+
+    /// Whether the saga, effect or publisher with this name says where it starts.
+    pub fn declares_since(&self, name: &str) -> bool {
+        let sagas = self.sagas.iter().map(|saga| (saga.name, saga.since));
+        let effects = self.effects.iter().map(|effect| (effect.name, effect.since));
+        let publishers = self.publishers.iter().map(|publisher| (publisher.kind, publisher.since));
+        sagas.chain(effects).chain(publishers).any(|(own, since)| own == name && since.is_some())
+    }
+
+    pub fn is_common(&self, aggregate: &str) -> bool {
+        self.aggregate(aggregate).is_some_and(|aggregate| aggregate.is_common)
     }
 
     /// The aggregate with this name.

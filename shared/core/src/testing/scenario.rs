@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     Access, Aggregate, Call, Caller, Context, Decision, Effect, EffectError, Permit, Projection, Publisher, Recorded,
-    Refusal, Rows, Saga, Settings, Steps, StreamId, Timestamp, Version,
+    Refusal, Rows, Saga, Settings, Steps, StreamId, Tenant, Timestamp, Version,
     erased::{Change, Codec, Command, text},
 };
 use std::{
@@ -167,7 +167,10 @@ impl<A: Aggregate> Scenario<A> {
         assert!(E::wants(&event.data), "the effect {} does not want {}", E::NAME, sound(text(&event.data)));
         let event = event.with_data(self.last_open.clone().unwrap_or_else(|| event.data.clone()));
         let (key, generation) = (format!("{}-{}", self.stream, event.version), u32::from(E::REPLAYABLE.is_some()));
-        effect.run(Call { event, state: self.state_open.clone(), key, generation, settings }).await.map(Planned::of)
+        effect
+            .run(Call { event, state: self.state_open.clone(), key, generation, traceparent: None, settings })
+            .await
+            .map(Planned::of)
     }
 
     #[track_caller]
@@ -178,6 +181,7 @@ impl<A: Aggregate> Scenario<A> {
     fn context(&self, wanted: &[Version]) -> Context<A> {
         let earlier = self.history.iter().map(|entry| &entry.0).filter(|event| wanted.contains(&event.version));
         Context {
+            tenant: Tenant::default(),
             stream: self.stream.clone(),
             time: self.time,
             caller: self.caller.clone(),
@@ -195,7 +199,14 @@ impl<A: Aggregate> Scenario<A> {
             let data = sound(self.codec.decode(&stored));
             let version = Version::new(self.history.len() as u64).next();
             let actor = self.caller.actor().into();
-            let recorded = Recorded { stream: self.stream.clone(), version, time: self.time, actor, data };
+            let recorded = Recorded {
+                tenant: Tenant::default(),
+                stream: self.stream.clone(),
+                version,
+                time: self.time,
+                actor,
+                data,
+            };
             self.state.evolve(&recorded);
             self.state_open.evolve(&recorded.with_data(event.clone()));
             self.last_open = Some(event);

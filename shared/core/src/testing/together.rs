@@ -105,8 +105,14 @@ impl<H: Aggregate> Together<H> {
         let others = self.others.iter().map(|(stream, other)| (stream, other.any_state()));
         let checked: BTreeMap<_, _> = others.chain([(&self.home.stream, self.home.any_state())]).collect();
         let Scenario { stream: home, time, caller, .. } = &self.home;
-        let plan =
-            decision.plan(&Known { home, time: *time, caller, peeked: checked.clone(), checked: checked.clone() });
+        let plan = decision.plan(&Known {
+            tenant: &Default::default(),
+            home,
+            time: *time,
+            caller,
+            peeked: checked.clone(),
+            checked: checked.clone(),
+        });
         if let Some(missing) = plan.checked.iter().chain(&plan.peeked).find(|stream| !checked.contains_key(stream)) {
             panic!("the decision uses {missing}, which the test has not given with `beside`");
         }

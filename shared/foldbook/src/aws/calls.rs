@@ -1,6 +1,6 @@
 //! The one policy for sending a call to AWS again.
 
-use super::{deadline::end_of_patience, platform::Platform};
+use super::{deadline::end_of_patience, handle::Aws};
 use crate::{
     error::Error,
     failure::{Failure, Result},
@@ -32,7 +32,7 @@ pub(super) enum Setback {
 
 /// Counts one call's attempts, and pauses between them.
 pub(super) struct Attempts<'a> {
-    aws: &'a Platform,
+    aws: &'a Aws,
     made: u32,
     unanswered: u32,
     unanswered_for: Duration,
@@ -40,7 +40,7 @@ pub(super) struct Attempts<'a> {
 }
 
 impl<'a> Attempts<'a> {
-    pub fn new(aws: &'a Platform) -> Self {
+    pub fn new(aws: &'a Aws) -> Self {
         Self { aws, made: 0, unanswered: 0, unanswered_for: Duration::ZERO, busy_until: end_of_patience() }
     }
 
@@ -78,7 +78,7 @@ impl<E> From<FailedCall<E>> for Failure {
     }
 }
 
-impl Platform {
+impl Aws {
     /// Makes a call, again after a timeout, a server error or throttling.
     pub(crate) async fn call<T, E, F>(&self, name: &str, send: impl Fn() -> F) -> Result<T, FailedCall<E>>
     where
@@ -88,7 +88,15 @@ impl Platform {
         self.call_while_busy(name, |_| false, send).await
     }
 
-    /// Like [`Platform::call`], for an operation with answers of its own that mean "busy".
+    /// The failure counts as passing: work that is under way comes again, and is then seen to be of no tenant.
+    pub(crate) async fn require_open(&self) -> Result<()> {
+        if self.is_open().await? {
+            return Ok(());
+        }
+        Err(Failure::unavailable(format!("the tenant {} is being removed", self.tenant)))
+    }
+
+    /// Like [`Aws::call`], for an operation with answers of its own that mean "busy".
     pub(super) async fn call_while_busy<T, E, F>(
         &self,
         name: &str,
@@ -102,6 +110,7 @@ impl Platform {
         let mut attempts = Attempts::new(self);
         let mut uncertain = false;
         loop {
+            self.require_open().await.map_err(|failure| FailedCall { answer: None, uncertain, failure })?;
             // The wait for a place is no fault of the service, so the attempt's timer starts after it.
             let place = self.calls_in_flight.acquire().await;
             let started = Instant::now();

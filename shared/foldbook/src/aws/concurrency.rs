@@ -4,12 +4,16 @@ use crate::failure::Result;
 use futures::{StreamExt, future::BoxFuture, stream};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// How many pieces of one list of work run at once. `Platform` bounds the calls of all lists together.
+/// How many pieces of one list of work run at once. `Aws` bounds the calls of all lists together.
 const AT_ONCE: usize = 64;
 
 /// Runs work side by side, and gives the results in the order they end.
 pub(crate) async fn side_by_side<T>(work: Vec<BoxFuture<'_, T>>) -> Vec<T> {
-    stream::iter(work).buffer_unordered(AT_ONCE).collect().await
+    side_by_side_up_to(AT_ONCE, work).await
+}
+
+pub(crate) async fn side_by_side_up_to<T>(at_once: usize, work: Vec<BoxFuture<'_, T>>) -> Vec<T> {
+    stream::iter(work).buffer_unordered(at_once).collect().await
 }
 
 /// Like [`side_by_side`], but gives the first failure. The rest of the work still runs to its end.

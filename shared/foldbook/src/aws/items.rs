@@ -1,13 +1,16 @@
 //! Reading and deleting DynamoDB items of any shape.
 
-use super::platform::Platform;
+use super::{
+    concurrency::all_of,
+    handle::{Aws, KeyShape},
+};
 use crate::failure::{Failure, Result};
 use aws_sdk_dynamodb::{
     operation::{query::builders::QueryFluentBuilder, scan::builders::ScanFluentBuilder},
     types::AttributeValue,
 };
 use futures::{
-    StreamExt,
+    FutureExt, StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -50,7 +53,7 @@ pub(crate) fn unbuilt(error: impl std::error::Error + Send + Sync + 'static) -> 
     Failure::fault("a request could not be built").because(error)
 }
 
-impl Platform {
+impl Aws {
     pub(crate) async fn get_item(&self, table: &str, key: &ItemKey) -> Result<Option<Item>> {
         let request = self.dynamodb.get_item().table_name(table).set_key(Some(key.item())).consistent_read(true);
         Ok(self.call("GetItem", || request.clone().send()).await?.item)
@@ -60,6 +63,23 @@ impl Platform {
         let request = self.dynamodb.delete_item().table_name(table).set_key(Some(key.item()));
         self.call("DeleteItem", || request.clone().send()).await?;
         Ok(())
+    }
+
+    /// Deletes every item of a table that `owner` sees, and says how many that was. The calls are this
+    /// handle's, since one of a closed tenant makes none.
+    pub(crate) async fn delete_items_of(&self, owner: &Self, table: &str, shape: KeyShape) -> Result<u64> {
+        let key = if let KeyShape::Commit = shape { "s, v" } else { "pk, sk" };
+        let request = self.dynamodb.scan().table_name(table).consistent_read(true).projection_expression(key);
+        let (mut pages, mut deleted) = (self.scan(owner.own_scan(request, shape)), 0);
+        while let Some(keys) = pages.try_next().await? {
+            let mut deletes = Vec::new();
+            for key in keys {
+                let request = self.dynamodb.delete_item().table_name(table).set_key(Some(key));
+                deletes.push(async move { Ok(self.call("DeleteItem", || request.clone().send()).await?) }.boxed());
+            }
+            deleted += all_of(deletes).await?.len() as u64;
+        }
+        Ok(deleted)
     }
 
     /// Up to `limit` items of a query, through however many short or empty pages.

@@ -1,9 +1,10 @@
 //! A signed call to a service that speaks AWS's JSON protocol.
 //!
-//! Settings need one operation of SSM and one of Secrets Manager. Their SDK crates would be compiled
-//! whole for every project, so these two calls use the SDK's signer and connector directly.
+//! Settings need one operation of SSM and one of Secrets Manager, and the doctor one of EventBridge. Their SDK
+//! crates would be compiled whole for every project, so these calls use the SDK's signer and connector directly.
 
-use super::{calls::FailedCall, platform::Platform};
+use super::{calls::FailedCall, handle::Aws};
+use crate::failure::Failure;
 use aws_sdk_dynamodb::{
     config::{ProvideCredentials, http::HttpResponse},
     error::{BoxError, ErrorMetadata, SdkError},
@@ -18,7 +19,7 @@ use aws_smithy_http_client::{
     tls::{Provider, rustls_provider::CryptoMode},
 };
 use aws_smithy_runtime_api::client::{http::HttpConnector, orchestrator::HttpRequest};
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::time::{Duration, UNIX_EPOCH};
 
 pub(super) struct Operation {
@@ -27,13 +28,22 @@ pub(super) struct Operation {
     pub target: &'static str,
 }
 
-impl Platform {
+pub(super) fn connector() -> Connector {
+    Connector::builder().tls_provider(Provider::Rustls(CryptoMode::AwsLc)).build()
+}
+
+impl Aws {
+    pub(crate) async fn state_of_rule(&self, name: &str) -> Result<String, Failure> {
+        let describe = Operation { service: "events", target: "AWSEvents.DescribeRule" };
+        Ok(self.call_json(&describe, &json!({"Name": name})).await?["State"].as_str().unwrap_or_default().into())
+    }
+
     pub(super) async fn call_json(
         &self,
         operation: &Operation,
         input: &Value,
     ) -> Result<Value, FailedCall<ErrorMetadata>> {
-        let connector = Connector::builder().tls_provider(Provider::Rustls(CryptoMode::AwsLc)).build();
+        let connector = connector();
         let send = || async {
             let request = self.signed(operation, input.to_string()).await.map_err(SdkError::construction_failure)?;
             read_answer(connector.call(request).await.map_err(SdkError::dispatch_failure)?).await

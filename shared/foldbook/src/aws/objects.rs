@@ -1,10 +1,11 @@
 //! The objects in the deployment's bucket.
 
-use super::platform::Platform;
+use super::{concurrency::all_of, handle::Aws};
 use crate::failure::Result;
 use aws_sdk_s3::{error::SdkError, primitives::ByteStream};
+use futures::FutureExt;
 
-impl Platform {
+impl Aws {
     pub(crate) async fn get_object(&self, name: &str) -> Result<Option<Vec<u8>>> {
         let request = self.s3().get_object().bucket(&self.resources.bucket).key(name);
         let fetch = || async {
@@ -28,6 +29,26 @@ impl Platform {
         let request = self.s3().delete_object().bucket(&self.resources.bucket).key(name);
         self.call("DeleteObject", || request.clone().send()).await?;
         Ok(())
+    }
+
+    /// Deletes every version of the objects that start with `prefix`, and says how many those were.
+    pub(crate) async fn delete_objects_for_good(&self, prefix: &str) -> Result<u64> {
+        let (bucket, mut deleted) = (&self.resources.bucket, 0);
+        loop {
+            let request = self.s3().list_object_versions().bucket(bucket).prefix(prefix);
+            let listed = self.call("ListObjectVersions", || request.clone().send()).await?;
+            let markers = listed.delete_markers().iter().map(|marker| (marker.key.clone(), marker.version_id.clone()));
+            let versions = listed.versions().iter().map(|version| (version.key.clone(), version.version_id.clone()));
+            let mut deletes = Vec::new();
+            for (name, version) in versions.chain(markers) {
+                let request = self.s3().delete_object().bucket(bucket).set_key(name).set_version_id(version);
+                deletes.push(async move { Ok(self.call("DeleteObject", || request.clone().send()).await?) }.boxed());
+            }
+            match all_of(deletes).await?.len() {
+                0 => return Ok(deleted),
+                count => deleted += count as u64,
+            }
+        }
     }
 
     /// The names of up to `limit` (at most 1,000) objects that start with `prefix`.

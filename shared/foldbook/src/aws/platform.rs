@@ -15,6 +15,8 @@ use tokio::{sync::Semaphore, time::sleep};
 const MAX_CALLS_IN_FLIGHT: usize = 128;
 
 type Variables = dyn Fn(&str) -> Option<String> + Send + Sync;
+/// Ended spans that wait to be exported, in OTLP's JSON form.
+pub(super) type Spans = Mutex<Vec<serde_json::Value>>;
 
 /// The names of one deployment's resources. The template passes them to each function.
 #[derive(Clone, Debug, Default)]
@@ -32,6 +34,8 @@ pub struct Resources {
     pub topic_arn: String,
     /// The queue that spreads rebuilds over Lambda. Without one, they run in the calling process.
     pub jobs_queue_url: Option<String>,
+    /// The queue that hands effects, backlogs and near timers to workers. Without one, the relay and maintenance run them.
+    pub work_queue_url: Option<String>,
     /// The bucket of archived commits and failed relay batches.
     pub bucket: String,
     /// The KMS key that wraps data keys.
@@ -41,6 +45,8 @@ pub struct Resources {
     /// What the names of the app's settings start with in SSM and Secrets Manager: `/foldbook/STACK`.
     /// Without it, neither is asked.
     pub settings_path: Option<String>,
+    /// Switches tenants on: the claim of a token that names its holder's tenant.
+    pub tenant_claim: Option<String>,
 }
 
 /// A deployment as a process sees it. Nothing else in the library touches the environment, the
@@ -58,6 +64,7 @@ pub struct Platform {
     random: Mutex<StdRng>,
     pub(super) calls_in_flight: Semaphore,
     pub(crate) metrics: Metrics,
+    pub(super) spans: OnceLock<Option<Spans>>,
 }
 
 impl Platform {
@@ -82,10 +89,12 @@ impl Platform {
             random: Mutex::new(rand::make_rng()),
             calls_in_flight: Semaphore::new(MAX_CALLS_IN_FLIGHT),
             metrics: Metrics::default(),
+            spans: OnceLock::new(),
         }
     }
 
     /// Has settings looked for here first, as with `|name| std::env::var(name).ok()`.
+    #[doc(hidden)]
     pub fn with_variables(mut self, variables: impl Fn(&str) -> Option<String> + Send + Sync + 'static) -> Self {
         self.variables = Box::new(variables);
         self

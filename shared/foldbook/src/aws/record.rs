@@ -2,14 +2,16 @@
 //!
 //! To add a kind of record, implement [`Record`] in the one module that reads and writes it.
 
-use super::items::ItemKey;
+use super::{handle::Aws, items::ItemKey};
 use crate::failure::{Failure, Result};
-use foldbook_core::Timestamp;
+use foldbook_core::{Tenant, Timestamp};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{fmt::Display, marker::PhantomData};
 
 pub(crate) trait Record: Serialize + DeserializeOwned + Send + Sync {
     const KIND: RecordKind;
+    /// Whether its owner is a stream, and it lies with that stream's commits even if those are common to all tenants.
+    const GOES_WITH_ITS_STREAM: bool = false;
 
     /// What the record waits for. It then stands in the sparse index `due`, so that finding it needs no Scan.
     fn waiting(&self) -> Option<Waiting> {
@@ -25,7 +27,7 @@ pub(crate) trait Record: Serialize + DeserializeOwned + Send + Sync {
 #[derive(Clone, Copy)]
 pub(crate) struct RecordKind {
     pub table: Table,
-    /// The partition key is this alone, or this, `#` and an owner such as a stream.
+    /// The partition key is this alone, or this, `#` and an owner such as a stream, led by its tenant.
     pub prefix: &'static str,
     pub export: Export,
 }
@@ -56,33 +58,57 @@ pub(crate) struct Waiting {
     pub until: Timestamp,
 }
 
-/// The key of a record of type `T`.
+/// The key of a record of type `T`. It is of whichever tenant uses it, unless it was found in a table.
 pub(crate) struct Key<T> {
-    pub(super) item: ItemKey,
+    owner: Option<String>,
+    sort_key: String,
+    found_in: Option<Tenant>,
     of: PhantomData<T>,
 }
 
 impl<T: Record> Key<T> {
     pub fn new(owner: impl Display, sort_key: impl Into<String>) -> Self {
-        Self::from_item(ItemKey::new(format!("{}#{owner}", T::KIND.prefix), sort_key))
+        Self { owner: Some(owner.to_string()), ..Self::unowned(sort_key) }
     }
 
-    /// For a kind whose records all lie in one partition.
+    /// For a kind whose records all lie in one partition, and are of the whole stack.
     pub fn unowned(sort_key: impl Into<String>) -> Self {
-        Self::from_item(ItemKey::new(T::KIND.prefix, sort_key))
+        Self { owner: None, sort_key: sort_key.into(), found_in: None, of: PhantomData }
     }
 
-    pub(super) fn from_item(item: ItemKey) -> Self {
-        Self { item, of: PhantomData }
+    pub(super) fn from_item(ItemKey { pk, sk }: ItemKey) -> Self {
+        let owner = pk.split_once('#').map(|(_, owner)| Tenant::split(owner).1.into());
+        Self { owner, found_in: Some(tenant_in(&pk)), ..Self::unowned(sk) }
+    }
+
+    /// The key as it is stored for the tenant of `aws`.
+    pub(super) fn item(&self, aws: &Aws) -> ItemKey {
+        let Some(owner) = &self.owner else { return ItemKey::new(T::KIND.prefix, &self.sort_key) };
+        let tenant = match (&self.found_in, owner.split_once('-')) {
+            (Some(tenant), _) => tenant.clone(),
+            (None, Some((aggregate, _))) if T::GOES_WITH_ITS_STREAM => aws.owner_of_streams(aggregate),
+            (None, _) => aws.tenant.clone(),
+        };
+        ItemKey::new(format!("{}#{}", T::KIND.prefix, tenant.scoped(owner)), &self.sort_key)
+    }
+
+    /// Of a key that was found in a table.
+    pub fn tenant(&self) -> Tenant {
+        self.found_in.clone().unwrap_or_default()
     }
 
     pub fn owner(&self) -> &str {
-        self.item.pk.split_once('#').unwrap_or_default().1
+        self.owner.as_deref().unwrap_or_default()
     }
 
     pub fn sort_key(&self) -> &str {
-        &self.item.sk
+        &self.sort_key
     }
+}
+
+/// Whose a partition of the state or keys table is.
+pub(super) fn tenant_in(pk: &str) -> Tenant {
+    Tenant::split(pk.split_once('#').unwrap_or_default().1).0
 }
 
 /// Names one write of a record. It is random, so that a repeat of a write can recognise itself.
@@ -130,6 +156,10 @@ impl Raw {
 
     pub fn key<T: Record>(&self) -> Key<T> {
         Key::from_item(ItemKey::new(&self.pk, &self.sk))
+    }
+
+    pub fn tenant(&self) -> Tenant {
+        tenant_in(&self.pk)
     }
 
     pub fn prefix(&self) -> &str {

@@ -2,9 +2,9 @@
 
 use super::{
     calls::{Attempts, Setback},
+    handle::{Aws, KeyShape},
     items::{ItemKey, from_item, number, to_item, unbuilt},
-    platform::Platform,
-    record::{Key, Queue, Raw, Record, Revised, Revision, Table},
+    record::{Key, Queue, Raw, Record, Revised, Revision, Table, tenant_in},
     tries::Limit,
     writes::PlannedWrite,
 };
@@ -39,15 +39,21 @@ pub(crate) enum Span<'a> {
     Down,
 }
 
+/// A record in a queue.
+pub(crate) struct Due<T> {
+    pub key: Key<T>,
+    pub at: Timestamp,
+}
+
 /// The state table and the keys table. A record's type says which it lies in.
 #[derive(Clone)]
 pub(crate) struct Records {
-    aws: Arc<Platform>,
+    aws: Arc<Aws>,
 }
 
 /// Reading.
 impl Records {
-    pub fn new(aws: &Arc<Platform>) -> Self {
+    pub fn new(aws: &Arc<Aws>) -> Self {
         Self { aws: aws.clone() }
     }
 
@@ -63,7 +69,7 @@ impl Records {
     }
 
     pub async fn get_revised<T: Record>(&self, key: &Key<T>) -> Result<Revised<Option<T>>> {
-        let Some(item) = self.aws.get_item(self.table(T::KIND.table), &key.item).await? else {
+        let Some(item) = self.aws.get_item(self.table(T::KIND.table), &key.item(&self.aws)).await? else {
             return Ok(Revised { record: None, revision: Revision::ABSENT });
         };
         let raw: Raw = from_item(item)?;
@@ -71,7 +77,7 @@ impl Records {
     }
 
     pub async fn list<T: Record>(&self, from: &Key<T>, span: Span<'_>, limit: usize) -> Result<Vec<Raw>> {
-        let ItemKey { pk, sk } = from.item.clone();
+        let ItemKey { pk, sk } = from.item(&self.aws);
         let request = self.aws.dynamodb.query().table_name(self.table(T::KIND.table)).consistent_read(true);
         let request = request.expression_attribute_values(":pk", S(pk));
         let request = match span {
@@ -89,6 +95,10 @@ impl Records {
     /// The keys of up to `limit` records that wait in `queue` until `until` or less, earliest first.
     /// The index lags, so read each record before acting on it.
     pub async fn due<T: Record>(&self, queue: Queue, until: Timestamp, limit: usize) -> Result<Vec<Key<T>>> {
+        Ok(self.due_with_times(queue, until, limit).await?.into_iter().map(|due| due.key).collect())
+    }
+
+    pub async fn due_with_times<T: Record>(&self, queue: Queue, until: Timestamp, limit: usize) -> Result<Vec<Due<T>>> {
         #[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
         struct Entry {
             d: u64,
@@ -100,12 +110,14 @@ impl Records {
                 .key_condition_expression("q = :queue AND d <= :until")
                 .expression_attribute_values(":queue", S(shard_name(queue, shard)))
                 .expression_attribute_values(":until", number(until.millis()));
-            self.aws.query(request, limit)
+            self.aws.query(self.aws.own_query(request), limit)
         });
         let items = try_join_all(shards).await?.into_iter().flatten();
         let mut entries = items.map(from_item).collect::<Result<Vec<Entry>>>()?;
         entries.sort();
-        Ok(entries.into_iter().take(limit).map(|entry| Key::from_item(ItemKey::new(entry.pk, entry.sk))).collect())
+        let due =
+            |Entry { d, pk, sk }| Due { key: Key::from_item(ItemKey::new(pk, sk)), at: Timestamp::from_millis(d) };
+        Ok(entries.into_iter().take(limit).map(due).collect())
     }
 
     /// The keys of up to `limit` records in `queue`, whenever they fall due.
@@ -115,7 +127,8 @@ impl Records {
 
     /// Every record of a table.
     pub fn scan(&self, table: Table) -> BoxStream<'_, Result<Raw>> {
-        let pages = self.aws.scan(self.aws.dynamodb.scan().table_name(self.table(table)).consistent_read(true));
+        let request = self.aws.dynamodb.scan().table_name(self.table(table)).consistent_read(true);
+        let pages = self.aws.scan(self.aws.own_scan(request, KeyShape::Record));
         pages.map_ok(|items| stream::iter(items).map(from_item)).try_flatten().boxed()
     }
 }
@@ -124,7 +137,7 @@ impl Records {
 impl Records {
     /// A record in its stored form, under a new revision.
     pub fn raw<T: Record>(&self, key: &Key<T>, record: &T) -> Result<Raw> {
-        let (ItemKey { pk, sk }, waiting) = (key.item.clone(), record.waiting());
+        let (ItemKey { pk, sk }, waiting) = (key.item(&self.aws), record.waiting());
         let queue = waiting.map(|waiting| shard_name(waiting.queue, Sha256::digest(&pk)[0] % QUEUE_SHARDS));
         let due = waiting.map(|waiting| waiting.until.millis());
         Ok(Raw { pk, sk, revision: self.new_revision(), body: json_text(record)?, queue, due })
@@ -141,6 +154,7 @@ impl Records {
 
     /// With no `seen`, the put always holds.
     fn plan_put(&self, table: Table, raw: &Raw, seen: Option<Revision>) -> Result<PlannedWrite> {
+        self.aws.check_may_write(&raw.tenant())?;
         let mut put = Put::builder().table_name(self.table(table)).set_item(Some(to_item(raw)?));
         if let Some(Revision(seen)) = seen {
             // `r = :new` lets a put succeed again whose first attempt landed unseen.
@@ -157,7 +171,8 @@ impl Records {
 
     /// Writes nothing, but fails its transaction unless the record is still at `seen`.
     pub fn plan_check<T: Record>(&self, key: &Key<T>, Revision(seen): Revision) -> Result<PlannedWrite> {
-        let check = ConditionCheck::builder().table_name(self.table(T::KIND.table)).set_key(Some(key.item.item()));
+        let check =
+            ConditionCheck::builder().table_name(self.table(T::KIND.table)).set_key(Some(key.item(&self.aws).item()));
         let check = match seen {
             Some(old) => check.condition_expression("r = :old").expression_attribute_values(":old", number(old)),
             None => check.condition_expression("attribute_not_exists(pk)"),
@@ -166,8 +181,13 @@ impl Records {
     }
 
     pub fn plan_delete<T: Record>(&self, key: &Key<T>) -> Result<PlannedWrite> {
-        let delete = Delete::builder().table_name(self.table(T::KIND.table)).set_key(Some(key.item.item()));
+        let delete = Delete::builder().table_name(self.table(T::KIND.table)).set_key(Some(self.to_delete(key)?.item()));
         Ok(PlannedWrite::builder().delete(delete.build().map_err(unbuilt)?).build())
+    }
+
+    fn to_delete<T: Record>(&self, key: &Key<T>) -> Result<ItemKey> {
+        let item = key.item(&self.aws);
+        self.aws.check_may_write(&tenant_in(&item.pk)).map(|()| item)
     }
 }
 
@@ -216,7 +236,8 @@ impl Records {
     /// Writes records with distinct keys, whatever is there.
     pub async fn put_all(&self, table: Table, records: &[Raw]) -> Result<()> {
         let table = self.table(table);
-        let request = |raw| {
+        let request = |raw: &Raw| {
+            self.aws.check_may_write(&raw.tenant())?;
             let put = PutRequest::builder().set_item(Some(to_item(raw)?));
             Ok(WriteRequest::builder().put_request(put.build().map_err(unbuilt)?).build())
         };
@@ -236,7 +257,7 @@ impl Records {
     }
 
     pub async fn delete<T: Record>(&self, key: &Key<T>) -> Result<()> {
-        self.aws.delete_item(self.table(T::KIND.table), &key.item).await
+        self.aws.delete_item(self.table(T::KIND.table), &self.to_delete(key)?).await
     }
 }
 

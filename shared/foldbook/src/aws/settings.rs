@@ -1,6 +1,6 @@
 //! Finding an app's settings: among the variables, then in SSM, then in Secrets Manager.
 
-use super::{json_api::Operation, platform::Platform};
+use super::{handle::Aws, json_api::Operation};
 use crate::{failure::Result, secrets};
 use foldbook_core::{
     SettingError, Settings, Timestamp,
@@ -42,13 +42,13 @@ struct Fetched {
 }
 
 pub(crate) struct SettingStore {
-    aws: Arc<Platform>,
+    aws: Arc<Aws>,
     /// By path. It stays locked during a fetch, so that many effects at once make one call.
     fetched: Mutex<BTreeMap<String, Fetched>>,
 }
 
 impl SettingStore {
-    pub fn new(aws: &Arc<Platform>) -> Self {
+    pub fn new(aws: &Arc<Aws>) -> Self {
         Self { aws: aws.clone(), fetched: Mutex::default() }
     }
 

@@ -1,6 +1,6 @@
 //! Trying again after another writer came between: a stated number of times, with pauses.
 
-use super::platform::Platform;
+use super::handle::Aws;
 use crate::failure::{Failure, Result};
 use std::time::Duration;
 
@@ -29,12 +29,12 @@ impl Limit {
 
 /// Counts the tries of one loop, which ends each lost try with `tries.again().await?`.
 pub(crate) struct Tries<'a> {
-    aws: &'a Platform,
+    aws: &'a Aws,
     limit: Limit,
     lost: u32,
 }
 
-impl Platform {
+impl Aws {
     pub(crate) fn tries(&self, limit: Limit) -> Tries<'_> {
         Tries { aws: self, limit, lost: 0 }
     }

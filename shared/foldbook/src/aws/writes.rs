@@ -2,8 +2,8 @@
 
 use super::{
     calls::{FailedCall, is_busy},
+    handle::Aws,
     items::{Item, unbuilt},
-    platform::Platform,
 };
 use crate::failure::{Failure, Result};
 use aws_sdk_dynamodb::{
@@ -15,7 +15,7 @@ use aws_sdk_dynamodb::{
 };
 
 /// A put, delete or check that has not been sent. The module that owns an item's shape plans it, so
-/// that [`Platform::write`] can join the writes of several modules in one transaction.
+/// that [`Aws::write`] can join the writes of several modules in one transaction.
 pub(crate) type PlannedWrite = TransactWriteItem;
 
 /// How a conditional write ended. `uncertain` says that an earlier attempt may have taken effect, or may yet.
@@ -44,7 +44,7 @@ impl Written {
     }
 }
 
-impl Platform {
+impl Aws {
     /// Writes all items or none. One lone put goes without a transaction, at half the price.
     pub(crate) async fn write(&self, writes: Vec<PlannedWrite>) -> Written {
         match writes.as_slice() {

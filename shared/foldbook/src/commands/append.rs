@@ -2,7 +2,7 @@
 
 use super::proposal::{Folds, Proposal};
 use crate::{
-    aws::{PlannedWrite, Platform, Written},
+    aws::{Aws, PlannedWrite, Written},
     error::Error,
     failure::{Failure, Result},
     log::{Commit, Log},
@@ -15,20 +15,26 @@ const MAX_ITEMS: usize = 100;
 const MAX_BATCH_BYTES: usize = 3 << 20;
 
 pub(super) struct Appender {
-    pub aws: Arc<Platform>,
+    pub aws: Arc<Aws>,
     pub log: Log,
 }
 
+pub(super) enum Race {
+    Won,
+    /// Nothing was written, and never will be. The commit that was in the way comes with it, if it is known.
+    Lost(Option<Box<Commit>>),
+}
+
 impl Appender {
-    /// Appends at the heads in `folds`. False means that nothing was written, and never will be.
-    pub async fn append(&self, proposal: &Proposal, folds: &Folds) -> Result<bool> {
+    /// Appends at the heads in `folds`.
+    pub async fn append(&self, proposal: &Proposal, folds: &Folds) -> Result<Race> {
         let commits: Vec<&Commit> = proposal.commits.iter().map(|proposed| &proposed.commit).collect();
         let writes = self.plan(&commits, proposal, folds)?;
         if self.is_too_old(folds) {
-            return Ok(false);
+            return Ok(Race::Lost(None));
         }
         let (unmet, uncertain) = match self.aws.write(writes).await {
-            Written::Done => return Ok(true),
+            Written::Done => return Ok(Race::Won),
             Written::Rejected { unmet, uncertain } => (unmet, uncertain),
             Written::Failed { failure, uncertain: true } => return Err(failure.with_unknown_outcome()),
             Written::Failed { failure, .. } => return Err(failure),
@@ -36,10 +42,13 @@ impl Appender {
         // The commit in the way may be ours, from an attempt whose reply was lost.
         let in_the_way = unmet.into_iter().find_map(|unmet| commits.get(unmet.index).zip(unmet.stored));
         match in_the_way {
-            Some((ours, stored)) => Ok(Commit::from_item(stored)?.id == ours.id),
+            Some((ours, stored)) => {
+                let stored = Commit::from_item(stored)?;
+                Ok(if stored.id == ours.id { Race::Won } else { Race::Lost(Some(stored.into())) })
+            }
             // Only a commit in our place rules out that an earlier attempt still lands.
             None if uncertain => Err(Error::OutcomeUnknown("an earlier attempt got no answer".into()).into()),
-            None => Ok(false),
+            None => Ok(Race::Lost(None)),
         }
     }
 

@@ -8,7 +8,7 @@ use super::{
     unique_values::{StreamChange, UniqueValues},
 };
 use crate::{
-    aws::Platform,
+    aws::Aws,
     encoding::json_text,
     error::Error,
     failure::{Failure, Result, brief},
@@ -18,7 +18,7 @@ use crate::{
 };
 use foldbook_core::{
     Refusal, StreamId, Timestamp,
-    erased::{Addressed, Claimed, Command, Decided, REFUSED, StoredEvent, Undecided},
+    erased::{Addressed, Claimed, Command, Decided, Occasion, REFUSED, StoredEvent, Undecided},
 };
 use std::sync::Arc;
 
@@ -26,8 +26,11 @@ use std::sync::Arc;
 /// otherwise take effect after the steps that follow it.
 pub(super) const NO_CHANGE: &str = "$no-change";
 
+/// What a once-only key starts with in a commit.
+pub(crate) const ONCE: &str = "o:";
+
 pub(super) struct Decider {
-    pub aws: Arc<Platform>,
+    pub aws: Arc<Aws>,
     pub log: Log,
     pub snapshots: Snapshots,
     pub streams: Arc<Streams>,
@@ -109,6 +112,7 @@ impl Decider {
         gathered: &mut Gathered<'a>,
     ) -> Result<Outcome> {
         let (stream, fold, request) = (draft.stream, draft.fold, asked.request);
+        self.log.check_may_write(stream)?;
         if !request.vouched {
             self.streams.authorize(stream, &*draft.state, &request.caller, Some(command)).await?;
         }
@@ -149,7 +153,7 @@ impl Decider {
     async fn unused_once_keys(&self, command: &Command, draft: &Draft<'_>) -> Result<Vec<String>> {
         let mut keys = Vec::new();
         for (key, otherwise) in &command.once {
-            let key = format!("o:{key}");
+            let key = format!("{ONCE}{key}");
             if draft.once_keys.contains(&key)
                 || self.snapshots.commit_with_key(draft.stream, draft.fold, &key).await?.is_some()
             {
@@ -168,8 +172,9 @@ impl Decider {
         }
         let known = holding.iter().flat_map(Commit::occurrences).chain(draft.occurrences());
         let earlier: Vec<_> = known.filter(|event| command.earlier.contains(&event.version)).collect();
-        let decided = draft.state.decide(command, (draft.stream, draft.time), &request.caller, &earlier);
-        decided.map_err(undecided_in(draft.stream))
+        let occasion =
+            Occasion { tenant: draft.tenant, stream: draft.stream, time: draft.time, caller: &request.caller };
+        draft.state.decide(command, occasion, &earlier).map_err(undecided_in(draft.stream))
     }
 
     /// A step's refusal is stored under its key. Otherwise a late repeat of the step could succeed,

@@ -7,13 +7,14 @@ use crate::{
     streams::Fold,
 };
 use foldbook_core::{
-    StreamId, Timestamp, Version,
+    StreamId, Tenant, Timestamp, Version,
     erased::{Folded, Occurrence, StoredEvent},
 };
 use std::collections::BTreeMap;
 
 /// Each command of a request sees the events of those before it.
 pub(super) struct Draft<'a> {
+    pub tenant: &'a Tenant,
     pub stream: &'a StreamId,
     pub fold: &'a Fold,
     pub state: Box<dyn Folded>,
@@ -29,7 +30,10 @@ pub(super) type Drafts<'a> = BTreeMap<&'a StreamId, Draft<'a>>;
 pub(super) fn drafts<'a>(folds: &'a Folds, asked: &Asked<'a>, now: Timestamp) -> Drafts<'a> {
     let draft = |(stream, fold): (&'a StreamId, &'a Fold)| {
         let (state, time, actor) = (fold.state.duplicate(), now.max(fold.head.time), asked.request.caller.actor());
-        (stream, Draft { stream, fold, state, time, actor, events: Vec::new(), once_keys: Vec::new() })
+        (
+            stream,
+            Draft { tenant: asked.tenant, stream, fold, state, time, actor, events: Vec::new(), once_keys: Vec::new() },
+        )
     };
     folds.iter().map(draft).collect()
 }
@@ -46,6 +50,7 @@ impl Draft<'_> {
 
     pub fn occurrences(&self) -> impl Iterator<Item = Occurrence<'_>> {
         (1..).zip(&self.events).map(|(count, event)| Occurrence {
+            tenant: self.tenant,
             stream: self.stream,
             version: self.version_after(count),
             time: self.time,
@@ -58,7 +63,7 @@ impl Draft<'_> {
     pub fn outcome(&self, events: Vec<StoredEvent>) -> Outcome {
         let version = self.version_after(self.events.len() + events.len());
         let (stream, actor) = (self.stream.clone(), self.actor.into());
-        Outcome { stream, version, time: self.time, actor, events, others: Vec::new() }
+        Outcome { tenant: self.tenant.clone(), stream, version, time: self.time, actor, events, others: Vec::new() }
     }
 
     /// The draft as a commit that still lacks its hash.
@@ -68,6 +73,7 @@ impl Draft<'_> {
         let key = asked.request.key.clone().filter(|_| asked.names(self.stream));
         let commit = Commit {
             format: FORMAT,
+            tenant: self.tenant.clone(),
             stream: self.stream.clone(),
             version: self.fold.head.version.next(),
             id,
@@ -84,6 +90,7 @@ impl Draft<'_> {
             events: self.events,
             previous: self.fold.head.hash,
             hash: [0; 32],
+            adopted: false,
             imported: None,
         };
         Proposed { commit, state: self.state }

@@ -2,7 +2,7 @@
 
 use super::{
     answer::{Executed, answers},
-    append::Appender,
+    append::{Appender, Race},
     decide::Decider,
     fingerprint::Fingerprint,
     held::Held,
@@ -13,7 +13,7 @@ use super::{
     unique_values::UniqueValues,
 };
 use crate::{
-    aws::{Platform, end_of_patience},
+    aws::{Aws, end_of_patience},
     failure::{Failure, Result},
     streams::{Aggregates, Snapshots, Streams},
     vault::Vault,
@@ -28,8 +28,13 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// The same for a step. No caller waits for its answer, and giving up would park its sender.
 const PATIENCE_OF_A_STEP: Duration = Duration::from_secs(30);
 
+/// How many races in a row a command tries again at once, from the winner's commit. Those who do so take
+/// turns. But each try is billed, and uses up the partition's write units, so on a stream that is overloaded they
+/// pause and read instead. With 64, the benchmark's busiest streams get throttled and take half as many commits.
+const CHASES: u32 = 24;
+
 pub(crate) struct Commands {
-    pub(super) aws: Arc<Platform>,
+    pub(super) aws: Arc<Aws>,
     pub(super) aggregates: Aggregates,
     streams: Arc<Streams>,
     vault: Arc<Vault>,
@@ -39,7 +44,7 @@ pub(crate) struct Commands {
 }
 
 impl Commands {
-    pub fn new(aws: &Arc<Platform>, snapshots: &Snapshots, streams: &Arc<Streams>, vault: &Arc<Vault>) -> Self {
+    pub fn new(aws: &Arc<Aws>, snapshots: &Snapshots, streams: &Arc<Streams>, vault: &Arc<Vault>) -> Self {
         let log = &snapshots.log;
         Self {
             aws: aws.clone(),
@@ -82,10 +87,16 @@ impl Commands {
     pub(super) async fn run(&self, commands: &[Addressed], request: &Request) -> Result<Vec<Outcome>> {
         request.check()?;
         check_count(commands.len(), request)?;
-        let asked = Asked { commands, request, fingerprint: fingerprint(commands, request)? };
+        let Some(Addressed { stream, .. }) = commands.first() else { return Ok(Vec::new()) };
+        let span =
+            self.aws.span(format_args!("command:{}", stream.aggregate()), stream, request.trace.traceparent.as_deref());
+        let traced = span.traceparent().map(|traceparent| request.under(traceparent));
+        let request = traced.as_ref().unwrap_or(request);
+        let asked = Asked { tenant: &self.aws.tenant, commands, request, fingerprint: fingerprint(commands, request)? };
 
         self.aws.metrics.count("Commands");
         let answer = Box::pin(self.try_until_settled(&asked)).await;
+        span.end(answer.as_ref().err());
         if answer.as_ref().is_err_and(|failure| failure.refusal().is_some()) {
             self.aws.metrics.count("Refusals");
         }
@@ -95,17 +106,19 @@ impl Commands {
     async fn try_until_settled(&self, asked: &Asked<'_>) -> Result<Vec<Outcome>> {
         let mut held = Held::new(&self.aws, &self.streams);
         held.hold(asked.streams()).await?;
-        let (mut give_up, mut races_lost) = (None, 0);
+        let (mut give_up, mut races_lost, mut chases) = (None, 0, 0);
         loop {
             let Verdict { proposal, spans_streams } = self.judge(asked, &mut held).await?;
             // An answer that writes nothing has no condition that would catch a stale fold, so it is confirmed.
+            let mut winner = None;
             match proposal {
                 Ok(proposal) if !proposal.commits.is_empty() => {
                     let sent = self.aws.now();
-                    if self.appender.append(&proposal, &held.folds).await? {
+                    let Race::Lost(to) = self.appender.append(&proposal, &held.folds).await? else {
                         held.take_in(proposal.commits, sent);
                         return proposal.answer;
-                    }
+                    };
+                    winner = to;
                 }
                 // Two Queries see two moments, and each can see half of one transaction.
                 answer if spans_streams => {
@@ -126,6 +139,14 @@ impl Commands {
             }
             // A stale cache is no sign of contention, so it earns no pause.
             if held.is_fresh() {
+                if chases == CHASES {
+                    self.streams.cache.note_overload(self.aws.now());
+                } else if self.streams.cache.may_chase(self.aws.now())
+                    && winner.is_some_and(|winner| held.follow(&winner))
+                {
+                    chases += 1;
+                    continue;
+                }
                 self.aws.pause(races_lost).await;
                 races_lost += 1;
             }

@@ -2,8 +2,9 @@
 
 use super::proposal::{Folds, Proposed};
 use crate::{
-    aws::{Platform, Turn},
+    aws::{Aws, Turn},
     failure::Result,
+    log::{Commit, TenantStream},
     streams::Streams,
 };
 use foldbook_core::{StreamId, Timestamp, Version};
@@ -12,16 +13,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// Dropping it gives the folds back to the cache, and then lets the next requests go.
 pub(super) struct Held<'a> {
-    aws: &'a Platform,
+    aws: &'a Aws,
     streams: &'a Streams,
     pub folds: Folds,
     /// The head of each fold that came from the cache, until the table has shown whether it was stale.
     from_the_cache: BTreeMap<StreamId, Version>,
-    turns: BTreeMap<StreamId, Turn<'a, StreamId>>,
+    turns: BTreeMap<StreamId, Turn<'a, TenantStream>>,
 }
 
 impl<'a> Held<'a> {
-    pub fn new(aws: &'a Platform, streams: &'a Streams) -> Self {
+    pub fn new(aws: &'a Aws, streams: &'a Streams) -> Self {
         Self { aws, streams, folds: Folds::new(), from_the_cache: BTreeMap::new(), turns: BTreeMap::new() }
     }
 
@@ -70,6 +71,17 @@ impl<'a> Held<'a> {
     /// Whether every fold has been read from the table during this request.
     pub fn is_fresh(&self) -> bool {
         self.from_the_cache.is_empty()
+    }
+
+    /// Folds in the commit that has just won, if only its stream is held. That spares a read. Says whether it did.
+    pub fn follow(&mut self, winner: &Commit) -> bool {
+        let is_alone = self.folds.len() == 1;
+        let Some(fold) = self.folds.get_mut(&winner.stream).filter(|_| is_alone) else { return false };
+        let follows = fold.apply(winner).is_ok();
+        if !follows {
+            self.folds.clear();
+        }
+        follows
     }
 
     pub async fn read_those_from_the_cache(&mut self) -> Result<()> {

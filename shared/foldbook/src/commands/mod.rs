@@ -19,10 +19,11 @@ mod unique_values;
 
 pub use answer::{Appended, Executed};
 pub use create::Created;
+pub(crate) use decide::ONCE;
 pub(crate) use execute::{Commands, MAX_BATCH};
 pub use proposal::{Batch, Moved};
 pub use request::Request;
 pub(crate) use request::{Expected, Versions, is_token};
 pub(crate) use steps::{Step, StepSender};
 pub(crate) use trace::{Trace, traceparent};
-pub(crate) use unique_values::{Holding, UniqueValues};
+pub(crate) use unique_values::{Holding, StreamChange, UniqueValues};

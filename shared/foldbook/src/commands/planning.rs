@@ -10,7 +10,7 @@ use super::{
     replay::Replayer,
 };
 use crate::{
-    aws::Platform,
+    aws::Aws,
     failure::{Failure, Result},
     streams::{Fold, Streams},
 };
@@ -35,7 +35,7 @@ pub(super) enum Planned {
 }
 
 pub(super) struct Planning<'a> {
-    pub aws: &'a Platform,
+    pub aws: &'a Aws,
     pub streams: &'a Streams,
     pub replayer: &'a Replayer,
 }
@@ -85,6 +85,9 @@ impl Planning<'_> {
             return Ok(Some(first_answer));
         }
         self.replayer.authorize(asked, folds).await?;
+        if let Some(name) = asked.decision().and_then(|decision| decision.planner.needs_newest_format()) {
+            self.aws.require_newest_format(name).await?;
+        }
         check_preconditions(asked.request, home).map(|()| None)
     }
 
@@ -100,6 +103,7 @@ impl Planning<'_> {
 
 fn run(asked: &Asked<'_>, decision: AskedDecision<'_>, home: &Fold, folds: &Folds, moment: &Moment) -> Plan {
     decision.planner.plan(&Known {
+        tenant: asked.tenant,
         home: decision.home,
         time: moment.now.max(home.head.time),
         caller: &asked.request.caller,

@@ -8,7 +8,7 @@ use crate::{
     streams::Fold,
 };
 use foldbook_core::{
-    Aggregate, StreamId, Timestamp, Version,
+    Aggregate, StreamId, Tenant, Timestamp, Version,
     erased::{Addressed, Command, Folded, Occurrence, Planner, StoredEvent},
 };
 use schemars::JsonSchema;
@@ -44,6 +44,7 @@ impl Batch {
 
 /// A request with its commands, or with one decision over several streams.
 pub(super) struct Asked<'a> {
+    pub tenant: &'a Tenant,
     pub commands: &'a [Addressed],
     pub request: &'a Request,
     pub fingerprint: Option<Fingerprint>,
@@ -107,6 +108,7 @@ pub struct Moved {
 /// What one command or decision did.
 #[derive(Clone, Debug)]
 pub(super) struct Outcome {
+    pub tenant: Tenant,
     pub stream: StreamId,
     /// The stream's version after it; its events end there.
     pub version: Version,
@@ -120,6 +122,7 @@ impl Outcome {
     pub fn occurrences(&self) -> impl Iterator<Item = Occurrence<'_>> {
         let first = self.version.get() + 1 - self.events.len() as u64;
         let place = |(version, event)| Occurrence {
+            tenant: &self.tenant,
             stream: &self.stream,
             version: Version::new(version),
             time: self.time,

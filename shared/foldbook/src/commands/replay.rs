@@ -76,7 +76,15 @@ impl Replayer {
         let mut outcomes = Vec::new();
         for (Addressed { stream, .. }, Outlined { version, events, .. }) in asked.commands.iter().zip(outline) {
             let (actor, others) = (actor.clone(), others.clone());
-            let mut outcome = Outcome { stream: stream.clone(), version, time, actor, events: Vec::new(), others };
+            let mut outcome = Outcome {
+                tenant: asked.tenant.clone(),
+                stream: stream.clone(),
+                version,
+                time,
+                actor,
+                events: Vec::new(),
+                others,
+            };
             if events > 0 {
                 let commit = match commits.entry(stream.clone()) {
                     Entry::Occupied(known) => known.into_mut(),

@@ -103,6 +103,11 @@ impl Request {
         key_owner(self.caller.actor())
     }
 
+    /// The same request as part of this span.
+    pub(super) fn under(&self, traceparent: String) -> Self {
+        Self { trace: Trace { traceparent: Some(traceparent), ..self.trace.clone() }, ..self.clone() }
+    }
+
     pub(super) fn for_step(caller: Caller, key: &str, trace: Trace) -> Self {
         Self { key: Some(format!("s:{key}")), trace, is_step: true, ..Self::by(caller) }
     }

@@ -58,7 +58,7 @@ impl Holding {
 }
 
 /// A change that an event of this stream makes.
-pub(super) struct StreamChange<'a> {
+pub(crate) struct StreamChange<'a> {
     pub stream: &'a StreamId,
     pub change: UniqueChange,
 }
@@ -83,7 +83,7 @@ impl UniqueValues {
     }
 
     /// The writes that take and release values, to go in one transaction with their commits.
-    pub(super) async fn plan(&self, changes: &[StreamChange<'_>]) -> Result<Vec<PlannedWrite>> {
+    pub async fn plan(&self, changes: &[StreamChange<'_>]) -> Result<Vec<PlannedWrite>> {
         let mut by_value = BTreeMap::<&Unique, Vec<&StreamChange<'_>>>::new();
         changes.iter().for_each(|made| by_value.entry(&made.change.value).or_default().push(made));
         if by_value.len() > MAX_CHANGED {

@@ -5,14 +5,16 @@
 
 use super::{
     effects::{Call, Effects},
+    lanes::{Lane, QUICK},
     outbox::{Message, Messages, Outbox},
     sagas::{Reaction, Sagas},
     stop::Stop,
     views::{CommitRows, ViewWriter},
 };
 use crate::{
-    aws::Deadline,
-    failure::{Failure, Result},
+    aws::{Aws, Deadline, TraceSpan},
+    commands::Trace,
+    failure::Result,
     log::Commit,
     progress::{ConsumerId, GenerationId, Position, Registry},
     streams::failed_at,
@@ -22,7 +24,10 @@ use foldbook_core::{
     erased::{Domain, EffectDef, Folded, Occurrence, RowChange, SagaDef, ViewDef},
 };
 use std::{any::Any, sync::Arc};
-use tokio::time::Instant;
+use tokio::time::timeout;
+
+/// A stream's messages or reactions go one after another. More than this many are a backlog.
+const QUICK_CALLS: usize = 10;
 
 #[derive(Clone, Copy)]
 enum Kind<'a> {
@@ -58,9 +63,14 @@ impl<'a> Consumer<'a> {
         matches!(self.kind, Kind::Feed)
     }
 
+    /// A view's candidate stays with the relay, so that it is never behind the generation that is served.
+    pub fn may_be_handed_off(&self) -> bool {
+        !(self.is_candidate && matches!(self.kind, Kind::View(_)))
+    }
+
     /// A shared view does, in the transaction that writes its rows.
-    pub fn saves_its_own_position(&self) -> bool {
-        matches!(self.kind, Kind::View(view) if view.shared)
+    pub fn saves_its_own_position(&self, stream: &StreamId) -> bool {
+        matches!(self.kind, Kind::View(view) if view.shared && view.source == stream.aggregate())
     }
 }
 
@@ -79,6 +89,7 @@ pub(crate) struct Task<'a> {
 }
 
 pub(crate) struct Consumers {
+    pub aws: Arc<Aws>,
     pub domain: Arc<Domain>,
     pub feed_partitions: u32,
     pub views: ViewWriter,
@@ -94,7 +105,7 @@ impl Consumers {
         let (domain, source) = (&*self.domain, stream.aggregate());
         let effects = || domain.effects.iter().filter(|effect| effect.source == source);
         let mut all = Vec::new();
-        for view in domain.views.iter().filter(|view| view.source == source) {
+        for view in domain.views.iter().filter(|view| view.follows(source)) {
             all.extend(live_generations(registry, view.name, view.version, Kind::View(view)));
         }
         for effect in effects() {
@@ -131,7 +142,9 @@ impl Consumers {
         state: &dyn Folded,
     ) -> Result<Vec<Work<'a>>> {
         let work = match consumer.kind {
-            Kind::View(view) => (view.project)(&**event, state.state())
+            _ if commit.adopted && consumer.id.has_side_effects() => Ok(Vec::new()),
+            Kind::View(view) => view
+                .project(at.stream.aggregate(), &**event, state.state())
                 .map(|rows| rows.into_iter().map(|row| Work::Row(at.version, row)).collect()),
             Kind::Outbox => (self.messages.to_send(registry, commit, at, &**event, state))
                 .map(|messages| messages.into_iter().map(Work::Message).collect()),
@@ -149,33 +162,70 @@ impl Consumers {
         &self,
         consumer: &mut Consumer<'_>,
         tasks: Vec<Task<'_>>,
+        lane: Lane,
         deadline: Deadline,
     ) -> Result<(), Stop> {
-        // A view joins the changes of many commits, so as to write each row once.
         if let (Kind::View(view), ConsumerId::Generation(generation)) = (consumer.kind, &consumer.id) {
-            return self
-                .views
-                .write(view, generation, &mut consumer.at, tasks.into_iter().map(rows_of).collect())
-                .await;
+            // A view joins the changes of many commits, so as to write each row once.
+            let spans: Vec<_> = tasks.iter().filter_map(|task| self.span(&consumer.id, task)).collect();
+            let written =
+                self.views.write(view, generation, &mut consumer.at, tasks.into_iter().map(rows_of).collect()).await;
+            spans.into_iter().for_each(|span| span.end(Stop::failure_in(&written)));
+            return written;
         }
-        for Task { commit, work } in tasks {
-            for work in work {
-                deadline.check()?;
-                let done = match work {
-                    Work::Message(message) => self.outbox.publish(message).await,
-                    Work::Reaction(reaction) => self.sagas.react(commit, reaction).await,
-                    Work::Call(call) if Instant::now() + call.effect.timeout > deadline.hard => {
-                        return Err(Stop::Later(Failure::out_of_time()));
-                    }
-                    Work::Call(call) => self.effects.call(commit, call).await,
-                    Work::Row(..) => Ok(()),
-                };
-                // Even a passing failure parks: an outage elsewhere must not block the shard.
-                done.map_err(Stop::Failed)?;
+        if lane != Lane::Quick {
+            return self.perform_in_order(consumer, tasks, lane, deadline).await;
+        }
+        let most = if let Kind::Effect(_) = consumer.kind { 0 } else { QUICK_CALLS };
+        if tasks.iter().map(|task| task.work.len()).sum::<usize>() > most {
+            return Err(Stop::Handed);
+        }
+        // Work may be cut short at any point, since its process could also die there.
+        timeout(QUICK, self.perform_in_order(consumer, tasks, lane, deadline)).await.unwrap_or(Err(Stop::Handed))
+    }
+
+    async fn perform_in_order(
+        &self,
+        consumer: &mut Consumer<'_>,
+        tasks: Vec<Task<'_>>,
+        lane: Lane,
+        deadline: Deadline,
+    ) -> Result<(), Stop> {
+        for task in tasks {
+            let after = Position::after(task.commit);
+            if let Some(span) = self.span(&consumer.id, &task) {
+                let mut trace = Trace::after(task.commit);
+                trace.traceparent = span.traceparent().or(trace.traceparent);
+                let done = self.perform_one(task, &trace, lane, deadline).await;
+                span.end(Stop::failure_in(&done));
+                done?;
             }
-            consumer.at = Position::after(commit);
+            consumer.at = after;
         }
         Ok(())
+    }
+
+    async fn perform_one(&self, task: Task<'_>, trace: &Trace, lane: Lane, deadline: Deadline) -> Result<(), Stop> {
+        for work in task.work {
+            deadline.check()?;
+            // What reaches outside the store has no other call to stop it once its tenant is closed.
+            self.aws.require_open().await?;
+            // Even a passing failure parks: an outage elsewhere must not block the shard.
+            match work {
+                Work::Message(message) => self.outbox.publish(message).await.map_err(Stop::Failed)?,
+                Work::Reaction(reaction) => {
+                    self.sagas.react(task.commit, trace, reaction).await.map_err(Stop::Failed)?
+                }
+                Work::Call(call) => self.effects.call_in_turn(task.commit, trace, call, lane, deadline).await?,
+                Work::Row(..) => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// None if the commit gives the consumer nothing to do.
+    fn span(&self, consumer: &ConsumerId, Task { commit, work }: &Task<'_>) -> Option<TraceSpan<'_>> {
+        (!work.is_empty()).then(|| self.aws.span_under(consumer, &commit.stream, commit.traceparent.as_deref()))
     }
 }
 

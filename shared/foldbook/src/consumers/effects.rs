@@ -1,8 +1,8 @@
 //! Making an effect's call, and running the steps that it answers with.
 
-use super::refusals::Refusals;
+use super::{lanes::Lane, refusals::Refusals, slots::Slots, stop::Stop};
 use crate::{
-    aws::{SettingStore, SettingsOf},
+    aws::{Deadline, SettingStore, SettingsOf},
     commands::{Commands, Step, StepSender, Trace},
     encoding::derived_id,
     failure::{Failure, Result},
@@ -14,9 +14,14 @@ use foldbook_core::erased::{self, Action, EffectDef, EffectInput, Folded, Occurr
 use futures::FutureExt;
 use std::{any::Any, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
+use tokio::time::Instant;
+
+/// A worker that has found no slot by then makes way for other work, and comes back.
+const WORKERS_PATIENCE: Duration = Duration::from_secs(2);
+
 /// A call that an event gives an effect to make. Its personal values are still sealed.
 pub(crate) struct Call<'a> {
-    pub(super) effect: &'a EffectDef,
+    effect: &'a EffectDef,
     input: EffectInput,
 }
 
@@ -43,14 +48,36 @@ pub(crate) struct Effects {
     pub vault: Arc<Vault>,
     pub settings: Arc<SettingStore>,
     pub refusals: Refusals,
+    pub slots: Arc<Slots>,
 }
 
 impl Effects {
-    pub(super) async fn call(&self, cause: &Commit, Call { effect, mut input }: Call<'_>) -> Result<()> {
+    /// Makes the call once there is a slot for it, if there is still time for all of it.
+    pub(super) async fn call_in_turn(
+        &self,
+        cause: &Commit,
+        trace: &Trace,
+        call: Call<'_>,
+        lane: Lane,
+        deadline: Deadline,
+    ) -> Result<(), Stop> {
+        let EffectDef { name, timeout, max_concurrency, .. } = *call.effect;
+        let time_to_spare = deadline.hard.saturating_duration_since(Instant::now()).checked_sub(timeout);
+        let time_to_spare = time_to_spare.ok_or_else(|| Stop::Later(Failure::out_of_time()))?;
+        let Some(slots) = max_concurrency else { return self.call(cause, trace, call).await.map_err(Stop::Failed) };
+        let patience = if lane == Lane::Worker { WORKERS_PATIENCE } else { deadline.time_left() };
+        let slot = self.slots.take(name, slots, timeout, Instant::now() + patience.min(time_to_spare)).await?;
+        let called = self.call(cause, trace, call).await;
+        self.slots.give_back(slot).await;
+        called.map_err(Stop::Failed)
+    }
+
+    async fn call(&self, cause: &Commit, trace: &Trace, Call { effect, mut input }: Call<'_>) -> Result<()> {
         let sender = StepSender::Effect(effect.name);
         let (version, generation) = (input.event.version.get().to_be_bytes(), input.generation.to_be_bytes());
         let key = derived_id(&[&cause.id, &version, sender.to_string().as_bytes(), &generation]);
         input.key = key.clone();
+        input.traceparent.clone_from(&trace.traceparent);
         let mut opener = self.vault.opener();
         input.event.data = opener.unseal(&input.event.data).await?;
         input.state = opener.unseal(&input.state).await?;
@@ -61,7 +88,7 @@ impl Effects {
                 return Err(Failure::fault("an effect may only send commands, and a replayable one not even those"));
             };
             let identity = [key.as_bytes(), name.as_bytes()];
-            let step = Step { sender, identity: &identity, order: &order, trace: Trace::after(cause) };
+            let step = Step { sender, identity: &identity, order: &order, trace: trace.clone() };
             if let Some(refusal) = self.commands.run_step(&step).await? {
                 return self.refusals.keep(&step, &name, &cause.stream, refusal).await;
             }

@@ -2,13 +2,13 @@
 //! so each is kept in view until an operator dismisses it.
 
 use crate::{
-    aws::{Export, Key, Platform, Queue, Record, RecordKind, Records, Revision, Table, Waiting, all_of},
+    aws::{Aws, Export, Key, Queue, Record, RecordKind, Records, Revision, Table, Waiting, all_of},
     commands::Step,
     encoding::derived_id,
     failure::{Failure, Result},
     progress::Signature,
 };
-use foldbook_core::{Refusal, StreamId, Timestamp, erased::quoted};
+use foldbook_core::{Refusal, StreamId, Tenant, Timestamp, erased::quoted};
 use futures::FutureExt;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -20,6 +20,8 @@ const OPEN: Queue = Queue("refused");
 pub(crate) struct Unanswered {
     /// The step's key.
     pub id: String,
+    #[serde(default, skip_serializing_if = "Tenant::is_default")]
+    pub tenant: Tenant,
     pub time: Timestamp,
     /// As in `saga:billing`.
     pub sender: String,
@@ -46,7 +48,7 @@ fn key_of(id: &str) -> Key<Unanswered> {
 
 #[derive(Clone)]
 pub(crate) struct Refusals {
-    pub aws: Arc<Platform>,
+    pub aws: Arc<Aws>,
     pub records: Records,
 }
 
@@ -55,6 +57,7 @@ impl Refusals {
     pub(super) async fn keep(&self, step: &Step<'_>, name: &str, cause: &StreamId, refusal: Refusal) -> Result<()> {
         let record = Unanswered {
             id: derived_id(step.identity),
+            tenant: self.aws.tenant.clone(),
             time: self.aws.now(),
             sender: step.sender.to_string(),
             step: name.into(),
@@ -64,8 +67,8 @@ impl Refusals {
             dismissed: None,
         };
         if self.records.swap(&key_of(&record.id), &record, Revision::ABSENT).await?.is_some() {
-            let Unanswered { sender, stream, refusal, .. } = &record;
-            tracing::error!(sender, step = name, %stream, code = %refusal.code, "a step was refused, and nothing answered that");
+            let Unanswered { tenant, sender, stream, refusal, .. } = &record;
+            tracing::error!(%tenant, sender, step = name, %stream, code = %refusal.code, "a step was refused, and nothing answered that");
         }
         Ok(())
     }

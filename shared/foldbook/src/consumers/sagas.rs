@@ -53,7 +53,7 @@ pub(crate) struct Sagas {
 
 impl Sagas {
     /// Runs the steps in order. When one is refused, the saga's answer to that replaces those that are left.
-    pub(super) async fn react(&self, cause: &Commit, reaction: Reaction<'_>) -> Result<()> {
+    pub(super) async fn react(&self, cause: &Commit, trace: &Trace, reaction: Reaction<'_>) -> Result<()> {
         let Reaction { saga, version, steps, event, state } = reaction;
         let (sender, mut steps) = (StepSender::Saga(saga.name), VecDeque::from(steps));
         let mut refused: Vec<String> = Vec::new();
@@ -62,7 +62,9 @@ impl Sagas {
             let order = match action {
                 Action::Send(order) => order,
                 Action::SetTimer(due, order) => {
-                    self.timers.set(saga.name, &name, cause, set_by, Some(Scheduled { due, order })).await?;
+                    self.timers
+                        .set(saga.name, &name, cause, set_by, Some(Scheduled { due, order, trace: trace.clone() }))
+                        .await?;
                     continue;
                 }
                 Action::CancelTimer => {
@@ -74,7 +76,7 @@ impl Sagas {
             let (by, path) = (sender.to_string(), refused.join("\0"));
             let identity =
                 [&cause.id[..], &version.get().to_be_bytes(), by.as_bytes(), path.as_bytes(), name.as_bytes()];
-            let step = Step { sender, identity: &identity, order: &order, trace: Trace::after(cause) };
+            let step = Step { sender, identity: &identity, order: &order, trace: trace.clone() };
             let Some(refusal) = self.commands.run_step(&step).await? else { continue };
             if refused.len() == MAX_COMPENSATIONS {
                 return Err(

@@ -1,21 +1,31 @@
 //! Timers: steps that a saga has put off until a time. `relay/firing.rs` fires them.
 
-use super::refusals::Refusals;
+use super::{
+    lanes::{Summons, WorkQueue},
+    refusals::Refusals,
+};
 use crate::{
     aws::{Export, Key, Queue, Record, RecordKind, Records, Revised, Table, Waiting, all_of, backoff},
     commands::{Commands, Step, StepSender, Trace},
     failure::{Failure, Result, brief},
-    log::Commit,
+    log::{Commit, TenantStream},
     vault::Vault,
 };
-use foldbook_core::{StreamId, Timestamp, Version, erased::Order};
+use foldbook_core::{
+    StreamId, Tenant, Timestamp, Version,
+    erased::{Domain, Order},
+};
 use futures::FutureExt;
 use serde::{Deserialize, Serialize};
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 const UPCOMING: Queue = Queue("timer");
 /// Those that have failed wait apart, or many that are merely upcoming would hide them.
 const FAILING: Queue = Queue("timer-failing");
+
+/// A timer that falls due this soon gets a delayed message. It is longer than the time between two ticks.
+const NEAR: Duration = Duration::from_secs(90);
+const ANNOUNCED_A_TICK: usize = 10_000;
 
 /// Once fired or cancelled it stays, without its command, so that a late repeat cannot set it again.
 #[derive(Clone, Serialize, Deserialize)]
@@ -46,6 +56,7 @@ impl From<SetBy> for (Timestamp, Version, usize) {
 pub(super) struct Scheduled {
     pub due: Timestamp,
     pub order: Order,
+    pub trace: Trace,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -53,6 +64,9 @@ pub(crate) struct Pending {
     pub due: Timestamp,
     order: Order,
     trace: Trace,
+    /// After a rewrite. The cause's id still makes the step's key, but the step must not name it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    cause_is_elsewhere: bool,
     attempts: u32,
     retry_at: Timestamp,
     pub error: Option<String>,
@@ -74,10 +88,11 @@ impl Timer {
 
     /// Sends its command, if it still has one. Whether that is accepted or refused, the timer has fired.
     pub async fn fire(&self, key: &Key<Self>, commands: &Commands, unanswered: &Refusals) -> Result<()> {
-        let Some(Pending { order, trace, .. }) = &self.pending else { return Ok(()) };
+        let Some(Pending { order, trace, cause_is_elsewhere, .. }) = &self.pending else { return Ok(()) };
         let (cause, SetBy { version, refusals, .. }) = (trace.causation.as_deref().unwrap_or_default(), self.set_by);
         let identity = [cause.as_bytes(), &version.get().to_be_bytes(), &[refusals as u8], key.sort_key().as_bytes()];
-        let step = Step { sender: StepSender::Timer(&self.saga), identity: &identity, order, trace: trace.clone() };
+        let trace = Trace { causation: trace.causation.clone().filter(|_| !cause_is_elsewhere), ..trace.clone() };
+        let step = Step { sender: StepSender::Timer(&self.saga), identity: &identity, order, trace };
         let Some(refusal) = commands.run_step(&step).await? else { return Ok(()) };
         let (_saga, name) = key.sort_key().split_once('/').unwrap_or_default();
         unanswered.keep(&step, name, &self.stream, refusal).await
@@ -95,6 +110,7 @@ impl Timer {
 
 /// A timer whose time has come, and that has not fired.
 pub(crate) struct Unfired {
+    pub tenant: Tenant,
     pub stream: StreamId,
     /// `saga/name`.
     pub name: String,
@@ -105,6 +121,7 @@ pub(crate) struct Unfired {
 pub(crate) struct Timers {
     pub records: Records,
     pub vault: Arc<Vault>,
+    pub queue: WorkQueue,
 }
 
 impl Timers {
@@ -118,13 +135,41 @@ impl Timers {
         scheduled: Option<Scheduled>,
     ) -> Result<()> {
         let mut timer = Timer { stream: cause.stream.clone(), saga: saga.into(), set_by, pending: None };
-        if let Some(Scheduled { due, mut order }) = scheduled {
+        if let Some(Scheduled { due, mut order, trace }) = scheduled {
             self.vault.sealer().seal(&mut order.command, &order.stream).await?;
             // The schedule paces a chain of timers, so one that recurs is no loop.
-            let trace = Trace { hops: 0, ..Trace::after(cause) };
-            timer.pending = Some(Pending { due, order, trace, attempts: 0, retry_at: due, error: None });
+            let trace = Trace { hops: 0, ..trace };
+            timer.pending =
+                Some(Pending { due, order, trace, cause_is_elsewhere: false, attempts: 0, retry_at: due, error: None });
         }
-        self.store_if_newer(&Key::new(&cause.stream, format!("{saga}/{name}")), &timer).await.map(drop)
+        let key = Key::new(&cause.stream, format!("{saga}/{name}"));
+        self.store_if_newer(&key, &timer).await?;
+        if let Some(pending) = timer.pending {
+            self.announce_if_near(cause.name(), key.sort_key(), pending.due).await;
+        }
+        Ok(())
+    }
+
+    /// Has a worker come at each near timer's time. Without one, the next tick after that time fires it.
+    pub async fn announce_those_near(&self) -> Result<()> {
+        if !self.queue.exists() {
+            return Ok(());
+        }
+        let now = self.queue.aws.now();
+        let near = self.records.due_with_times::<Timer>(UPCOMING, now + NEAR, ANNOUNCED_A_TICK).await?;
+        let mut work = Vec::new();
+        for due in near.iter().filter(|due| due.at > now) {
+            let stream = TenantStream { stream: due.key.owner().parse()?, tenant: due.key.tenant() };
+            work.push(self.announce_if_near(stream, due.key.sort_key(), due.at).map(Ok).boxed());
+        }
+        all_of(work).await.map(drop)
+    }
+
+    async fn announce_if_near(&self, stream: TenantStream, name: &str, due: Timestamp) {
+        let delay = due.since(self.queue.aws.now());
+        if delay <= NEAR {
+            self.queue.send(&Summons::Timer { stream, name: name.into(), due }, delay).await;
+        }
     }
 
     pub async fn get(&self, key: &Key<Timer>) -> Result<Revised<Option<Timer>>> {
@@ -143,12 +188,25 @@ impl Timers {
         match outcome {
             Ok(()) => timer.pending = None,
             Err(error) => {
-                tracing::error!(stream = %timer.stream, timer = key.sort_key(), %error, "a timer did not fire");
+                tracing::error!(tenant = %key.tenant(), stream = %timer.stream, timer = key.sort_key(), %error, "a timer did not fire");
                 timer.put_off(&error, now);
             }
         }
         // If this loses, the saga has set the timer anew or another worker has fired it. Either stands.
         self.records.swap(key, &timer, seen.revision).await.map(drop)
+    }
+
+    /// Stores a timer of another store, whose keys `theirs` has. Its command is read by today's code, so
+    /// that a field which has become personal is sealed. One that no longer reads will fail when it is due.
+    pub async fn take_over(&self, key: &Key<Timer>, mut timer: Timer, theirs: &Vault, domain: &Domain) -> Result<()> {
+        if let Some(Pending { order, cause_is_elsewhere, .. }) = &mut timer.pending {
+            *cause_is_elsewhere = true;
+            let json = theirs.opener().unseal(&order.command).await?;
+            let read = domain.aggregate(order.stream.aggregate()).and_then(|of| of.decode(order.internal, &json).ok());
+            order.command = read.map_or(json, |command| command.json);
+            self.vault.sealer().seal_history(&mut order.command, &order.stream).await?;
+        }
+        self.store_if_newer(key, &timer).await.map(drop)
     }
 
     /// Says whether it was newer than the stored one.
@@ -190,7 +248,12 @@ impl Timers {
                 let Some(Timer { stream, pending: Some(pending), .. }) = self.records.get(&key).await? else {
                     return Ok(None);
                 };
-                Ok((pending.due <= time).then(|| Unfired { stream, name: key.sort_key().into(), pending }))
+                Ok((pending.due <= time).then(|| Unfired {
+                    tenant: key.tenant(),
+                    stream,
+                    name: key.sort_key().into(),
+                    pending,
+                }))
             };
             reads.push(read.boxed());
         }

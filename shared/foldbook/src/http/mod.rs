@@ -40,6 +40,7 @@ mod problem;
 mod queries;
 mod resend;
 mod routing;
+mod tenant;
 mod webhook;
 
 pub use axum;
@@ -54,4 +55,6 @@ pub use problem::whole_problem;
 #[doc(hidden)]
 pub use routing::in_time;
 pub use routing::{Routes, router};
+#[doc(hidden)]
+pub use tenant::named_tenant;
 pub use webhook::{Webhook, verify_signature};

@@ -14,7 +14,7 @@ use schemars::JsonSchema;
 use serde_json::Value;
 
 /// The template lets paths under this through with no authorizer.
-const PUBLIC: &str = "/_public/";
+pub(super) const PUBLIC: &str = "/_public/";
 /// First segments that the gateway or the local stack has taken.
 const RESERVED: [&str; 4] = ["_iam", "console", "dev", "healthz"];
 

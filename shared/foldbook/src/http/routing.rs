@@ -3,10 +3,11 @@
 use super::{
     commands::{self, CommandPath},
     conditions, openapi,
-    own_routes::OwnRoutes,
+    own_routes::{OwnRoutes, PUBLIC},
     paths::{aggregate_of, route, segments},
     problem::{json, problem},
     queries, resend,
+    tenant::{named_tenant, store_of},
 };
 use crate::{
     aws::Deadline,
@@ -18,7 +19,7 @@ use axum::{
     Router,
     extract::{Request, State},
     http::{HeaderValue, Method, StatusCode, header},
-    middleware::{Next, from_fn},
+    middleware::{Next, from_fn, from_fn_with_state},
     response::{IntoResponse, Response},
 };
 use foldbook_core::{
@@ -28,6 +29,7 @@ use foldbook_core::{
 use futures::FutureExt;
 use std::panic::AssertUnwindSafe;
 use tokio::time::{Instant, timeout_at};
+use tower::ServiceExt;
 
 /// Routes beside those that the app has registered, for what a [`Route`](crate::http::Route) cannot say.
 /// They need a caller, and are not in the OpenAPI document.
@@ -36,6 +38,38 @@ pub type Routes = Router<Store>;
 /// The whole API. Whatever serves it must authenticate each request and add its [`Caller`] as an
 /// extension; a request without one gets 401, except on a public route.
 pub fn router(store: Store, routes: Routes) -> Router {
+    if !store.modules.aws.tenancy.is_on {
+        return on_store(store.clone(), routes)
+            .layer(from_fn_with_state(store, refuse_a_tenant))
+            .layer(from_fn(finish));
+    }
+    // With no caller, only public routes answer. So the unbound store reaches no other handler.
+    let unbound = on_store(store.clone(), routes.clone()).layer(from_fn(remove_caller));
+    // A handler gets its store from its router, so each request has a router of its tenant.
+    let dispatch = move |request: Request| async move {
+        let (parts, body) = request.into_parts();
+        let router = match parts.extensions.get::<Caller>() {
+            Some(caller) if !parts.uri.path().starts_with(PUBLIC) => {
+                match store_of(&store, caller, &parts.headers).await {
+                    Ok(bound) => on_store(bound, routes),
+                    Err(turned_away) => return turned_away.into_response(),
+                }
+            }
+            _ => unbound,
+        };
+        let request = Request::from_parts(parts, body);
+        router.oneshot(request).await.into_response()
+    };
+    Router::new().fallback(dispatch).layer(from_fn(finish))
+}
+
+/// A service that names a tenant must not be served as if it had not.
+async fn refuse_a_tenant(State(store): State<Store>, request: Request, next: Next) -> Result<Response, Error> {
+    named_tenant(request.headers())?.map(|tenant| store.for_tenant(&tenant)).transpose()?;
+    Ok(next.run(request).await)
+}
+
+fn on_store(store: Store, routes: Routes) -> Router {
     let (mut public, mut guarded) = (Routes::new(), Routes::new());
     for route in OwnRoutes::of(&store.modules.domain) {
         let handler = route.handler.clone();
@@ -49,7 +83,7 @@ pub fn router(store: Store, routes: Routes) -> Router {
     let wrong = async || not_allowed(None);
     let public = public.method_not_allowed_fallback(wrong).layer(from_fn(remove_caller));
     let guarded = routes.merge(guarded.method_not_allowed_fallback(other_method)).method_not_allowed_fallback(wrong);
-    public.merge(guarded.fallback(other_path).layer(from_fn(require_caller))).layer(from_fn(finish)).with_state(store)
+    public.merge(guarded.fallback(other_path).layer(from_fn(require_caller))).with_state(store)
 }
 
 async fn other_path(State(store): State<Store>, request: Request) -> Result<Response> {

@@ -6,12 +6,16 @@ use crate::{
     encoding::{json_text, raw_json},
     failure::{Failure, Result},
 };
-use foldbook_core::{Message, erased::Domain};
+use foldbook_core::{Message, Tenant, erased::Domain};
 use serde::Serialize;
 use serde_json::value::RawValue;
+use std::collections::BTreeSet;
 
 /// Of a source, an id or a type.
 pub(super) const MAX_NAME_BYTES: usize = 1000;
+
+/// The type of what `foldbook doctor` sends, here or in a service that this one subscribes to. No inbox keeps it.
+pub(crate) const PROBE_TYPE: &str = "foldbook.probe";
 
 /// What is recorded as one message. It holds one event, but an S3 notification can hold any number.
 pub(super) struct Delivery {
@@ -29,12 +33,21 @@ pub(super) struct Incoming {
     /// Its text, or why it has none. That matters only if the app handles its type.
     pub data: Result<String, String>,
     pub trace: Trace,
+    /// The name that its envelope gives its tenant.
+    pub tenant: Option<String>,
 }
 
 impl Incoming {
     pub fn new(source: String, id: String, kind: String, data: Result<String, String>) -> Self {
         let causation = Some(id.clone()).filter(|id| is_token(id));
-        Self { source, id, kind, data, trace: Trace { correlation: causation.clone(), causation, ..Trace::default() } }
+        Self {
+            source,
+            id,
+            kind,
+            data,
+            tenant: None,
+            trace: Trace { correlation: causation.clone(), causation, ..Trace::default() },
+        }
     }
 }
 
@@ -45,6 +58,22 @@ impl From<Incoming> for Delivery {
 }
 
 impl Delivery {
+    /// The one tenant that its envelopes and its handlers name, if any does.
+    pub fn tenant(&self, domain: &Domain) -> Result<Option<Tenant>, String> {
+        let mut named = BTreeSet::new();
+        for event in &self.events {
+            let handler = domain.inboxes.iter().find(|handler| handler.kind == event.kind);
+            let in_data = handler.zip(event.data.as_ref().ok()).map(|(handler, data)| (handler.tenant)(data));
+            for name in event.tenant.iter().chain(&in_data.transpose()?.flatten()) {
+                named.insert(name.parse::<Tenant>().map_err(|invalid| invalid.to_string())?);
+            }
+        }
+        match (named.pop_first(), named.pop_first()) {
+            (Some(one), Some(other)) => Err(format!("the message names two tenants, {one} and {other}")),
+            (only, _) => Ok(only),
+        }
+    }
+
     /// Plain JSON, under the name that exactly one of the app's handlers gives it.
     pub fn of_plain_json(json: String, domain: &Domain) -> Result<Self, String> {
         let mut claims = Vec::new();

@@ -85,6 +85,7 @@ impl<'a> Object<'a> {
         }
         let name = |field| self.name("CloudEvent", field);
         let mut event = Incoming::new(name("source")?, name("id")?, name("type")?, self.data());
+        event.tenant = self.text("tenant").or(self.field("tenant").ok().flatten().map(|other| other.get().into()));
         let hops = self.field("hops")?.and_then(|hops| hops.get().trim_matches('"').parse::<u64>().ok());
         let trace = &mut event.trace;
         trace.correlation = self.text("correlationid").filter(|id| is_token(id)).or(trace.correlation.take());

@@ -90,7 +90,8 @@ impl Errands {
 
     /// Each handler runs whatever becomes of the others, so one service that is down holds up no other's erasure.
     async fn tell_of_erasure(&self, ErasureNotice { subject, at }: ErasureNotice) -> Result<()> {
-        let erasure = Erasure::new(subject, at, self.settings.settings(SettingsOf::Effects));
+        let erasure =
+            Erasure::new(self.shelf.aws.tenant.clone(), subject, at, self.settings.settings(SettingsOf::Effects));
         let mut outcome = Ok(());
         for handler in &self.domain.erasure_handlers {
             let running = async { handler(erasure.clone()).await.map_err(|error| error.to_string()) };

@@ -1,7 +1,7 @@
 //! Giving a recorded message to the app's handler, and sending the steps that it answers with.
 
 use super::{
-    delivery::{Delivery, Incoming, as_cloud_event},
+    delivery::{Delivery, Incoming, PROBE_TYPE, as_cloud_event},
     envelope::{self, Content},
     errands::Errands,
     receipt::Receipt,
@@ -9,21 +9,20 @@ use super::{
     shelf::Shelf,
 };
 use crate::{
-    aws::{Deadline, Platform, all_of, backoff},
+    aws::{Aws, backoff},
     commands::{Commands, Step, StepSender},
-    encoding::derived_id,
+    error::Error,
     failure::{Failure, Result, brief},
     progress::Registrar,
 };
 use foldbook_core::{
-    Message, Refusal,
+    Message, Refusal, Tenant,
     erased::{self, Action, Domain, InboxDef, quoted},
 };
-use futures::FutureExt;
 use std::sync::Arc;
 
-/// Of pending messages, and again of parked ones.
-const RETRIES_A_TICK: usize = 250;
+const NO_TENANT: &str =
+    "the message does not say whose it is: it needs the attribute tenant, or its handler's `tenant`";
 
 struct Refused {
     refusal: Refusal,
@@ -32,7 +31,7 @@ struct Refused {
 }
 
 pub(crate) struct Inbox {
-    pub aws: Arc<Platform>,
+    pub aws: Arc<Aws>,
     pub domain: Arc<Domain>,
     pub shelf: Shelf,
     pub registrar: Arc<Registrar>,
@@ -41,32 +40,54 @@ pub(crate) struct Inbox {
 }
 
 impl Inbox {
-    /// Records one message and handles it, unless that has been done. `queued_as` is the queue's id for it.
-    pub async fn receive(&self, body: &str, queued_as: Option<&str>) -> Result<Received> {
-        let message = match self.read(body, None) {
-            Ok(Delivery { source, id, kind, .. }) => {
-                self.shelf.add(MessageId { source: &source, id: &id }, Some(kind), body).await?
-            }
-            // Equal bodies may be two messages, and only the queue knows a repeat from a second one.
-            Err(_) => {
-                let sending = queued_as.map_or_else(|| self.aws.random::<16>().into(), Vec::from);
-                let id = derived_id(&[body.as_bytes(), &sending]);
-                self.shelf.add(MessageId { source: "unreadable", id: &id }, None, body).await?
-            }
-        };
-        self.process(message).await
+    /// Records one message and handles it, unless that has been done. It has no `kind` if it does not read.
+    pub(super) async fn take(&self, id: MessageId<'_>, kind: Option<String>, body: &str) -> Result<Received> {
+        Box::pin(self.process(self.shelf.add(id, kind, body).await?)).await
     }
 
     /// Records and handles a message that a route has been sent, for the handler of `kind`.
     pub async fn receive_named(&self, message: &Message, kind: &str, data: &str) -> Result<Receipt> {
-        if self.handler_of(kind).is_none() {
-            return Err(Failure::fault(format!("no inbox handler for {kind} is registered")));
-        }
+        self.require_handler(kind)?;
         let id = MessageId { source: &message.source, id: &message.id };
         let body = as_cloud_event(id, kind, data.trim().into())?;
-        self.read(&body, None).map_err(Failure::invalid)?;
-        let recorded = self.shelf.add(id, Some(kind.into()), &body).await?;
-        Ok(Receipt::of(&Box::pin(self.process(recorded)).await?))
+        let delivery = self.read(&body, None).map_err(Failure::invalid)?;
+        if self.aws.tenancy.is_on
+            && delivery.tenant(&self.domain).map_err(Failure::invalid)?.is_some_and(|named| named != self.aws.tenant)
+        {
+            return Err(Failure::from(Error::Forbidden).because("the message names another tenant"));
+        }
+        Ok(Receipt::of(&self.take(id, Some(kind.into()), &body).await?))
+    }
+
+    pub(super) fn require_handler(&self, kind: &str) -> Result<()> {
+        self.handler_of(kind)
+            .map(drop)
+            .ok_or_else(|| Failure::fault(format!("no inbox handler for {kind} is registered")))
+    }
+
+    /// What a new message holds, and whose it is.
+    pub(super) fn addressed(&self, body: &str) -> Result<(Tenant, Delivery), String> {
+        let delivery = self.read(body, None)?;
+        if !self.aws.tenancy.is_on || delivery.events.is_empty() || delivery.kind == PROBE_TYPE {
+            return Ok((Tenant::default(), delivery));
+        }
+        Ok((delivery.tenant(&self.domain)?.ok_or(NO_TENANT)?, delivery))
+    }
+
+    /// Does all that needs no call to AWS.
+    pub fn rehearse(&self, body: &str) -> Result<(), String> {
+        let (_, delivery) = self.addressed(body)?;
+        delivery.tenant(&self.domain)?;
+        for event in &delivery.events {
+            let Some(handler) = self.handler_of(&event.kind) else { continue };
+            (handler.handle)(&Message::new(&event.source, &event.id), &event.data.clone()?)?.ok();
+        }
+        Ok(())
+    }
+
+    /// Whether it is kept here only because nobody could tell whose it is.
+    pub(super) fn is_of_no_tenant(&self, message: &Received) -> bool {
+        self.aws.tenancy.is_on && message.kind.is_none()
     }
 
     /// What a body holds. Once it has been `recorded` under a name it keeps that name, whatever
@@ -85,29 +106,8 @@ impl Inbox {
         Ok(delivery)
     }
 
-    /// Tries the messages whose time has come, and says how many they were.
-    pub async fn retry_due(&self, deadline: Deadline) -> Result<usize> {
-        let mut work = Vec::new();
-        for status in [InboxStatus::Pending, InboxStatus::Parked] {
-            for key in self.shelf.due(status, RETRIES_A_TICK).await? {
-                let retry = async move {
-                    let Some(message) = self.shelf.records.get(&key).await? else { return Ok(()) };
-                    self.process(message).await.map(drop)
-                };
-                work.push(deadline.allow(retry).boxed());
-            }
-        }
-        Ok(all_of(work).await?.len())
-    }
-
-    /// Handles a message again, now. Refused steps are decided anew; those that succeeded are not repeated.
-    pub async fn retry(&self, id: MessageId<'_>) -> Result<Received> {
-        let message = self.shelf.reopen(id).await?;
-        Ok(Box::pin(self.process(message)).await?.without_body())
-    }
-
     /// Tries a message once if it is still open, and gives it as it ends.
-    async fn process(&self, message: Received) -> Result<Received> {
+    pub(super) async fn process(&self, message: Received) -> Result<Received> {
         self.shelf.finish_erasing(&message).await?;
         if !message.status.is_open() || self.registrar.read().await?.importing {
             return Ok(message);
@@ -116,7 +116,7 @@ impl Inbox {
         let tried = self.attempt(message, &body).await;
         if tried.status == InboxStatus::Parked {
             // The reason may quote the message, so it stays out of the log.
-            tracing::error!(source = tried.source, id = tried.id, "a message is parked");
+            tracing::error!(tenant = %tried.tenant, source = tried.source, id = tried.id, "a message is parked");
         }
         self.shelf.settle(tried).await
     }
@@ -124,7 +124,11 @@ impl Inbox {
     /// Gives the message with the outcome of one more try.
     async fn attempt(&self, message: Received, body: &str) -> Received {
         let message = Received { attempts: message.attempts + 1, retry_at: None, reason: None, ..message };
-        let delivery = match self.read(body, Some(&message)) {
+        let read = match self.is_of_no_tenant(&message) {
+            true => self.addressed(body).and_then(|(tenant, _)| Err(format!("the message is {tenant}'s: retry it"))),
+            false => self.read(body, Some(&message)),
+        };
+        let delivery = match read {
             Ok(delivery) => delivery,
             Err(cause) => return Received { status: InboxStatus::Parked, reason: Some(brief(&cause)), ..message },
         };
@@ -166,7 +170,9 @@ impl Inbox {
             return Ok(Some(Refused { refusal, at_a_step: false }));
         };
         let data = event.data.clone().map_err(Failure::invalid)?;
-        let steps = match (handler.handle)(&Message::new(&event.source, &event.id), &data).map_err(Failure::inner)? {
+        let mut message = Message::new(&event.source, &event.id);
+        message.tenant = self.aws.tenant.clone();
+        let steps = match (handler.handle)(&message, &data).map_err(Failure::inner)? {
             Ok(steps) => steps,
             Err(refusal) => return Ok(Some(Refused { refusal, at_a_step: false })),
         };

@@ -1,6 +1,6 @@
 //! A batch from the inbox queue: what is handled side by side, what in order, and what must come again.
 
-use super::handling::Inbox;
+use super::reception::Reception;
 use crate::aws::{Deadline, side_by_side};
 use aws_lambda_events::sqs::{SqsBatchResponse, SqsEvent, SqsMessage};
 use futures::FutureExt;
@@ -18,7 +18,7 @@ enum Group {
     Alone(usize),
 }
 
-impl Inbox {
+impl Reception {
     /// Handles a batch from the queue, and names the messages that must come again.
     pub async fn receive_batch(&self, batch: SqsEvent, deadline: Deadline) -> SqsBatchResponse {
         let mut groups = BTreeMap::<Group, Vec<SqsMessage>>::new();
@@ -42,7 +42,7 @@ impl Inbox {
             let may_hold_back = matches!(group, Group::Fifo(_)) && deliveries.unwrap_or(1) <= HOLD_DELIVERIES;
             let body = message.body.as_deref().unwrap_or_default();
             let comes_again = match deadline.allow(self.receive(body, message.message_id.as_deref())).await {
-                Ok(received) => may_hold_back && received.status.is_open(),
+                Ok(received) => may_hold_back && received.is_some_and(|received| received.status.is_open()),
                 Err(error) => {
                     tracing::warn!(message = message.message_id, %error, "the message will come again");
                     true

@@ -6,7 +6,7 @@ use crate::{
     failure::Failure,
     progress::Signature,
 };
-use foldbook_core::{Timestamp, erased::quoted};
+use foldbook_core::{Tenant, Timestamp, erased::quoted};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -98,6 +98,8 @@ impl MessageId<'_> {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Received {
+    #[serde(default, skip_serializing_if = "Tenant::is_default")]
+    pub tenant: Tenant,
     pub source: String,
     pub id: String,
     /// None if the message is unreadable.

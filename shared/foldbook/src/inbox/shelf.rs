@@ -2,7 +2,7 @@
 
 use super::received::{InboxStatus, MessageId, Part, REFUSED_STEPS, Received};
 use crate::{
-    aws::{Key, PlannedWrite, Platform, Record, Records, Revision, all_of},
+    aws::{Aws, Key, PlannedWrite, Record, Records, Revision, all_of},
     failure::{Failure, Result},
     progress::Signature,
 };
@@ -18,7 +18,7 @@ const PENDING_GRACE: Duration = Duration::from_secs(120);
 
 #[derive(Clone)]
 pub(crate) struct Shelf {
-    pub aws: Arc<Platform>,
+    pub aws: Arc<Aws>,
     pub records: Records,
 }
 
@@ -46,6 +46,7 @@ impl Shelf {
 
     fn pending(&self, id: MessageId<'_>, kind: Option<String>, body: &str, due: Timestamp) -> Received {
         Received {
+            tenant: self.aws.tenant.clone(),
             source: id.source.into(),
             id: id.id.into(),
             kind,

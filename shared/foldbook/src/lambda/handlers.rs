@@ -3,7 +3,16 @@
 pub use super::gateway::gateway;
 pub use crate::maintenance::{Archived, Tick};
 
-use crate::{aws::Deadline, error::Error, log::MinimumAge, maintenance::WithJobs, operate::Rebuild, store::Store};
+use crate::{
+    aws::Deadline,
+    consumers::Summons,
+    error::Error,
+    log::{MinimumAge, probe_in},
+    maintenance::WithJobs,
+    operate::Rebuild,
+    probe::{ProbeAnswer, ProbeRequest, Prober, Run, Signal, Way},
+    store::Store,
+};
 use aws_lambda_events::{
     dynamodb,
     sqs::{SqsBatchResponse, SqsEvent},
@@ -13,14 +22,49 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+/// What a process that takes requests or messages does before its first. It fails if the store has tenants and it has none.
+pub async fn check_tenancy(store: &Store) -> Result<(), Error> {
+    Ok(store.modules.registrar.check_tenancy().await?)
+}
+
+/// Records this code in the registry, as the relay and maintenance do before all else.
+pub async fn register(store: &Store) -> Result<(), Error> {
+    Ok(store.modules.registrar.align_with_code().await.map(drop)?)
+}
+
+/// Makes the calls that `foldbook doctor` asks for.
+pub async fn probe(store: &Store, request: ProbeRequest, deadline: Instant) -> ProbeAnswer {
+    store.modules.prober().answer(request, Deadline::at(deadline), Prober::make_any).await
+}
+
+/// Like [`probe`], for the command and query functions.
+pub(super) async fn probe_the_api(store: &Store, request: ProbeRequest, deadline: Instant) -> ProbeAnswer {
+    store.modules.prober().answer(request, Deadline::at(deadline), Prober::make_in_the_api).await
+}
+
+/// Takes the probes out of a batch, and records that they have arrived.
+async fn take_probes<T>(store: &Store, batch: &mut Vec<T>, signal_in: impl Fn(&T) -> Option<Signal>) {
+    let mut signals = Vec::new();
+    batch.retain(|item| signal_in(item).map(|signal| signals.push(signal)).is_none());
+    for signal in signals {
+        Box::pin(store.modules.arrivals().note(signal)).await;
+    }
+}
+
 /// Handles a batch of stream records, and names those that must come again.
-pub async fn relay(store: &Store, batch: dynamodb::Event, deadline: Instant) -> DynamoDbEventResponse {
+pub async fn relay(store: &Store, mut batch: dynamodb::Event, deadline: Instant) -> DynamoDbEventResponse {
+    let signal_in = |record: &dynamodb::EventRecord| {
+        let run = Run(probe_in(&record.change.keys.clone().into())?);
+        Some(Signal { run, way: Some(Way::Stream) })
+    };
+    take_probes(store, &mut batch.records, signal_in).await;
     Box::pin(store.modules.stream_records().handle(batch, Deadline::at(deadline))).await
 }
 
 /// Handles a batch from the inbox queue, and names the messages that must come again.
-pub async fn inbox(store: &Store, batch: SqsEvent, deadline: Instant) -> SqsBatchResponse {
-    Box::pin(store.modules.inbox.receive_batch(batch, Deadline::at(deadline))).await
+pub async fn inbox(store: &Store, mut batch: SqsEvent, deadline: Instant) -> SqsBatchResponse {
+    take_probes(store, &mut batch.records, |message| Signal::in_message(message.body.as_ref()?)).await;
+    Box::pin(store.modules.reception().receive_batch(batch, Deadline::at(deadline))).await
 }
 
 /// Fires timers, retries what is parked, replays failed batches and moves builds on.
@@ -38,8 +82,28 @@ pub async fn tick_without_jobs(store: &Store, deadline: Instant) -> Result<Tick,
 /// Moves rebuilds and reconciles on.
 pub async fn drive_jobs(store: &Store, deadline: Instant) -> Result<(), Error> {
     let deadline = Deadline::at(deadline);
-    let drive = async { store.modules.jobs.drive_all(&store.modules.registrar.read().await?, deadline).await };
+    let drive = async { store.modules.jobs().drive_all(&store.modules.registrar.read().await?, deadline).await };
     Ok(deadline.finish(Box::pin(drive)).await?)
+}
+
+/// Handles the bodies of messages from the work queue. None ever has to come again.
+pub async fn work(store: &Store, bodies: &[String], deadline: Instant) {
+    take_work(store, &mut bodies.to_vec(), |body| Some(body), deadline).await;
+}
+
+/// Takes the probes and the calls for a worker out of a batch, and handles them.
+async fn take_work<T>(store: &Store, batch: &mut Vec<T>, body_of: fn(&T) -> Option<&String>, deadline: Instant) {
+    take_probes(store, batch, |message| Signal::in_message(body_of(message)?)).await;
+    let mut all = Vec::<Summons>::new();
+    let summons_in = |message: &T| serde_json::from_str(body_of(message)?).ok();
+    batch.retain(|message| summons_in(message).map(|summons| all.push(summons)).is_none());
+    Box::pin(store.modules.summoned().answer_all(&all, Deadline::at(deadline))).await;
+}
+
+/// Sends the spans that have ended to the collector, if traces are on.
+pub async fn export_spans(_store: &Store) {
+    #[cfg(feature = "opentelemetry")]
+    _store.modules.aws.export_spans(_store.modules.domain.name).await;
 }
 
 /// Moves commits older than `days` to the archive.
@@ -57,12 +121,13 @@ enum Task {
     Archive { older_than_days: u32 },
 }
 
-/// Handles a scheduled task, an operator's, or a batch from the jobs queue.
+/// Handles a scheduled task, an operator's, or a batch from the jobs queue or the work queue.
 pub async fn maintenance(store: &Store, payload: Value, deadline: Instant) -> Result<Value, Error> {
     let unknown = |error| Error::Invalid(format!("the payload is not a maintenance task: {error}"));
     if payload.get("Records").is_some() {
-        let batch = serde_json::from_value(payload).map_err(unknown)?;
-        return Ok(json!(Box::pin(store.modules.jobs.work_on_queued(batch, Deadline::at(deadline))).await));
+        let mut batch: SqsEvent = serde_json::from_value(payload).map_err(unknown)?;
+        take_work(store, &mut batch.records, |message| message.body.as_ref(), deadline).await;
+        return Ok(json!(Box::pin(store.modules.jobs().work_on_queued(batch, Deadline::at(deadline))).await));
     }
     let job = match serde_json::from_value(payload).map_err(unknown)? {
         Task::Tick => return Ok(json!(tick(store, deadline).await?)),

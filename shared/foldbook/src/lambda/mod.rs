@@ -11,6 +11,7 @@ mod logging;
 use crate::{
     aws::{Platform, Resources},
     http::{Origin, Routes, allow_origins, router},
+    probe::{ProbeAnswer, ProbeRequest},
     store::Store,
 };
 use foldbook_core::App;
@@ -35,9 +36,10 @@ pub async fn command(app: App) -> Result<(), Error> {
 /// Like [`command`], with further [`Routes`].
 pub async fn command_with(app: App, routes: Routes) -> Result<(), Error> {
     let store = start(app).await?;
+    handlers::check_tenancy(&store).await?;
     let (router, local) = (allow_origins(router(store.clone(), routes), &origins()?, &[]), is_local());
-    serve(&store, async |payload, deadline| Ok(handlers::gateway(&store, &router, payload, local, deadline).await))
-        .await
+    let handle = async |payload, deadline| Ok(handlers::gateway(&store, &router, payload, local, deadline).await);
+    serve(&store, handlers::probe_the_api, handle).await
 }
 
 /// Serves the API's `GET` routes. It differs from the command function in its role, which cannot write.
@@ -50,22 +52,28 @@ pub async fn query_with(app: App, routes: Routes) -> Result<(), Error> {
     command_with(app, routes).await
 }
 
-/// Follows the events table's stream: views, outbox, sagas, effects, feed and snapshots.
+/// Follows the events table's stream: views, outbox, sagas, feed and snapshots, and without workers, effects.
 pub async fn relay(app: App) -> Result<(), Error> {
     let store = start(app).await?;
-    serve(&store, async |batch, deadline| Ok(handlers::relay(&store, batch, deadline).await)).await
+    serve(&store, handlers::probe, async |batch, deadline| Ok(handlers::relay(&store, batch, deadline).await)).await
 }
 
 /// Takes messages from the inbox queue.
 pub async fn inbox(app: App) -> Result<(), Error> {
     let store = start(app).await?;
-    serve(&store, async |batch, deadline| Ok(handlers::inbox(&store, batch, deadline).await)).await
+    handlers::check_tenancy(&store).await?;
+    serve(&store, handlers::probe, async |batch, deadline| Ok(handlers::inbox(&store, batch, deadline).await)).await
 }
 
-/// Runs timers, retries, rebuilds and archiving.
+/// Runs timers, retries, rebuilds and archiving, and as a worker, effects and backlogs.
 pub async fn maintenance(app: App) -> Result<(), Error> {
     let store = start(app).await?;
-    serve(&store, async |payload, deadline| Ok(handlers::maintenance(&store, payload, deadline).await?)).await
+    serve(
+        &store,
+        handlers::probe,
+        async |payload, deadline| Ok(handlers::maintenance(&store, payload, deadline).await?),
+    )
+    .await
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -96,10 +104,12 @@ async fn start(app: App) -> Result<Store, Error> {
         keys_table: required("FOLDBOOK_KEYS_TABLE")?,
         topic_arn: required("FOLDBOOK_TOPIC_ARN")?,
         jobs_queue_url: variable("FOLDBOOK_JOBS_QUEUE_URL"),
+        work_queue_url: variable("FOLDBOOK_WORK_QUEUE_URL"),
         bucket: required("FOLDBOOK_BUCKET")?,
         kms_key: required("FOLDBOOK_KMS_KEY")?,
         feed_partitions: partitions.map_err(|_| "FOLDBOOK_FEED_PARTITIONS is not a whole number")?,
         settings_path: variable("FOLDBOOK_SETTINGS_PATH"),
+        tenant_claim: variable("FOLDBOOK_TENANT_CLAIM"),
     };
     let config = aws_config::load_defaults(aws_config::BehaviorVersion::latest()).await;
     Ok(Store::new(app, Platform::new(&config, resources).with_variables(variable))?)
@@ -107,13 +117,20 @@ async fn start(app: App) -> Result<Store, Error> {
 
 async fn serve<P: DeserializeOwned, A: Serialize>(
     store: &Store,
+    probe: impl AsyncFn(&Store, ProbeRequest, Instant) -> ProbeAnswer,
     handle: impl AsyncFn(P, Instant) -> Result<A, Error>,
 ) -> Result<(), Error> {
-    let (handle, stack) = (&handle, &variable("FOLDBOOK_STACK").unwrap_or_default());
-    lambda_runtime::run(service_fn(move |event: LambdaEvent<P>| async move {
+    let stack = &variable("FOLDBOOK_STACK").unwrap_or_default();
+    let answer = &async |payload: Value, deadline| match ProbeRequest::in_payload(&payload) {
+        Some(request) => Ok(json!(probe(store, request?, deadline).await)),
+        None => Ok::<_, Error>(serde_json::to_value(handle(serde_json::from_value(payload)?, deadline).await?)?),
+    };
+    lambda_runtime::run(service_fn(move |event: LambdaEvent<Value>| async move {
         let left = Duration::from_millis(event.context.deadline.saturating_sub(store.modules.aws.now().millis()));
-        let span = tracing::info_span!("invocation", request_id = event.context.request_id);
-        let answer = handle(event.payload, Instant::now() + left.saturating_sub(MARGIN)).instrument(span).await;
+        let span =
+            tracing::info_span!("invocation", request_id = event.context.request_id, tenant = tracing::field::Empty);
+        let answer = answer(event.payload, Instant::now() + left.saturating_sub(MARGIN)).instrument(span).await;
+        handlers::export_spans(store).await;
         if let Some(line) = metrics_line(store, stack) {
             println!("{line}");
         }

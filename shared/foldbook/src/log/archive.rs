@@ -2,12 +2,12 @@
 
 use super::commit::Commit;
 use crate::{
-    aws::{Export, Key, Platform, Record, RecordKind, Records, Revision, Span, Table},
+    aws::{Aws, Export, Key, Record, RecordKind, Records, Revision, Span, Table},
     encoding::sortable,
     failure::{Failure, Result},
 };
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
-use foldbook_core::{StreamId, Version};
+use foldbook_core::{StreamId, Tenant, Version};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use std::{io::Write, sync::Arc};
@@ -22,8 +22,14 @@ pub(super) struct ArchiveObject {
 }
 
 impl Record for ArchiveObject {
+    const GOES_WITH_ITS_STREAM: bool = true;
     // An export reads through the archive, and so holds the commits themselves.
     const KIND: RecordKind = RecordKind { table: Table::State, prefix: "archive", export: Export::Never };
+}
+
+/// What the names of a named tenant's objects start with. The default tenant's lie beside those folders.
+pub(crate) fn objects_of(tenant: &Tenant) -> String {
+    format!("archive/tenant={tenant}/")
 }
 
 fn key(stream: &StreamId, first: Version) -> Key<ArchiveObject> {
@@ -32,12 +38,12 @@ fn key(stream: &StreamId, first: Version) -> Key<ArchiveObject> {
 
 #[derive(Clone)]
 pub(super) struct Archive {
-    aws: Arc<Platform>,
+    aws: Arc<Aws>,
     records: Records,
 }
 
 impl Archive {
-    pub fn new(aws: &Arc<Platform>) -> Self {
+    pub fn new(aws: &Arc<Aws>) -> Self {
         Self { aws: aws.clone(), records: Records::new(aws) }
     }
 
@@ -77,7 +83,9 @@ impl Archive {
         let bytes = pack(commits).map_err(|error| Failure::fault("commits could not be packed").because(error))?;
         let sha256 = hex::encode(Sha256::digest(&bytes));
         let file = format!("{}-{}.jsonl.gz", sortable(first.version.get()), &sha256[..16]);
-        let name = format!("archive/aggregate={}/{stream}/{file}", stream.aggregate());
+        self.aws.check_may_write(&first.tenant)?;
+        let folder = if first.tenant.is_default() { "archive/".into() } else { objects_of(&first.tenant) };
+        let name = format!("{folder}aggregate={}/{stream}/{file}", stream.aggregate());
         self.aws.put_object(&name, &bytes).await?;
         let object = ArchiveObject { last: last.last(), name, sha256 };
         self.fetch(stream, &object).await?;

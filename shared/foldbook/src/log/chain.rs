@@ -77,7 +77,8 @@ mod tests {
     }
 
     /// One change to each field that the hash covers.
-    const CHANGES: [fn(&mut Commit); 16] = [
+    const CHANGES: [fn(&mut Commit); 17] = [
+        |commit| commit.tenant = "acme".parse().unwrap(),
         |commit| commit.stream = "account-2".parse().unwrap(),
         |commit| commit.version = commit.version.next(),
         |commit| commit.id[15] ^= 1,

@@ -1,8 +1,9 @@
 //! A commit: all events of one command on one stream.
 
+use super::name::TenantStream;
 use crate::failure::{Failure, Result};
 use foldbook_core::{
-    StreamId, Timestamp, Version,
+    StreamId, Tenant, Timestamp, Version,
     erased::{Occurrence, StoredEvent},
 };
 use serde::{Deserialize, Serialize, Serializer};
@@ -20,6 +21,8 @@ pub(crate) type CommitId = [u8; 16];
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Commit {
     pub format: u64,
+    #[serde(default, skip_serializing_if = "Tenant::is_default")]
+    pub tenant: Tenant,
     pub stream: StreamId,
     /// The version of its first event.
     pub version: Version,
@@ -40,6 +43,9 @@ pub(crate) struct Commit {
     /// For a batch that has a key, and a batch or decision that writes several streams: a list of [`Outlined`] as JSON.
     pub batch: Option<String>,
     pub events: Vec<StoredEvent>,
+    /// It is history from elsewhere, for which nothing is published and no saga or effect runs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub adopted: bool,
     /// The hash of the commit before; zeros for the first.
     #[serde(with = "hex::serde")]
     pub previous: Hash,
@@ -90,6 +96,10 @@ impl Serialize for Outlined {
 }
 
 impl Commit {
+    pub fn name(&self) -> TenantStream {
+        TenantStream::new(&self.tenant, &self.stream)
+    }
+
     /// What each command of its request did, also those on other streams.
     pub fn outline(&self) -> Result<Vec<Outlined>> {
         let Some(outline) = &self.batch else {
@@ -123,6 +133,7 @@ impl Commit {
 
     pub fn occurrences(&self) -> impl Iterator<Item = Occurrence<'_>> {
         self.events.iter().enumerate().map(|(index, event)| Occurrence {
+            tenant: &self.tenant,
             stream: &self.stream,
             version: Version::new(self.version.get().saturating_add(index as u64)),
             time: self.time,
@@ -134,7 +145,14 @@ impl Commit {
     /// Its event at this version, if it has one.
     pub fn occurrence(&self, version: Version) -> Option<Occurrence<'_>> {
         let event = self.events.get(usize::try_from(version.get().checked_sub(self.version.get())?).ok()?)?;
-        Some(Occurrence { stream: &self.stream, version, time: self.time, actor: &self.actor, event })
+        Some(Occurrence {
+            tenant: &self.tenant,
+            stream: &self.stream,
+            version,
+            time: self.time,
+            actor: &self.actor,
+            event,
+        })
     }
 
     /// What `hash` must be. docs/stored-format.md specifies the encoding.
@@ -158,7 +176,7 @@ impl Commit {
         for number in [self.format, self.version.get(), self.time.millis(), self.hops] {
             part(&number.to_be_bytes());
         }
-        for bytes in [self.stream.as_str().as_bytes(), &self.id, &self.previous, self.actor.as_bytes()] {
+        for bytes in [self.tenant.scoped(&self.stream).as_bytes(), &self.id, &self.previous, self.actor.as_bytes()] {
             part(bytes);
         }
         self.optional().iter().for_each(|(_, text)| part(text.as_deref().unwrap_or_default().as_bytes()));
@@ -168,6 +186,9 @@ impl Commit {
             part(event.kind.as_bytes());
             part(&u64::from(event.schema).to_be_bytes());
             part(event.data.as_bytes());
+        }
+        if self.adopted {
+            part(b"adopted");
         }
     }
 
@@ -190,6 +211,7 @@ impl Commit {
     pub fn after(head: Head, events: usize) -> Self {
         let mut commit = Self {
             format: FORMAT,
+            tenant: Tenant::default(),
             stream: "account-1".parse().unwrap(),
             version: head.version.next(),
             id: [7; 16],
@@ -206,6 +228,7 @@ impl Commit {
             events: vec![StoredEvent { kind: "Added".into(), schema: 1, data: "{}".into() }; events],
             previous: head.hash,
             hash: [0; 32],
+            adopted: false,
             imported: None,
         };
         commit.hash = commit.computed_hash();

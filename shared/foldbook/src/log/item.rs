@@ -1,32 +1,43 @@
 //! A commit as an item of the events table. docs/stored-format.md explains each one-letter attribute.
 
-use super::commit::{Commit, FORMAT};
+use super::{
+    commit::{Commit, FORMAT},
+    name::TenantStream,
+};
 use crate::{
     aws::{Item, number},
     failure::{Failure, Result},
 };
 use aws_sdk_dynamodb::{primitives::Blob, types::AttributeValue};
-use foldbook_core::{StreamId, Timestamp, Version, erased::StoredEvent};
+use foldbook_core::{Timestamp, Version, erased::StoredEvent};
 use serde::{Deserialize, Serialize};
+
+/// The partition of the only items in the table that are no commits: those of `foldbook doctor`, while it runs.
+pub(crate) const PROBE: &str = "$probe";
+
+/// The sort key of a probe's item; none for any other.
+pub(crate) fn probe_in(item: &Item) -> Option<u64> {
+    item.get("s")?.as_s().ok().filter(|name| *name == PROBE).and(as_number(item.get("v")?))
+}
 
 /// Where a commit lies in the table. In JSON it is `[stream, version]`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(into = "(StreamId, Version)")]
+#[serde(into = "(TenantStream, Version)")]
 pub(crate) struct CommitKey {
-    pub stream: StreamId,
+    pub name: TenantStream,
     /// The version of its first event.
     pub version: Version,
 }
 
-impl From<CommitKey> for (StreamId, Version) {
+impl From<CommitKey> for (TenantStream, Version) {
     fn from(key: CommitKey) -> Self {
-        (key.stream, key.version)
+        (key.name, key.version)
     }
 }
 
 impl CommitKey {
-    pub fn new(stream: &StreamId, version: Version) -> Self {
-        Self { stream: stream.clone(), version }
+    pub fn new(name: TenantStream, version: Version) -> Self {
+        Self { name, version }
     }
 
     /// The key of an item, whether or not the rest of it reads.
@@ -35,7 +46,7 @@ impl CommitKey {
     }
 
     pub(super) fn item(&self) -> Item {
-        Item::from([("s".into(), AttributeValue::S(self.stream.to_string())), ("v".into(), number(self.version.get()))])
+        Item::from([("s".into(), AttributeValue::S(self.name.to_string())), ("v".into(), number(self.version.get()))])
     }
 
     fn read(stream: Option<AttributeValue>, version: Option<AttributeValue>) -> Result<Self> {
@@ -43,17 +54,21 @@ impl CommitKey {
         let (Some(stream), Some(version)) = (stream.and_then(as_text), version.as_ref().and_then(as_number)) else {
             return Err(foreign().because("its key is not a stream and a version"));
         };
-        let stream = stream.try_into().map_err(|cause| foreign().because(cause))?;
-        Ok(Self { stream, version: Version::new(version) })
+        let name = stream.parse().map_err(|cause| foreign().because(cause))?;
+        Ok(Self { name, version: Version::new(version) })
     }
 }
 
 impl Commit {
+    pub fn key(&self) -> CommitKey {
+        CommitKey::new(self.name(), self.version)
+    }
+
     pub(super) fn item(&self) -> Item {
         use AttributeValue::{B, L, S};
         let event =
             |event: &StoredEvent| L(vec![S(event.kind.clone()), number(event.schema.into()), S(event.data.clone())]);
-        let mut item = CommitKey::new(&self.stream, self.version).item();
+        let mut item = self.key().item();
         let mut set = |name: &str, value| item.insert(name.into(), value);
         set("f", number(self.format));
         set("i", B(Blob::new(self.id)));
@@ -68,6 +83,9 @@ impl Commit {
         if self.hops > 0 {
             set("h", number(self.hops));
         }
+        if self.adopted {
+            set("o", number(1));
+        }
         if !self.keys.is_empty() {
             set("k", L(self.keys.iter().cloned().map(S).collect()));
         }
@@ -77,19 +95,19 @@ impl Commit {
 
     pub fn from_item(item: Item) -> Result<Self> {
         let mut item = Lettered::from(item);
-        let CommitKey { stream, version } = CommitKey::read(item.take(b's'), item.take(b'v'))?;
+        let CommitKey { name, version } = CommitKey::read(item.take(b's'), item.take(b'v'))?;
         let cause = match item.number(b'f') {
-            Some(FORMAT) => match Self::fields(&mut item, stream.clone(), version) {
+            Some(FORMAT) => match Self::fields(&mut item, name.clone(), version) {
                 Some(commit) => return Ok(commit),
                 None => "the commit is damaged".into(),
             },
             Some(format) => format!("the commit's format {format} is unknown to this code"),
             None => "the item is not a commit".into(),
         };
-        Err(Failure::fault(cause).at(&stream, version))
+        Err(Failure::fault(cause).at(&name.stream, version))
     }
 
-    fn fields(item: &mut Lettered, stream: StreamId, version: Version) -> Option<Self> {
+    fn fields(item: &mut Lettered, TenantStream { stream, tenant }: TenantStream, version: Version) -> Option<Self> {
         let event = |value| {
             let [kind, schema, data] = <[AttributeValue; 3]>::try_from(as_list(value)?).ok()?;
             Some(StoredEvent {
@@ -101,6 +119,7 @@ impl Commit {
         let keys = item.take(b'k').map_or(Some(Vec::new()), as_list)?;
         let commit = Self {
             format: FORMAT,
+            tenant,
             stream,
             version,
             id: as_bytes(item.take(b'i')?)?,
@@ -117,6 +136,7 @@ impl Commit {
             events: as_list(item.take(b'e')?)?.into_iter().map(event).collect::<Option<_>>()?,
             previous: as_bytes(item.take(b'p')?)?,
             hash: as_bytes(item.take(b'z')?)?,
+            adopted: item.take(b'o').is_some(),
             imported: item.number(b'm').map(Timestamp::from_millis),
         };
         (!commit.events.is_empty()).then_some(commit)

@@ -5,14 +5,17 @@ mod archiver;
 pub(crate) mod chain;
 mod commit;
 mod item;
+mod name;
 mod pace;
 mod reader;
 mod scan;
 mod table;
 
+pub(crate) use archive::objects_of;
 pub(crate) use archiver::{Archiver, MinimumAge};
 pub(crate) use commit::{Commit, CommitId, FORMAT, Hash, Head, MAX_BYTES, MAX_EVENTS, Outlined};
-pub(crate) use item::CommitKey;
+pub(crate) use item::{CommitKey, PROBE, probe_in};
+pub(crate) use name::TenantStream;
 pub(crate) use pace::{Pace, Read};
 pub(crate) use reader::Reader;
 pub(crate) use scan::ScanSegment;

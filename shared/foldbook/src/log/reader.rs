@@ -23,6 +23,8 @@ pub(crate) struct Reader<'a> {
     /// The size of the next page from the table, which doubles up to `largest`.
     limit: usize,
     largest: usize,
+    /// In the last page. It tells how many more commits will reach `until`.
+    events_a_commit: u64,
     pace: Option<&'a Pace>,
     /// Commits from `next` on that have been read already.
     ready: Vec<Commit>,
@@ -41,6 +43,7 @@ impl Log {
             until,
             limit: LARGEST_PAGE,
             largest: LARGEST_PAGE,
+            events_a_commit: 1,
             pace: None,
             ready: Vec::new(),
             archived_before: Version::ZERO,
@@ -119,6 +122,8 @@ impl<'a> Reader<'a> {
         }
         self.ended = !more && contiguous == commits.len();
         commits.truncate(contiguous);
+        let events = commits.iter().map(|commit| commit.events.len()).sum::<usize>();
+        self.events_a_commit = events.checked_div(contiguous).unwrap_or(1) as u64;
         Ok(commits)
     }
 
@@ -146,7 +151,7 @@ impl<'a> Reader<'a> {
 
     async fn query(&mut self) -> Result<Page> {
         // There is no upper bound in the key: an archived range must show as a gap, not as the end.
-        let wanted = self.until.get().saturating_sub(self.next.get()).saturating_add(1);
+        let wanted = self.until.get().saturating_sub(self.next.get()).saturating_add(1).div_ceil(self.events_a_commit);
         let request = self.log.forwards_from(self.stream, self.next).limit(wanted.min(self.limit as u64) as i32);
         self.limit = (self.limit * 2).min(self.largest);
         self.log.first_page(request).await

@@ -1,8 +1,8 @@
 //! The events table: finding single commits, and planning new ones.
 
-use super::{archive::Archive, commit::Commit, item::CommitKey};
+use super::{archive::Archive, commit::Commit, item::CommitKey, name::TenantStream};
 use crate::{
-    aws::{PlannedWrite, Platform, number, unbuilt},
+    aws::{Aws, PlannedWrite, number, unbuilt},
     failure::{Failure, Result},
 };
 use aws_sdk_dynamodb::{
@@ -15,10 +15,10 @@ use std::sync::Arc;
 /// A version past that of any event.
 pub(crate) const NO_END: Version = Version::new(u64::MAX);
 
-/// Every stream's commits. Reads are strongly consistent, and go through to the archive.
+/// The commits of one tenant's streams. Reads are strongly consistent, and go through to the archive.
 #[derive(Clone)]
 pub(crate) struct Log {
-    pub(super) aws: Arc<Platform>,
+    pub(super) aws: Arc<Aws>,
     pub(super) archive: Archive,
 }
 
@@ -33,12 +33,22 @@ pub(super) fn missing(stream: &StreamId, version: Version) -> Failure {
 }
 
 impl Log {
-    pub fn new(aws: &Arc<Platform>) -> Self {
+    pub fn new(aws: &Arc<Aws>) -> Self {
         Self { aws: aws.clone(), archive: Archive::new(aws) }
     }
 
     pub(super) fn table(&self) -> &str {
         &self.aws.resources.events_table
+    }
+
+    /// The stream that this tenant means by that name: its own, unless the aggregate is common to all.
+    pub fn name_of(&self, stream: &StreamId) -> TenantStream {
+        TenantStream { stream: stream.clone(), tenant: self.aws.owner_of_streams(stream.aggregate()) }
+    }
+
+    /// Fails for a stream that this tenant may only read.
+    pub fn check_may_write(&self, stream: &StreamId) -> Result<()> {
+        self.aws.check_may_write(&self.name_of(stream).tenant)
     }
 
     /// A stream's newest commit, which is never archived.
@@ -105,7 +115,7 @@ impl Log {
     fn query(&self, stream: &StreamId, condition: &str) -> QueryFluentBuilder {
         (self.aws.dynamodb.query().table_name(self.table()).consistent_read(true))
             .key_condition_expression(condition)
-            .expression_attribute_values(":s", AttributeValue::S(stream.to_string()))
+            .expression_attribute_values(":s", AttributeValue::S(self.name_of(stream).to_string()))
     }
 
     /// The first page that is not empty.
@@ -123,6 +133,8 @@ impl Log {
 
     /// Puts a commit unless its version is taken, in which case the stored one comes back.
     pub fn plan_append(&self, commit: &Commit) -> Result<PlannedWrite> {
+        self.aws.check_may_write(&commit.tenant)?;
+        self.check_may_write(&commit.stream)?;
         let put = (Put::builder().table_name(self.table()).set_item(Some(commit.item())))
             .condition_expression("attribute_not_exists(s)")
             .return_values_on_condition_check_failure(ReturnValuesOnConditionCheckFailure::AllOld);
@@ -133,21 +145,22 @@ impl Log {
     pub fn plan_check(&self, stream: &StreamId, head: Version) -> Result<PlannedWrite> {
         let check =
             (ConditionCheck::builder().table_name(self.table()).condition_expression("attribute_not_exists(s)"))
-                .set_key(Some(CommitKey::new(stream, head.next()).item()));
+                .set_key(Some(CommitKey::new(self.name_of(stream), head.next()).item()));
         Ok(PlannedWrite::builder().condition_check(check.build().map_err(unbuilt)?).build())
     }
 
     /// Whether at one moment no stream had moved past its head. No transaction is seen in part.
     pub async fn are_all_at(&self, heads: Vec<(&StreamId, Version)>) -> Result<bool> {
-        let next = heads.into_iter().map(|(stream, head)| CommitKey::new(stream, head.next()).item());
+        let next = heads.into_iter().map(|(stream, head)| CommitKey::new(self.name_of(stream), head.next()).item());
         Ok(!self.aws.any_exists(self.table(), next.collect(), "v").await?)
     }
 
     /// Versions recur after a restore, so only the hash shows that the item is the one archived.
     /// False if another archiver has deleted it.
     pub(super) async fn delete_archived(&self, commit: &Commit) -> Result<bool> {
+        self.aws.check_may_write(&commit.tenant)?;
         let request = (self.aws.dynamodb.delete_item().table_name(self.table()))
-            .set_key(Some(CommitKey::new(&commit.stream, commit.version).item()))
+            .set_key(Some(commit.key().item()))
             .return_values(ReturnValue::AllOld)
             .condition_expression("attribute_not_exists(s) OR z = :hash")
             .expression_attribute_values(":hash", AttributeValue::B(commit.hash.to_vec().into()));

@@ -3,9 +3,9 @@
 use crate::{
     aws::{Deadline, Export, Key, Record, RecordKind, Records, Table},
     failure::{Failure, Result},
-    log::{Archiver, MinimumAge},
+    log::{Archiver, Log, MinimumAge, TenantStream},
+    tenants::PerTenant,
 };
-use foldbook_core::StreamId;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
@@ -23,7 +23,7 @@ pub struct Archived {
 
 /// The stream after which the next run goes on.
 #[derive(Serialize, Deserialize)]
-struct Cursor(Option<StreamId>);
+struct Cursor(Option<TenantStream>);
 
 impl Record for Cursor {
     const KIND: RecordKind = RecordKind { table: Table::State, prefix: "archiver", export: Export::Never };
@@ -37,7 +37,9 @@ struct Moved {
 
 pub(crate) struct ScheduledArchiver {
     pub records: Records,
-    pub archiver: Archiver,
+    /// Of the whole stack.
+    pub log: Log,
+    pub archivers: PerTenant<Archiver>,
 }
 
 impl ScheduledArchiver {
@@ -46,7 +48,7 @@ impl ScheduledArchiver {
         let key = Key::unowned("cursor");
         let after = self.records.get(&key).await?.and_then(|Cursor(after)| after);
         let (mut archived, mut failure) = (Archived::default(), None);
-        let mut pages = self.archiver.log.stream_pages(after);
+        let mut pages = self.log.stream_pages(after);
         while let Some(page) = pages.try_next().await? {
             let work: Vec<_> = page.streams.iter().map(|stream| self.archive(stream, age, deadline).boxed()).collect();
             for moved in stream::iter(work).buffer_unordered(STREAMS_AT_ONCE).collect::<Vec<_>>().await {
@@ -63,9 +65,14 @@ impl ScheduledArchiver {
         failure.map_or(Ok(archived), Err)
     }
 
-    async fn archive(&self, stream: &StreamId, age: MinimumAge, deadline: Deadline) -> Moved {
+    async fn archive(&self, name: &TenantStream, age: MinimumAge, deadline: Deadline) -> Moved {
         let mut commits = 0;
-        let outcome = self.archiver.archive_stream(stream, age, Some(deadline), |count| commits += count).await;
+        let outcome = match self.archivers.open(&name.tenant).await {
+            Ok(Some(archiver)) => {
+                archiver.archive_stream(&name.stream, age, Some(deadline), |count| commits += count).await
+            }
+            other => other.map(drop),
+        };
         Moved { commits, failure: outcome.err() }
     }
 }

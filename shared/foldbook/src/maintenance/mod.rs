@@ -6,6 +6,6 @@ mod tick;
 
 pub use archiving::Archived;
 pub(crate) use archiving::ScheduledArchiver;
-pub(crate) use failed_batches::FailedBatches;
+pub(crate) use failed_batches::{FAILED_BATCHES, FailedBatches};
 pub use tick::Tick;
-pub(crate) use tick::{COUNT_LIMIT, Maintenance, OVERDUE_AFTER, WithJobs};
+pub(crate) use tick::{COUNT_LIMIT, Maintenance, WithJobs};

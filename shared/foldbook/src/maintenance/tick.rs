@@ -2,22 +2,21 @@
 
 use super::failed_batches::FailedBatches;
 use crate::{
-    aws::{Deadline, Platform},
+    aws::{Aws, Deadline},
     consumers::{Refusals, Timers},
     failure::Result,
-    inbox::{Inbox, InboxStatus},
-    progress::PositionRecords,
-    relay::{Firing, Jobs, Parking},
+    inbox::{InboxStatus, Reception},
+    progress::{OVERDUE_AFTER, PositionRecords},
+    relay::{Firing, Jobs, Relays},
+    tenants::PerTenant,
 };
 use foldbook_core::Timestamp;
-use futures::future::join4;
+use futures::future::join5;
 use serde::Serialize;
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 /// Backlogs are counted up to here.
 pub(crate) const COUNT_LIMIT: usize = 1000;
-/// Work that has waited this long is stuck, and not merely slow.
-pub(crate) const OVERDUE_AFTER: Duration = Duration::from_secs(5 * 60);
 
 /// Whether a tick moves jobs on. With no jobs queue it runs them itself, which can take its whole time.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,15 +43,17 @@ pub struct Tick {
     pub timers_overdue: usize,
 }
 
+/// Its queues are those of the whole stack, so a tick costs the same however many tenants are idle.
 pub(crate) struct Maintenance {
-    pub aws: Arc<Platform>,
+    pub aws: Arc<Aws>,
     pub positions: PositionRecords,
     pub timers: Timers,
     pub firing: Firing,
+    pub firings: PerTenant<Firing>,
     pub refusals: Refusals,
-    pub parking: Arc<Parking>,
-    pub jobs: Arc<Jobs>,
-    pub inbox: Arc<Inbox>,
+    pub relays: Relays,
+    pub jobs: Jobs,
+    pub reception: Reception,
     pub failed_batches: FailedBatches,
 }
 
@@ -60,6 +61,9 @@ impl Maintenance {
     /// Each part runs whatever becomes of the others. The first failure is reported at the end.
     pub async fn tick(&self, with_jobs: WithJobs, deadline: Deadline) -> Result<Tick> {
         let registry = self.jobs.start_needed().await?;
+        if registry.format.is_asked() {
+            self.jobs.registrar.raise_format_if_asked().await?;
+        }
         let due =
             if registry.importing { Ok(Tick::default()) } else { Box::pin(self.take_up_due_work(deadline)).await };
         let driven = if with_jobs == WithJobs::Yes { self.jobs.drive_all(&registry, deadline).await } else { Ok(()) };
@@ -71,23 +75,25 @@ impl Maintenance {
 
     /// Side by side, so that effects which hang on many streams cannot starve the rest.
     async fn take_up_due_work(&self, deadline: Deadline) -> Result<Tick> {
-        let (parked, inbox, failed_batches, timers) = join4(
-            self.parking.retry_due(deadline),
-            self.inbox.retry_due(deadline),
+        let (parked, inbox, failed_batches, timers, announced) = join5(
+            self.relays.retry_due(deadline),
+            self.reception.retry_due(deadline),
             self.failed_batches.replay(deadline),
-            self.firing.fire_due(deadline),
+            self.firing.fire_due(&self.firings, deadline),
+            self.timers.announce_those_near(),
         )
         .await;
+        announced?;
         Ok(Tick { parked: parked?, inbox: inbox?, failed_batches: failed_batches?, timers: timers?, ..Tick::default() })
     }
 
     /// Sets the metrics that the alarms watch, and gives the number of overdue timers.
     async fn measure_backlogs(&self) -> Result<usize> {
         let (metrics, now) = (&self.aws.metrics, self.aws.now());
-        metrics.level("ParkedWork", self.positions.count_parked(COUNT_LIMIT).await? as u64);
-        metrics.level("InboxParked", self.inbox.shelf.count(InboxStatus::Parked, COUNT_LIMIT).await? as u64);
-        let refused =
-            self.refusals.count(COUNT_LIMIT).await? + self.inbox.shelf.count_refused_steps(COUNT_LIMIT).await?;
+        metrics.level("ParkedWork", self.positions.parked(now, COUNT_LIMIT).await?.len() as u64);
+        metrics.level("InboxParked", self.reception.inbox.shelf.count(InboxStatus::Parked, COUNT_LIMIT).await? as u64);
+        let refused = self.refusals.count(COUNT_LIMIT).await?
+            + self.reception.inbox.shelf.count_refused_steps(COUNT_LIMIT).await?;
         metrics.level("RefusedSteps", refused.min(COUNT_LIMIT) as u64);
         let late = Timestamp::from_millis(now.millis().saturating_sub(OVERDUE_AFTER.as_millis() as u64));
         let overdue = self.timers.count_unfired(late, COUNT_LIMIT).await?;

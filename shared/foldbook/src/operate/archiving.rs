@@ -1,7 +1,7 @@
 //! An operator's run of the archiver. Unlike the scheduled one it has no deadline, so it needs no
 //! stored cursor and always covers the whole table.
 
-use super::operator::Operator;
+use super::operator::{Operator, Visit};
 use crate::{error::Error, log::MinimumAge};
 use foldbook_core::StreamId;
 use futures::TryStreamExt;
@@ -15,7 +15,7 @@ pub struct ArchiveRun {
     /// Commits deleted from the table once their copy was verified.
     pub commits: u64,
     /// Streams left unfinished, each with the cause.
-    pub failed: Vec<(StreamId, String)>,
+    pub failed: Vec<(String, String)>,
 }
 
 /// So many failures have a common cause, such as a missing permission.
@@ -30,13 +30,13 @@ impl Operator<'_> {
         only: Option<&StreamId>,
         mut report: impl FnMut(&ArchiveRun),
     ) -> Result<ArchiveRun, Error> {
-        let (archiver, age) = (self.modules.archiver(), MinimumAge::days(days)?);
+        let age = MinimumAge::days(days)?;
         if let Some(stream) = only {
             self.modules.log.require(stream).await?;
         }
-        let (mut run, mut streams) = (ArchiveRun::default(), self.modules.log.streams(only));
+        let (mut run, mut streams) = (ArchiveRun::default(), self.walk(only));
         while run.failed.len() < MAX_FAILURES
-            && let Some(stream) = streams.try_next().await?
+            && let Some(Visit { modules, name }) = streams.try_next().await?
         {
             run.streams += 1;
             report(&run);
@@ -44,8 +44,8 @@ impl Operator<'_> {
                 run.commits += count as u64;
                 report(&run);
             };
-            if let Err(failure) = archiver.archive_stream(&stream, age, None, moved).await {
-                run.failed.push((stream, failure.to_string()));
+            if let Err(failure) = modules.archiver().archive_stream(&name.stream, age, None, moved).await {
+                run.failed.push((name.to_string(), failure.to_string()));
             }
         }
         Ok(run)

@@ -5,7 +5,7 @@
 use super::operator::Operator;
 use crate::{
     error::Error,
-    log::{Commit, CommitKey, ScanSegment},
+    log::{Commit, CommitKey, ScanSegment, TenantStream},
     streams::Event,
 };
 use foldbook_core::{StreamId, Timestamp, Version, erased::quoted};
@@ -47,11 +47,11 @@ impl Operator<'_> {
         let by_id = self.domain().aggregates.iter().map(|aggregate| StreamId::new(aggregate.name, text));
         let exact: Vec<StreamId> = std::iter::once(text.parse()).chain(by_id).flatten().collect();
         let wanted = text.to_lowercase();
-        let mut after: Option<StreamId> = cursor.map(str::parse).transpose()?;
+        let mut after: Option<TenantStream> = cursor.map(str::parse).transpose()?;
         let (mut names, mut searched) = (Vec::new(), 0);
         let mut pages = self.modules.log.stream_pages(after.clone()).take(MAX_PAGES);
         'scan: while let Some(page) = pages.try_next().await? {
-            for stream in page.streams {
+            for stream in self.modules.log.own(page.streams) {
                 if stream.as_str().to_lowercase().contains(&wanted) && !exact.contains(&stream) {
                     if names.len() == MAX_STREAMS {
                         break 'scan;
@@ -59,7 +59,7 @@ impl Operator<'_> {
                     names.push(stream.clone());
                 }
                 searched += 1;
-                after = Some(stream);
+                after = Some(self.modules.log.name_of(&stream));
             }
             after = page.next;
         }
@@ -95,7 +95,7 @@ impl Operator<'_> {
             let page = self.modules.log.scan(ScanSegment::WHOLE_TABLE, after.as_ref(), COMMITS_A_PAGE).await?;
             for item in page.items {
                 let commit = Commit::from_item(item)?;
-                if commit.correlation_id() == id {
+                if commit.correlation_id() == id && commit.tenant == self.aws().tenant {
                     if items.len() >= MAX_EVENTS {
                         break 'scan;
                     }
@@ -104,7 +104,7 @@ impl Operator<'_> {
                     }
                 }
                 searched += 1;
-                after = Some(CommitKey::new(&commit.stream, commit.version));
+                after = Some(commit.key());
             }
             after = page.next;
             if after.is_none() {
@@ -112,13 +112,13 @@ impl Operator<'_> {
             }
         }
         history.reveal(&mut items).await?;
-        Ok(Found { items, searched, next: after.map(|key| format!("{}/{}", key.stream, key.version)) })
+        Ok(Found { items, searched, next: after.map(|key| format!("{}/{}", key.name, key.version)) })
     }
 }
 
 fn read_cursor(cursor: &str) -> Result<CommitKey, Error> {
-    let key = cursor.split_once('/').and_then(|(stream, version)| {
-        Some(CommitKey { stream: stream.parse().ok()?, version: Version::new(version.parse().ok()?) })
+    let key = cursor.rsplit_once('/').and_then(|(stream, version)| {
+        Some(CommitKey { name: stream.parse().ok()?, version: Version::new(version.parse().ok()?) })
     });
     key.ok_or_else(|| Error::Invalid(format!("the cursor {} is not the `next` of an earlier answer", quoted(cursor))))
 }

@@ -35,6 +35,8 @@ pub struct Progress {
 pub struct Overview {
     /// The name of the app that last worked on the store.
     pub app: Option<String>,
+    /// The claim by which it finds a tenant.
+    pub tenant_claim: Option<String>,
     pub views: BTreeMap<String, ViewOverview>,
     /// The jobs under way that this code can work on, by id.
     pub jobs: BTreeMap<String, JobOverview>,
@@ -76,7 +78,12 @@ impl Operator<'_> {
     /// The live generations of each view, and the jobs under way.
     pub async fn registry(self) -> Result<Overview, Error> {
         let registry = self.modules.registrar.read().await?;
-        let mut overview = Overview { app: registry.app.clone(), views: BTreeMap::new(), jobs: BTreeMap::new() };
+        let mut overview = Overview {
+            app: registry.app.clone(),
+            tenant_claim: registry.tenant_claim.clone(),
+            views: BTreeMap::new(),
+            jobs: BTreeMap::new(),
+        };
         for (view, all) in &registry.views {
             overview.views.insert(view.clone(), ViewOverview { active: all.active, candidate: all.candidate });
         }
@@ -146,14 +153,14 @@ impl Operator<'_> {
     /// Gives none once the job has ended, which for a view whose projection fails is without a switch.
     pub async fn advance(self, id: &str, deadline: Instant) -> Result<Option<Progress>, Error> {
         if let Some(job) = self.modules.registrar.read().await?.jobs.get(id) {
-            Box::pin(self.modules.jobs.drive(id, job, Deadline::at(deadline))).await?;
+            Box::pin(self.modules.jobs().drive(id, job, Deadline::at(deadline))).await?;
         }
         self.progress(id).await
     }
 
     /// How far a job has come; none once it has ended.
     pub async fn progress(self, id: &str) -> Result<Option<Progress>, Error> {
-        let segments = self.modules.jobs.workers.segments.of_job(id).await?;
+        let segments = self.modules.jobs().workers.segments.of_job(id).await?;
         Ok(self.modules.registrar.read().await?.jobs.get(id).map(|job| Progress {
             commits: segments.iter().map(|segment| segment.commits).sum(),
             segments_done: segments.iter().filter(|segment| segment.done).count() as u32,

@@ -5,7 +5,12 @@ use super::{
     lines::{Lines, at_line},
     operator::Operator,
 };
-use crate::{aws::all_of, error::Error, failure::Result, log::Head};
+use crate::{
+    aws::all_of,
+    error::Error,
+    failure::Result,
+    log::{Head, TenantStream},
+};
 use foldbook_core::{StreamId, Timestamp};
 use futures::FutureExt;
 use serde::{Deserialize, Serialize};
@@ -22,7 +27,7 @@ pub(super) enum DigestLine {
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct DigestHead {
-    pub stream: StreamId,
+    pub stream: TenantStream,
     #[serde(flatten)]
     pub head: Head,
 }
@@ -58,7 +63,7 @@ impl Operator<'_> {
         let mut file = DigestFile { lines: Lines::new(digest), heads: 0 };
         let (mut verified, mut checks) = (Verified::default(), Vec::new());
         while let Some(line) = file.read()? {
-            if only.is_none_or(|only| *only == line.stream) {
+            if only.map_or(self.aws().sees(&line.stream.tenant), |only| self.modules.log.name_of(only) == line.stream) {
                 checks.push(self.find_head(line).boxed());
             }
             if checks.len() == HEADS_AT_ONCE {
@@ -70,15 +75,17 @@ impl Operator<'_> {
     }
 
     async fn find_head(self, DigestHead { stream, head }: DigestHead) -> Result<Verified> {
-        let (log, mut found) = (&self.modules.log, Verified { digest_heads: 1, ..Verified::default() });
-        match log.commit_holding(&stream, head.version).await {
+        // A removal is on record, and so is no rewriting of history.
+        let Some(modules) = self.open(&stream.tenant).await? else { return Ok(Verified::default()) };
+        let (log, mut found) = (&modules.log, Verified { digest_heads: 1, ..Verified::default() });
+        match log.commit_holding(&stream.stream, head.version).await {
             Ok(Some(commit)) if commit.head() == head => {}
             Ok(Some(_)) => {
                 let detail = "the history up to here is not the one in the digest";
                 found.report(&stream, head.version, "rewritten", detail);
             }
             Ok(None) => {
-                let end = log.head_version(&stream).await?;
+                let end = log.head_version(&stream.stream).await?;
                 let detail = format!("the stream ends at version {end}, and the digest has it up to {}", head.version);
                 found.report(&stream, end.next(), "cut", detail);
             }

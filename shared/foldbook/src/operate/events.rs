@@ -1,6 +1,6 @@
 //! Events for an auditor: filtered, in today's shape, with personal values withheld.
 
-use super::operator::Operator;
+use super::operator::{Operator, Visit};
 use crate::{encoding::raw_json, error::Error, failure::Failure, log::NO_END, streams::Event, vault::withheld};
 use foldbook_core::{
     StreamId, Timestamp, Version,
@@ -31,7 +31,14 @@ pub struct Followed {
     positions: BTreeMap<u32, u64>,
 }
 
+const ACTORS: &str = "but for adopted history, an actor is jwt:SUBJECT, iam:ARN or system:NAME";
+
 impl EventFilter {
+    /// An actor of no known kind is a typo, unless adopted history has brought it.
+    fn bare_actor(&self) -> Option<&str> {
+        self.actor.as_deref().filter(|actor| !["jwt:", "iam:", "system:"].iter().any(|kind| actor.starts_with(kind)))
+    }
+
     fn admits_commit(&self, time: Timestamp, actor: &str) -> bool {
         self.since.is_none_or(|since| time >= since)
             && self.until.is_none_or(|until| time <= until)
@@ -60,13 +67,22 @@ impl Operator<'_> {
         mut sink: impl FnMut(Event) -> Result<(), E>,
     ) -> Result<(), E> {
         self.check_filter(filter)?;
-        let mut streams = self.modules.log.streams(filter.stream.as_ref());
-        while let Some(stream) = streams.try_next().await.map_err(public::<E>)? {
-            if self.stream_events(&stream, &mut Version::default(), filter, &mut sink).await? == 0 {
-                return Err(public(Failure::no_stream(&stream)));
+        let (mut streams, mut found_any) = (self.walk(filter.stream.as_ref()), false);
+        let mut sink = |event| {
+            found_any = true;
+            sink(event)
+        };
+        while let Some(Visit { modules, name }) = streams.try_next().await.map_err(public::<E>)? {
+            if self.on(&modules).stream_events(&name.stream, &mut Version::default(), filter, &mut sink).await? == 0 {
+                return Err(public(Failure::no_stream(&name.stream)));
             }
         }
-        Ok(())
+        match filter.bare_actor().filter(|_| !found_any) {
+            Some(actor) => {
+                Err(Error::Invalid(format!("no such event has the actor {}: {ACTORS}", quoted(actor))).into())
+            }
+            None => Ok(()),
+        }
     }
 
     /// Gives `sink` the matching events that earlier calls with `followed` have not given, from the
@@ -78,9 +94,13 @@ impl Operator<'_> {
         mut sink: impl FnMut(Event) -> Result<(), E>,
     ) -> Result<(), E> {
         self.check_filter(filter)?;
+        if let Some(actor) = filter.bare_actor() {
+            return Err(Error::Invalid(format!("the actor {} cannot be followed: {ACTORS}", quoted(actor))).into());
+        }
         if let Some(stream) = &filter.stream {
             return self.stream_events(stream, &mut followed.version, filter, &mut sink).await.map(drop);
         }
+        self.require_a_tenant()?;
         let partitions = self.aws().resources.feed_partitions;
         if partitions == 0 {
             return Err(
@@ -132,11 +152,6 @@ impl Operator<'_> {
         }
         if let Some(stream) = &filter.stream {
             self.modules.aggregates.of(stream)?;
-        }
-        let has_kind = |actor: &&String| ["jwt:", "iam:", "system:"].iter().any(|kind| actor.starts_with(kind));
-        if let Some(actor) = filter.actor.as_ref().filter(|actor| !has_kind(actor)) {
-            let rule = "an actor is jwt:SUBJECT, iam:ARN or system:NAME";
-            return Err(Error::Invalid(format!("there can be no actor {}: {rule}", quoted(actor))));
         }
         let types = self.domain().aggregates.iter().flat_map(|aggregate| aggregate.codec.current.keys());
         let known: Vec<&str> = types.map(String::as_str).chain([REFUSED]).collect();

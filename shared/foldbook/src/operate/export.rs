@@ -3,21 +3,24 @@
 use super::{
     carried::Carried,
     export_file::{EXPORT_FORMAT, ExportWriter, Header, Line},
-    operator::Operator,
+    operator::{Operator, Visit},
     ties::Ties,
 };
 use crate::{
-    aws::{Record, Table, all_of},
+    aws::{Raw, Record, Table},
     error::Error,
     failure::{Failure, Result},
     log::{Hash, Head, chain},
     progress::{Positions, Registry},
+    tenants::Closed,
     vault::Subject,
 };
 use foldbook_core::erased::quoted;
-use futures::{FutureExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use serde::Serialize;
-use std::io::Write;
+use std::{io::Write, time::Duration};
+
+const HEADS_AT_ONCE: usize = 64;
 
 /// What an export holds.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -42,18 +45,39 @@ impl Cut {
     }
 }
 
-impl Operator<'_> {
+impl<'a> Operator<'a> {
+    /// Those of a table, but for what is left of removed tenants.
+    fn records(self, table: Table) -> BoxStream<'a, Result<Raw>> {
+        let if_open = move |raw: Raw| async move {
+            Ok((!Closed::is_type_of(&raw) && self.aws().for_tenant(&raw.tenant()).is_open().await?).then_some(raw))
+        };
+        self.modules.records.scan(table).try_filter_map(if_open).boxed()
+    }
+
     /// Writes the store as JSON Lines, as it was at one moment, or fails and leaves out the footer.
     ///
     /// DynamoDB has no snapshot to read from. So every stream's head is read first, then the records,
     /// and then the commits. If those end at the same heads, nothing was committed in between.
     pub async fn export(self, with_keys: bool, output: impl Write) -> Result<Exported, Error> {
+        self.export_patiently(Duration::ZERO, with_keys, output).await
+    }
+
+    /// The same, from a database whose transactions' items land apart, all within `landing`. The heads may
+    /// hold half of one, so the rest is read only once its other items are there.
+    pub async fn export_patiently(
+        self,
+        landing: Duration,
+        with_keys: bool,
+        output: impl Write,
+    ) -> Result<Exported, Error> {
         let registry = self.modules.registrar.read().await?;
         if registry.importing {
             return Err(Error::Invalid("an import into this store has not finished: run it again first".into()));
         }
+        self.require_tenant_has_data().await?;
         let header = self.header(registry, with_keys);
         let before = self.cut().await?;
+        tokio::time::sleep(landing).await;
         let (mut file, mut exported) = (ExportWriter::new(output), Exported::default());
         file.write(&Line::Export(header))?;
         // Consumers may still be at work. Positions come first, so that none has passed a timer that the file lacks.
@@ -79,18 +103,18 @@ impl Operator<'_> {
     }
 
     async fn cut(self) -> Result<Cut> {
-        let log = &self.modules.log;
-        let (mut cut, mut pages) = (Cut::default(), log.stream_pages(None));
-        while let Some(page) = pages.try_next().await? {
-            let heads = all_of(page.streams.iter().map(|stream| log.head_commit(stream).boxed()).collect()).await?;
-            heads.into_iter().flatten().for_each(|commit| cut.add(commit.head()));
+        let read = |Visit { modules, name }| async move { modules.log.head_commit(&name.stream).await };
+        let (mut cut, mut heads) =
+            (Cut::default(), self.walk(None).map_ok(read).try_buffer_unordered(HEADS_AT_ONCE).boxed());
+        while let Some(head) = heads.try_next().await? {
+            head.inspect(|commit| cut.add(commit.head()));
         }
         Ok(cut)
     }
 
     /// Only those of consumers with side effects. Views and the feed are built anew where the file is imported.
     async fn export_positions(self, file: &mut ExportWriter<impl Write>) -> Result<()> {
-        let mut records = self.modules.records.scan(Table::State);
+        let mut records = self.records(Table::State);
         while let Some(raw) = records.try_next().await? {
             if Positions::is_type_of(&raw)
                 && let positions = raw.read::<Positions>()?.of_side_effects()
@@ -103,7 +127,7 @@ impl Operator<'_> {
     }
 
     async fn export_other_state(self, file: &mut ExportWriter<impl Write>, with_keys: bool) -> Result<()> {
-        let mut records = self.modules.records.scan(Table::State);
+        let mut records = self.records(Table::State);
         while let Some(raw) = records.try_next().await? {
             let is_wanted = Carried::type_of(Table::State, &raw).is_some_and(|carried| carried.is_wanted(with_keys));
             if is_wanted && !Positions::is_type_of(&raw) {
@@ -115,7 +139,7 @@ impl Operator<'_> {
 
     /// Gives how many data keys it left out.
     async fn export_keys(self, file: &mut ExportWriter<impl Write>, with_keys: bool) -> Result<u64> {
-        let (mut records, mut left_out) = (self.modules.records.scan(Table::Keys), 0);
+        let (mut records, mut left_out) = (self.records(Table::Keys), 0);
         while let Some(raw) = records.try_next().await? {
             // Nothing in the keys table can be worked out again, so none of it may be passed over in silence.
             let unknown = || Failure::fault(format!("this code does not know the record {}", quoted(&raw.pk)));
@@ -134,10 +158,10 @@ impl Operator<'_> {
     /// Gives the heads at which the streams ended.
     async fn export_commits(self, file: &mut ExportWriter<impl Write>, exported: &mut Exported) -> Result<Cut> {
         let (mut cut, mut ties) = (Cut::default(), Ties::default());
-        let mut streams = self.modules.log.streams(None);
-        while let Some(stream) = streams.try_next().await? {
+        let mut streams = self.walk(None);
+        while let Some(Visit { modules, name }) = streams.try_next().await? {
             exported.streams += 1;
-            let (mut commits, mut head) = (self.modules.log.read_all(&stream).commits(), Head::default());
+            let (mut commits, mut head) = (modules.log.read_all(&name.stream).commits(), Head::default());
             while let Some(commit) = commits.try_next().await? {
                 // An import checks the chain too, but that day is too late to learn that it refuses the file.
                 head = chain::extend(head, &commit)?;

@@ -8,9 +8,9 @@ use crate::{
     aws::{Raw, Table},
     encoding::json_text,
     failure::Result,
-    log::{Commit, Head, chain},
+    log::{Commit, Head, TenantStream, chain},
 };
-use foldbook_core::{StreamId, Timestamp, erased::quoted};
+use foldbook_core::{Timestamp, erased::quoted};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use std::{
@@ -112,7 +112,7 @@ pub(super) struct ExportFile<R> {
     /// Whether what has been read so far shows that the file's source had keys which the file lacks.
     pub lacks_keys: bool,
     tally: Tally,
-    last: Option<(StreamId, Head)>,
+    last: Option<(TenantStream, Head)>,
 }
 
 impl<R: BufRead> ExportFile<R> {
@@ -161,8 +161,8 @@ impl<R: BufRead> ExportFile<R> {
             Line::State(record) => check_record(Table::State, record),
             Line::Keys(record) => check_record(Table::Keys, record),
             Line::Commit(commit) => {
-                let before = self.last.replace((commit.stream.clone(), commit.head()));
-                let head = before.filter(|(stream, _)| *stream == commit.stream).map(|(_, head)| head);
+                let before = self.last.replace((commit.name(), commit.head()));
+                let head = before.filter(|(stream, _)| *stream == commit.name()).map(|(_, head)| head);
                 chain::extend(head.unwrap_or_default(), commit).map(drop).map_err(|failure| failure.to_string())
             }
             Line::End(footer) => check_footer(footer, &self.tally.footer()),

@@ -1,7 +1,7 @@
 //! What a verification reports.
 
-use crate::failure::Failure;
-use foldbook_core::{StreamId, Version};
+use crate::{failure::Failure, log::TenantStream};
+use foldbook_core::{StreamId, Tenant, Version};
 use serde::Serialize;
 
 const MAX_LISTED: usize = 1000;
@@ -9,6 +9,8 @@ const MAX_LISTED: usize = 1000;
 /// Something wrong with a stream.
 #[derive(Clone, Debug, Serialize)]
 pub struct Problem {
+    #[serde(skip_serializing_if = "Tenant::is_default")]
+    pub tenant: Tenant,
     pub stream: StreamId,
     pub version: Version,
     /// `changed`, `broken-chain`, `unreadable`, `wrong-snapshot`, `cut`, `rewritten`, `no-cause`,
@@ -35,19 +37,20 @@ pub struct Verified {
 impl Verified {
     pub(super) fn report(
         &mut self,
-        stream: &StreamId,
+        stream: &TenantStream,
         version: Version,
         kind: &'static str,
         detail: impl Into<String>,
     ) {
         self.problem_count += 1;
         if self.problems.len() < MAX_LISTED {
-            self.problems.push(Problem { stream: stream.clone(), version, kind, detail: detail.into() });
+            let TenantStream { tenant, stream } = stream.clone();
+            self.problems.push(Problem { tenant, stream, version, kind, detail: detail.into() });
         }
     }
 
     /// A fault that knows its own version is reported there, which may lie past `reached`.
-    pub(super) fn report_fault(&mut self, stream: &StreamId, reached: Version, fault: &Failure) {
+    pub(super) fn report_fault(&mut self, stream: &TenantStream, reached: Version, fault: &Failure) {
         self.report(stream, fault.version().unwrap_or(reached), "unreadable", fault.cause());
     }
 

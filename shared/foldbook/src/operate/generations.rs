@@ -3,14 +3,13 @@
 use super::{
     builds::{Rebuild, join_job},
     operator::{Operator, no_view},
-    parked::ParkedAt,
+    parked::ParkedWork,
 };
 use crate::{
     error::Error,
     failure::{Failure, Result},
-    progress::{ConsumerId, GenerationId, Generations, ParkedStream, Registry, Scope},
+    progress::{GenerationId, Generations, Registry, Scope},
 };
-use foldbook_core::StreamId;
 use serde::Serialize;
 
 /// The most streams that are searched for a failed build's causes.
@@ -25,7 +24,7 @@ pub enum Built {
     /// It is complete, and waits for [`Operator::switch`].
     Held,
     /// The projection failed on these streams, so there was no switch.
-    Failed(Vec<(StreamId, ParkedAt)>),
+    Failed(Vec<ParkedWork>),
     /// Another build replaced it, or code without its version handled events meanwhile.
     Interrupted,
 }
@@ -138,11 +137,8 @@ impl Operator<'_> {
         if let Some(live) = generations.live().find(|live| live.number == number && live.complete) {
             return Ok(if live.is_candidate { Built::Held } else { Built::Serving });
         }
-        let consumer = ConsumerId::from(GenerationId::new(view, number));
-        let mut failed = Vec::new();
-        for ParkedStream { stream, mut positions } in self.modules.positions.parked(PARKED_STREAMS).await? {
-            failed.extend(positions.parked.remove(&consumer).map(|parked| (stream, ParkedAt::of(parked))));
-        }
+        let (consumer, mut failed) = (GenerationId::new(view, number).to_string(), self.parked(PARKED_STREAMS).await?);
+        failed.retain(|work| work.consumer == consumer);
         Ok(if failed.is_empty() { Built::Interrupted } else { Built::Failed(failed) })
     }
 

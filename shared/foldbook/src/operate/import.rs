@@ -16,13 +16,17 @@ use crate::{
     consumers::Timer,
     error::Error,
     failure::{Failure, Result},
-    log::Commit,
+    log::{Commit, TenantStream},
+    modules::Modules,
     progress::{JobTerms, Positions, Registry, Scope},
 };
-use foldbook_core::{StreamId, Version, erased::quoted};
-use futures::FutureExt;
+use foldbook_core::{Tenant, Timestamp, Version, erased::quoted};
+use futures::{FutureExt, TryStreamExt};
 use serde::Serialize;
-use std::io::{BufRead, Seek};
+use std::{
+    collections::BTreeMap,
+    io::{BufRead, Seek},
+};
 
 /// What is held in memory and worked on side by side.
 const CHUNK_LINES: usize = 500;
@@ -58,35 +62,48 @@ struct CommitLine {
     commit: Commit,
 }
 
-/// Some lines of the file.
+/// Some lines of the file, by tenant.
 #[derive(Default)]
 struct Chunk {
-    records: Vec<RecordLine>,
-    commits: Vec<CommitLine>,
+    parts: BTreeMap<Tenant, Part>,
     is_last: bool,
 }
 
+/// One tenant's lines of a chunk.
+#[derive(Default)]
+struct Part {
+    records: Vec<RecordLine>,
+    commits: Vec<CommitLine>,
+}
+
+/// Each tenant has keys of its own.
+type KeysChecks = BTreeMap<Tenant, KeysCheck>;
+
 impl Chunk {
     fn read(file: &mut ExportFile<impl BufRead>) -> Result<Self> {
-        let (mut chunk, mut bytes) = (Self::default(), 0);
-        while chunk.records.len() + chunk.commits.len() < CHUNK_LINES && bytes < CHUNK_BYTES {
+        let (mut chunk, mut lines, mut bytes) = (Self::default(), 0, 0);
+        while lines < CHUNK_LINES && bytes < CHUNK_BYTES {
             let Some((number, line)) = file.read()? else { return Ok(Self { is_last: true, ..chunk }) };
             let table = if matches!(line, Line::Keys(_)) { Table::Keys } else { Table::State };
+            lines += 1;
             match line {
                 Line::State(record) | Line::Keys(record) => {
                     bytes += record.body.len();
-                    chunk.records.push(RecordLine { number, table, record });
+                    chunk.parts.entry(record.tenant()).or_default().records.push(RecordLine { number, table, record });
                 }
                 Line::Commit(commit) => {
                     bytes += commit.size();
-                    chunk.commits.push(CommitLine { number, commit: *commit });
+                    let part = chunk.parts.entry(commit.tenant.clone()).or_default();
+                    part.commits.push(CommitLine { number, commit: *commit });
                 }
                 Line::Export(_) | Line::End(_) => {}
             }
         }
         Ok(chunk)
     }
+}
 
+impl Part {
     /// The commits, a stream at a time.
     fn runs(&self) -> impl Iterator<Item = &[CommitLine]> {
         self.commits.chunk_by(|a, b| a.commit.stream == b.commit.stream)
@@ -98,16 +115,20 @@ impl Operator<'_> {
     /// agrees with the store. Side effects pause from the first write until a run has finished.
     pub async fn import(self, mut input: impl BufRead + Seek) -> Result<Imported, Error> {
         let keys = self.check_file(ExportFile::open(&mut input)?).await?;
-        let keys_unusable = self.conclude_keys(&keys).await?;
+        let mut keys_unusable = None;
+        for (tenant, keys) in &keys {
+            keys_unusable = keys_unusable.or(self.on(&self.modules.of(tenant)).conclude_keys(keys).await?);
+        }
         input.rewind().map_err(|error| Error::Invalid(format!("the file cannot be read a second time: {error}")))?;
         let mut file = ExportFile::open(input)?;
+        self.check_joins(&file.header, &keys).await?;
         self.begin_import(&file.header).await?;
         let written = self.write_file(&mut file, &keys).await?;
         Ok(Imported {
             with_keys: file.header.with_keys,
             lacks_keys: file.lacks_keys,
             keys_unusable,
-            claims_may_overlap: keys.has_two_secrets,
+            claims_may_overlap: keys.values().any(|keys| keys.has_two_secrets),
             job: self.end_import().await?,
             ..written
         })
@@ -116,27 +137,26 @@ impl Operator<'_> {
 
 /// The first reading, which checks.
 impl Operator<'_> {
-    async fn check_file(self, mut file: ExportFile<impl BufRead>) -> Result<KeysCheck> {
+    async fn check_file(self, mut file: ExportFile<impl BufRead>) -> Result<KeysChecks> {
         if file.header.app != self.domain().name {
             let (theirs, ours) = (quoted(&file.header.app), quoted(self.domain().name));
             return Err(Failure::invalid(format!("the export is of the app {theirs}, and this is {ours}")));
         }
-        let (mut keys, mut ties) = (KeysCheck::default(), Ties::default());
+        let (mut keys, mut ties) = (KeysChecks::new(), Ties::default());
         loop {
             let chunk = Chunk::read(&mut file)?;
-            let of_keys = chunk.records.iter().filter(|line| line.table == Table::Keys);
-            let checks = of_keys.map(|line| self.check_key(line.number, &line.record, file.header.time).boxed());
-            all_of(checks.collect()).await?.into_iter().for_each(|check| keys.add(check));
-            let holdings = chunk.records.iter().filter(|line| Holding::is_type_of(&line.record));
-            all_of(holdings.map(|line| self.check_holding(line).boxed()).collect()).await?;
-            for line in &chunk.commits {
-                if !self.allows_torn {
-                    ties.add(&line.commit);
-                    self.check_has_keys(&line.commit, &file.header, &mut keys).await?;
-                }
-                self.check_readable(line)?;
+            let commits = chunk.parts.values().flat_map(|part| &part.commits);
+            commits.filter(|_| !self.allows_torn).for_each(|line| ties.add(&line.commit));
+            let (header, mut checks) = (&file.header, Vec::new());
+            for (tenant, part) in &chunk.parts {
+                let mut own = keys.remove(tenant).unwrap_or_default();
+                let check = async move {
+                    self.on(&self.admit(tenant).await?).check_part(part, header, &mut own).await?;
+                    Ok((tenant.clone(), own))
+                };
+                checks.push(check.boxed());
             }
-            all_of(chunk.runs().map(|run| self.count_present(run).boxed()).collect()).await?;
+            keys.extend(all_of(checks).await?);
             if chunk.is_last {
                 break;
             }
@@ -145,6 +165,59 @@ impl Operator<'_> {
             Some(Tear { stream, version, detail, .. }) => Err(torn(&stream, version, &detail)),
             None => Ok(keys),
         }
+    }
+
+    /// When a consumer joined is one time for all tenants. So the file may not change it for those that it lacks.
+    async fn check_joins(self, header: &Header, in_file: &KeysChecks) -> Result<()> {
+        let registry = self.modules.registrar.read().await?;
+        let changes = |(name, ours): &(&String, &Option<Timestamp>)| {
+            self.joined_after_import(name, **ours, header) != **ours && !self.domain().declares_since(name)
+        };
+        let Some((name, _)) = registry.joined.iter().find(changes).filter(|_| self.has_tenants()) else {
+            return Ok(());
+        };
+        let whole = Modules::new(&self.modules.process);
+        let mut others =
+            whole.log.streams(None).try_filter(|name| std::future::ready(!in_file.contains_key(&name.tenant)));
+        if others.try_next().await?.is_none() {
+            return Ok(());
+        }
+        let cause = "joined the file's store at another time than this one, which has other tenants";
+        Err(Failure::invalid(format!("{} {cause}: give it a SINCE time and deploy that first", quoted(name))))
+    }
+
+    fn joined_after_import(self, name: &str, ours: Option<Timestamp>, header: &Header) -> Option<Timestamp> {
+        match header.joined.get(name) {
+            Some(theirs) => theirs.or(ours),
+            // One that the source lacked joins now, as it would have in an upgrade.
+            None => ours.or(Some(self.now())),
+        }
+    }
+
+    /// The modules of a tenant whose data this store may take.
+    async fn admit(self, tenant: &Tenant) -> Result<Modules> {
+        let refusal = |cause: &str| Failure::invalid(format!("the file has data of the tenant {tenant}, {cause}"));
+        if !tenant.is_default() && !self.has_tenants() {
+            return Err(refusal("and this store has no tenants: first run it with TenantClaim or --tenant-claim"));
+        } else if !self.aws().sees(tenant) {
+            return Err(refusal("and a tenant keeps its name, which is part of every hash"));
+        }
+        self.open(tenant).await?.ok_or_else(|| refusal("which has been removed from this store for good"))
+    }
+
+    async fn check_part(self, part: &Part, header: &Header, keys: &mut KeysCheck) -> Result<()> {
+        let of_keys = part.records.iter().filter(|line| line.table == Table::Keys);
+        let checks = of_keys.map(|line| self.check_key(line.number, &line.record, header.time).boxed());
+        all_of(checks.collect()).await?.into_iter().for_each(|check| keys.add(check));
+        let holdings = part.records.iter().filter(|line| Holding::is_type_of(&line.record));
+        all_of(holdings.map(|line| self.check_holding(line).boxed()).collect()).await?;
+        for line in &part.commits {
+            if !self.allows_torn {
+                self.check_has_keys(&line.commit, header, keys).await?;
+            }
+            self.check_readable(line)?;
+        }
+        all_of(part.runs().map(|run| self.count_present(run).boxed()).collect()).await.map(drop)
     }
 
     async fn check_holding(self, RecordLine { number, record, .. }: &RecordLine) -> Result<()> {
@@ -157,7 +230,7 @@ impl Operator<'_> {
             && let Some(subject) = self.keyless_subject(commit, keys).await?
         {
             return Err(torn(
-                &commit.stream,
+                &commit.name(),
                 commit.version,
                 &format!("the file has no data key for {}", quoted(&subject)),
             ));
@@ -195,11 +268,7 @@ impl Operator<'_> {
         let begin = |registry: &mut Registry| {
             registry.importing = true;
             for (name, ours) in &mut registry.joined {
-                *ours = match header.joined.get(name) {
-                    Some(theirs) => theirs.or(*ours),
-                    // One that the source lacked joins now, as it would have in an upgrade.
-                    None => ours.or(Some(self.now())),
-                };
+                *ours = self.joined_after_import(name, *ours, header);
             }
             Ok(())
         };
@@ -217,27 +286,40 @@ impl Operator<'_> {
     }
 
     /// Gives the counts.
-    async fn write_file(self, file: &mut ExportFile<impl BufRead>, keys: &KeysCheck) -> Result<Imported> {
+    async fn write_file(self, file: &mut ExportFile<impl BufRead>, keys: &KeysChecks) -> Result<Imported> {
         let (mut counts, mut records_in_file) = (Imported::default(), 0);
         loop {
-            let chunk = Chunk::read(file)?;
-            let records = chunk.records.iter().map(|line| match line.table {
-                Table::Keys => self.add_key(&line.record, keys).boxed(),
-                Table::State => self.add_state(&line.record).map(|wrote| Ok(wrote?.into())).boxed(),
-            });
-            counts.records += all_of(records.collect()).await?.into_iter().sum::<u64>();
-            records_in_file += chunk.records.len() as u64;
-            let runs = chunk.runs().map(|run| self.add_commits(run).boxed());
-            let added: u64 = all_of(runs.collect()).await?.into_iter().sum();
-            counts.commits += added;
-            counts.commits_present += chunk.commits.len() as u64 - added;
+            let (chunk, mut writes) = (Chunk::read(file)?, Vec::new());
+            for (tenant, part) in &chunk.parts {
+                records_in_file += part.records.len() as u64;
+                let keys =
+                    keys.get(tenant).ok_or_else(|| Failure::invalid("the file has changed since it was checked"))?;
+                writes.push(async move { self.on(&self.modules.of(tenant)).write_part(part, keys).await }.boxed());
+            }
+            for written in all_of(writes).await? {
+                counts.records += written.records;
+                counts.commits += written.commits;
+                counts.commits_present += written.commits_present;
+            }
             if chunk.is_last {
                 break;
             }
         }
-        counts.records += self.add_secret(keys).await?;
+        for (tenant, keys) in keys {
+            counts.records += self.on(&self.modules.of(tenant)).add_secret(keys).await?;
+        }
         counts.records_present = records_in_file.saturating_sub(counts.records);
         Ok(counts)
+    }
+
+    async fn write_part(self, part: &Part, keys: &KeysCheck) -> Result<Imported> {
+        let records = part.records.iter().map(|line| match line.table {
+            Table::Keys => self.add_key(&line.record, keys).boxed(),
+            Table::State => self.add_state(&line.record).map(|wrote| Ok(wrote?.into())).boxed(),
+        });
+        let records = all_of(records.collect()).await?.into_iter().sum();
+        let commits = all_of(part.runs().map(|run| self.add_commits(run).boxed()).collect()).await?.into_iter().sum();
+        Ok(Imported { records, commits, commits_present: part.commits.len() as u64 - commits, ..Imported::default() })
     }
 
     /// Appends in order, so that an interrupted import leaves no hole. Gives how many it wrote.
@@ -289,7 +371,7 @@ impl Operator<'_> {
     }
 }
 
-fn torn(stream: &StreamId, version: Version, detail: &str) -> Failure {
+fn torn(stream: &TenantStream, version: Version, detail: &str) -> Failure {
     Failure::invalid(format!(
         "{stream} version {version}: {detail}. The file is torn, as an export of a busy store can be, so money or \
          steps could count twice, or personal values be lost. Export again, or if the source itself is torn and you \
@@ -298,6 +380,6 @@ fn torn(stream: &StreamId, version: Version, detail: &str) -> Failure {
 }
 
 fn another_history(CommitLine { number, commit }: &CommitLine) -> Failure {
-    let (stream, version) = (&commit.stream, commit.version);
+    let (stream, version) = (commit.name(), commit.version);
     at_line(*number, format!("{stream} version {version}: the store has another history, and import never overwrites"))
 }

@@ -6,12 +6,14 @@ use crate::{
     inbox::{InboxStatus, MessageId, Received},
     progress::Signature,
 };
-use foldbook_core::Timestamp;
+use foldbook_core::{Tenant, Timestamp};
 use serde::Serialize;
 
 /// A message that has come to the inbox.
 #[derive(Clone, Debug, Serialize)]
 pub struct InboxMessage {
+    #[serde(skip_serializing_if = "Tenant::is_default")]
+    pub tenant: Tenant,
     pub source: String,
     pub id: String,
     /// None if the message is unreadable.
@@ -34,17 +36,36 @@ pub struct InboxMessage {
 
 impl InboxMessage {
     fn of(message: Received) -> Self {
-        let Received { source, id, kind, received, status, reason, attempts, retry_at, round, body, dismissed, .. } =
-            message;
+        let Received {
+            tenant,
+            source,
+            id,
+            kind,
+            received,
+            status,
+            reason,
+            attempts,
+            retry_at,
+            round,
+            body,
+            dismissed,
+            ..
+        } = message;
         let dismissed = dismissed.map(Signed::of);
-        Self { source, id, kind, received, status, reason, attempts, retry_at, round, body, dismissed }
+        Self { tenant, source, id, kind, received, status, reason, attempts, retry_at, round, body, dismissed }
     }
 }
 
 impl Operator<'_> {
     /// Records and handles one message, as if it came from the queue.
     pub async fn receive(self, body: &str) -> Result<InboxMessage, Error> {
-        Ok(InboxMessage::of(self.modules.inbox.receive(body, None).await?))
+        let dropped = || Error::NotFound("the message is a probe, or its tenant has been removed".into());
+        self.modules.reception().receive(body, None).await?.map(InboxMessage::of).ok_or_else(dropped)
+    }
+
+    /// Reads a message and has the app's handlers decide on it, but records and sends nothing. The fuzzer calls this.
+    pub fn check_message(self, body: &str) -> Result<(), Error> {
+        self.modules.inbox.rehearse(body).map_err(Error::Invalid)
     }
 
     /// Up to `limit` messages with a status, oldest first and without their bodies. Handled ones are
@@ -60,7 +81,7 @@ impl Operator<'_> {
 
     /// Handles a message again, now. Refused commands are decided anew; those that succeeded are not repeated.
     pub async fn retry_message(self, source: &str, id: &str) -> Result<InboxMessage, Error> {
-        Ok(InboxMessage::of(self.modules.inbox.retry(MessageId { source, id }).await?))
+        Ok(InboxMessage::of(self.modules.reception().retry(&self.modules.inbox, MessageId { source, id }).await?))
     }
 
     /// Gives up on a parked or refused message, which stops its retries and its alarm. It stays on

@@ -1,13 +1,13 @@
 //! Comparing each consumer's position with its stream's head. Nothing here writes.
 
-use super::operator::Operator;
+use super::operator::{Operator, Visit};
 use crate::{
     aws::all_of,
     failure::{Result, brief},
-    log::Commit,
+    log::{Commit, TenantStream},
     progress::{ConsumerId, GenerationId, Position, Registry},
 };
-use foldbook_core::{StreamId, Timestamp, Version};
+use foldbook_core::{StreamId, Tenant, Timestamp, Version};
 use futures::{FutureExt, TryStreamExt};
 use serde::Serialize;
 
@@ -16,6 +16,8 @@ const DIVERGED: &str = "it has seen events that the table no longer has, as afte
 /// A consumer that has yet to handle some of a stream's events.
 #[derive(Clone, Debug, Serialize)]
 pub struct Behind {
+    #[serde(skip_serializing_if = "Tenant::is_default")]
+    pub tenant: Tenant,
     pub stream: StreamId,
     pub consumer: String,
     pub position: Version,
@@ -59,17 +61,19 @@ impl Operator<'_> {
             let work =
                 page.streams.into_iter().take(room).map(|stream| self.behind_or_unread(stream, registry).boxed());
             let mut found = all_of(work.collect()).await?.concat();
-            found.sort_by(|a, b| (&a.stream, &a.consumer).cmp(&(&b.stream, &b.consumer)));
+            found.sort_by(|a, b| (&a.tenant, &a.stream, &a.consumer).cmp(&(&b.tenant, &b.stream, &b.consumer)));
             found.into_iter().for_each(&mut each);
         }
         Ok(surveyed)
     }
 
     /// One stream that does not read must not hide the state of all the others.
-    async fn behind_or_unread(self, stream: StreamId, registry: &Registry) -> Result<Vec<Behind>> {
-        match self.behind_in(&stream, registry).await {
+    async fn behind_or_unread(self, name: TenantStream, registry: &Registry) -> Result<Vec<Behind>> {
+        let Some(Visit { modules, name }) = self.visit(name).await? else { return Ok(Vec::new()) };
+        match self.on(&modules).behind_in(&name.stream, registry).await {
             Err(failure) if failure.is_fault() => Ok(vec![Behind {
-                stream,
+                tenant: name.tenant,
+                stream: name.stream,
                 consumer: ConsumerId::WholeStream.to_string(),
                 position: Version::ZERO,
                 head: Version::ZERO,
@@ -97,11 +101,22 @@ impl Operator<'_> {
             last = Some((at, standing));
             let (since, error) = match standing {
                 Standing::Level => continue,
-                Standing::Behind(since) => (Some(since), positions.parked.get(&consumer).map(|why| why.error.clone())),
+                Standing::Behind(since) => {
+                    let failure = positions.parked.get(&consumer).filter(|parked| parked.has_failed());
+                    (Some(since), failure.map(|failure| failure.error.clone()))
+                }
                 Standing::Diverged => (None, Some(DIVERGED.into())),
             };
             let (stream, consumer) = (stream.clone(), consumer.to_string());
-            found.push(Behind { stream, consumer, position: at.version, head: head.last(), since, error });
+            found.push(Behind {
+                tenant: head.tenant.clone(),
+                stream,
+                consumer,
+                position: at.version,
+                head: head.last(),
+                since,
+                error,
+            });
         }
         Ok(found)
     }
@@ -125,14 +140,20 @@ impl Operator<'_> {
         // Under an empty registry these are all but the views, also those that an import has put off.
         let others = self.modules.consumers.of(stream, &Registry::default());
         let mut all: Vec<_> = others.into_iter().map(|consumer| consumer.id).collect();
-        let views = self.domain().views.iter().map(|view| (view.name, view.source));
+        let views = self.domain().views.iter().flat_map(|view| view.sources().map(|source| (view.name, source)));
         let effects = self.domain().effects.iter().filter(|effect| effect.replayable.is_some());
         let built = views.chain(effects.map(|effect| (effect.name, effect.source)));
         for (view, _) in built.filter(|(_, source)| *source == stream.aggregate()) {
-            all.push(match registry.views.get(view).and_then(|all| all.active.or(all.candidate)) {
-                Some(number) => GenerationId::new(view, number).into(),
-                None => ConsumerId::Unknown(view.into()),
-            });
+            let served = registry.views.get(view).and_then(|all| all.live().last());
+            // The version that is served may follow fewer aggregates than a newer one.
+            let mut versions = self.domain().views.iter().filter(|known| known.name == view);
+            let code = versions.find(|known| served.is_some_and(|served| served.version == known.version));
+            if code.is_none_or(|code| code.follows(stream.aggregate())) {
+                all.push(match served {
+                    Some(served) => GenerationId::new(view, served.number).into(),
+                    None => ConsumerId::Unknown(view.into()),
+                });
+            }
         }
         all.sort_by_cached_key(ConsumerId::to_string);
         all.dedup();

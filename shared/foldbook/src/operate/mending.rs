@@ -3,6 +3,7 @@
 use super::operator::{Operator, no_view};
 use crate::{error::Error, progress::GenerationId};
 use foldbook_core::{StreamId, Version};
+use futures::TryStreamExt;
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -40,7 +41,7 @@ impl Operator<'_> {
         // The candidate comes first, so that it is never behind the generation that it replaces.
         for live in registry.views.get(view).into_iter().flat_map(|generations| generations.live()) {
             let Some(code) = versions().find(|known| known.version == live.version) else { continue };
-            if code.shared {
+            if code.shared || code.has_pieces() {
                 return Err(Error::Invalid(format!("many streams feed each row of {view}: rebuild it whole")));
             }
             if code.source != stream.aggregate() {
@@ -56,7 +57,9 @@ impl Operator<'_> {
     /// Cuts each partition of the feed at its first tear. A reconcile afterwards adds the events that
     /// the feed then lacks. No relay may run meanwhile.
     pub async fn mend_feed(self) -> Result<MendedFeed, Error> {
-        let mended = self.modules.feed_repair().mend().await?;
+        self.require_a_tenant()?;
+        let streams = self.modules.log.streams(None).try_collect().await?;
+        let mended = self.modules.feed_repair().mend(&Vec::from_iter(self.modules.log.own(streams))).await?;
         Ok(MendedFeed { cut_after: mended.cut_after, streams: mended.streams })
     }
 }

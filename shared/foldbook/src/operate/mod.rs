@@ -3,15 +3,18 @@
 //! Each file gives [`Operator`] the methods for one topic. They answer with reports, which are
 //! plain structs of this module: of the stored types, only the word in `InboxStatus` leaves the crate.
 
+mod adopting;
 mod archiving;
 mod browse;
 mod builds;
 mod carried;
+mod compare;
 mod digest;
 mod events;
 mod export;
 mod export_file;
 mod findings;
+mod format;
 mod generations;
 mod import;
 mod import_keys;
@@ -22,19 +25,26 @@ mod mending;
 mod operator;
 mod outbox;
 mod parked;
+mod probing;
 mod refused;
+mod removal;
+mod rewrite;
 mod signed;
 mod status;
 mod ties;
 mod verify;
 
+pub use crate::adoption::{Adopted, Adoption, Entries, Entry, Stage};
+pub use crate::probe::{Attempt, Build, Outcome, ProbeAnswer, ProbeRequest, Run, Way};
 pub use crate::{consumers::Resent, inbox::InboxStatus};
 pub use archiving::ArchiveRun;
 pub use browse::{Found, StreamHead};
 pub use builds::{JobOverview, Overview, Progress, Rebuild, ViewOverview};
+pub use compare::{Difference, compare, record};
 pub use events::{EventFilter, Followed};
 pub use export::Exported;
 pub use findings::{Problem, Verified};
+pub use format::StoreFormat;
 pub use generations::{Built, Removed};
 pub use import::Imported;
 pub use inbox::InboxMessage;
@@ -44,6 +54,8 @@ pub use operator::Operator;
 pub use outbox::{Outgoing, Selection};
 pub use parked::{ParkedAt, ParkedWork, Skipped};
 pub use refused::RefusedStep;
+pub use removal::RemovedTenant;
+pub use rewrite::Rewritten;
 pub use signed::Signed;
 pub use status::{Completeness, DueTimer, InboxBacklog, Lag, Status, ViewState};
 

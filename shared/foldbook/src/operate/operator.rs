@@ -1,12 +1,28 @@
 //! The handle through which the command line works.
 
-use crate::{aws::Platform, failure::Failure, modules::Modules};
+use crate::{
+    aws::Aws,
+    error::Error,
+    failure::{Failure, Result},
+    log::TenantStream,
+    modules::Modules,
+    tenants::removed,
+};
 use foldbook_core::{
-    Timestamp,
+    StreamId, Tenant, Timestamp,
     erased::{Domain, quoted},
 };
+use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+
+/// A stream that a walk has come to, with its tenant's modules.
+pub(super) struct Visit {
+    pub modules: Modules,
+    pub name: TenantStream,
+}
 
 /// A store as an operator sees it. No rule of the app is consulted.
+///
+/// Unless its store is bound to a tenant, its lists cover all tenants, and a name that it is given is the default tenant's.
 #[derive(Clone, Copy)]
 pub struct Operator<'a> {
     pub(super) modules: &'a Modules,
@@ -34,7 +50,44 @@ impl<'a> Operator<'a> {
         self.aws().now()
     }
 
-    pub(super) fn aws(self) -> &'a Platform {
+    pub fn has_tenants(self) -> bool {
+        self.aws().tenancy.is_on
+    }
+
+    /// Fails if the app has tenants and none is named, for work that is always one tenant's.
+    pub fn require_a_tenant(self) -> Result<(), Error> {
+        if self.aws().lacks_a_tenant() {
+            return Err(Error::Invalid("this app has tenants: name one with --tenant".into()));
+        }
+        Ok(())
+    }
+
+    /// Fails if its tenant has been removed.
+    pub async fn require_open(self) -> Result<(), Error> {
+        if self.aws().is_open().await? { Ok(()) } else { Err(removed(&self.aws().tenant).into()) }
+    }
+
+    /// The same operator, on a tenant's modules.
+    pub(super) fn on(self, modules: &Modules) -> Operator<'_> {
+        Operator { modules, allows_torn: self.allows_torn }
+    }
+
+    /// None if the tenant has been removed.
+    pub(super) async fn open(self, tenant: &Tenant) -> Result<Option<Modules>> {
+        let modules = self.modules.of(tenant);
+        Ok(modules.aws.is_open().await?.then_some(modules))
+    }
+
+    pub(super) async fn visit(self, name: TenantStream) -> Result<Option<Visit>> {
+        Ok(self.open(&name.tenant).await?.map(|modules| Visit { modules, name }))
+    }
+
+    /// Every stream, or `only` one. What is left of a removed tenant is passed over.
+    pub(super) fn walk(self, only: Option<&StreamId>) -> BoxStream<'a, Result<Visit>> {
+        self.modules.log.streams(only).try_filter_map(move |name| self.visit(name)).boxed()
+    }
+
+    pub(super) fn aws(self) -> &'a Aws {
         &self.modules.aws
     }
 }

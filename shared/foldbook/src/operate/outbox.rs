@@ -1,6 +1,6 @@
 //! Listing integration events, and sending them again.
 
-use super::operator::Operator;
+use super::operator::{Operator, Visit};
 use crate::{
     consumers::{PastMessage, Resend, Resent, times_between},
     encoding::raw_json,
@@ -37,12 +37,13 @@ pub struct Outgoing {
 impl Operator<'_> {
     /// Up to `limit` messages, each stream's in order; with `unsent`, only those that still wait.
     pub async fn outbox(self, selection: &Selection, unsent: bool, limit: usize) -> Result<Vec<Outgoing>, Error> {
-        let (past, times) = (&self.modules.inbox.errands.resender.past, self.checked(selection).await?);
-        let (mut found, mut streams) = (Vec::new(), self.modules.log.streams(selection.stream.as_ref()));
+        let times = self.checked(selection).await?;
+        let (mut found, mut streams) = (Vec::new(), self.walk(selection.stream.as_ref()));
         while found.len() < limit
-            && let Some(stream) = streams.try_next().await?
+            && let Some(Visit { modules, name }) = streams.try_next().await?
         {
-            if !past.has_a_publisher(&stream) || (unsent && !self.has_unsent(&stream).await?) {
+            let (past, stream) = (&modules.inbox.errands.resender.past, name.stream);
+            if !past.has_a_publisher(&stream) || (unsent && !self.on(&modules).has_unsent(&stream).await?) {
                 continue;
             }
             let mut messages = past.of(&stream, times.clone()).await?;
@@ -59,6 +60,7 @@ impl Operator<'_> {
 
     /// Publishes again what the outbox has sent, under the same event ids.
     pub async fn resend(self, selection: &Selection) -> Result<Resent, Error> {
+        self.require_a_tenant()?;
         let mut resend = Resend::new(selection.stream.clone(), self.checked(selection).await?);
         while !resend.is_finished() {
             let round = self.modules.inbox.errands.resender.resend_for(RESEND_ROUND, resend).await;

@@ -3,17 +3,20 @@
 use super::{operator::Operator, signed::Signed};
 use crate::{
     aws::Deadline,
+    consumers::Lane,
     error::Error,
     progress::{ConsumerId, Parked, ParkedStream, Signature},
     relay::{Skip, Thoroughness},
 };
-use foldbook_core::{StreamId, Timestamp, Version};
+use foldbook_core::{StreamId, Tenant, Timestamp, Version};
 use serde::Serialize;
 use tokio::time::Instant;
 
 /// One consumer that is parked on one stream.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct ParkedWork {
+    #[serde(skip_serializing_if = "Tenant::is_default")]
+    pub tenant: Tenant,
     pub stream: StreamId,
     pub consumer: String,
     #[serde(flatten)]
@@ -48,7 +51,7 @@ pub struct Skipped {
 }
 
 impl ParkedAt {
-    pub(super) fn of(Parked { version, until, error, attempts, since, retry_at, .. }: Parked) -> Self {
+    fn of(Parked { version, until, error, attempts, since, retry_at, .. }: Parked) -> Self {
         Self { version, until, error, attempts, since, retry_at }
     }
 }
@@ -60,10 +63,15 @@ impl Skipped {
 }
 
 /// By the consumers' names.
-fn work_in(ParkedStream { stream, positions }: ParkedStream) -> Vec<ParkedWork> {
+fn work_in(ParkedStream { name, positions }: ParkedStream) -> Vec<ParkedWork> {
     let mut work = Vec::new();
     for (consumer, parked) in positions.parked {
-        work.push(ParkedWork { stream: stream.clone(), consumer: consumer.to_string(), parked: ParkedAt::of(parked) });
+        work.push(ParkedWork {
+            tenant: name.tenant.clone(),
+            stream: name.stream.clone(),
+            consumer: consumer.to_string(),
+            parked: ParkedAt::of(parked),
+        });
     }
     work.sort_by(|a, b| a.consumer.cmp(&b.consumer));
     work
@@ -72,16 +80,17 @@ fn work_in(ParkedStream { stream, positions }: ParkedStream) -> Vec<ParkedWork> 
 impl Operator<'_> {
     /// The parked work of up to `limit` streams. It comes from an index, which may lag by a moment.
     pub async fn parked(self, limit: usize) -> Result<Vec<ParkedWork>, Error> {
-        Ok(self.modules.positions.parked(limit).await?.into_iter().flat_map(work_in).collect())
+        Ok(self.modules.positions.parked(self.now(), limit).await?.into_iter().flat_map(work_in).collect())
     }
 
     /// The parked work of one stream, strongly consistent.
     pub async fn parked_on(self, stream: &StreamId) -> Result<Vec<ParkedWork>, Error> {
-        let positions = self.modules.positions.get(stream).await?;
+        let mut positions = self.modules.positions.get(stream).await?;
+        positions.parked.retain(|_, parked| parked.is_stuck(self.now()));
         if positions.parked.is_empty() {
             self.modules.log.require(stream).await?;
         }
-        Ok(work_in(ParkedStream { stream: stream.clone(), positions }))
+        Ok(work_in(ParkedStream { name: self.modules.log.name_of(stream), positions }))
     }
 
     /// Tries a stream's parked consumers now, in this process, and gives those that still fail.
@@ -89,7 +98,9 @@ impl Operator<'_> {
         // Retrying a mistyped name would park it.
         self.parked_on(stream).await?;
         let deadline = Deadline::at(deadline);
-        deadline.finish(Box::pin(self.modules.parking.retry(stream, Thoroughness::Thorough, deadline))).await?;
+        deadline
+            .finish(Box::pin(self.modules.parking.retry(stream, Thoroughness::Thorough, Lane::Any, deadline)))
+            .await?;
         self.parked_on(stream).await
     }
 

@@ -2,13 +2,15 @@
 
 use super::{operator::Operator, signed::Signed};
 use crate::{consumers::Unanswered, error::Error, progress::Signature};
-use foldbook_core::{StreamId, Timestamp};
+use foldbook_core::{StreamId, Tenant, Timestamp};
 use serde::Serialize;
 
 /// A step of a saga, timer or effect that was refused, with nothing done about it.
 #[derive(Clone, Debug, Serialize)]
 pub struct RefusedStep {
     pub id: String,
+    #[serde(skip_serializing_if = "Tenant::is_default")]
+    pub tenant: Tenant,
     pub time: Timestamp,
     /// As in `saga:billing`.
     pub sender: String,
@@ -24,9 +26,9 @@ pub struct RefusedStep {
 }
 
 impl RefusedStep {
-    fn of(Unanswered { id, time, sender, step, cause, stream, refusal, dismissed }: Unanswered) -> Self {
+    fn of(Unanswered { id, tenant, time, sender, step, cause, stream, refusal, dismissed }: Unanswered) -> Self {
         let dismissed = dismissed.map(Signed::of);
-        Self { id, time, sender, step, cause, stream, code: refusal.code, detail: refusal.detail, dismissed }
+        Self { id, tenant, time, sender, step, cause, stream, code: refusal.code, detail: refusal.detail, dismissed }
     }
 }
 

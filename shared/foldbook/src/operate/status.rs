@@ -1,6 +1,7 @@
 //! How a store is doing, and whether it is complete up to a time. Nothing here writes.
 
 use super::{
+    format::StoreFormat,
     inbox::InboxMessage,
     lag::{Behind, Surveyed},
     operator::Operator,
@@ -12,10 +13,10 @@ use crate::{
     error::Error,
     failure::Result,
     inbox::InboxStatus,
-    maintenance::{COUNT_LIMIT, OVERDUE_AFTER},
-    progress::{ConsumerId, Generations, Registry, Scope},
+    maintenance::COUNT_LIMIT,
+    progress::{ConsumerId, Generations, OVERDUE_AFTER, Registry, Scope},
 };
-use foldbook_core::{StreamId, Timestamp};
+use foldbook_core::{StreamId, Tenant, Timestamp};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -28,6 +29,7 @@ pub struct Status {
     pub time: Timestamp,
     /// False if anything is parked, refused with no answer, overdue by five minutes, or waiting in a failed batch.
     pub healthy: bool,
+    pub format: StoreFormat,
     /// How many streams `lag` and `outbox` cover, and whether those are all.
     pub streams: usize,
     pub all_streams: bool,
@@ -67,6 +69,8 @@ pub struct InboxBacklog {
 /// A timer whose time has come, and that has not fired.
 #[derive(Clone, Debug, Serialize)]
 pub struct DueTimer {
+    #[serde(skip_serializing_if = "Tenant::is_default")]
+    pub tenant: Tenant,
     pub stream: StreamId,
     /// `saga/name`.
     pub timer: String,
@@ -138,6 +142,7 @@ impl Operator<'_> {
                 && refused_steps.is_empty()
                 && inbox.parked + inbox.refused_at_a_step == 0
                 && failed_batches == 0,
+            format: StoreFormat::of(registry.format, time),
             streams: surveyed.streams,
             all_streams: surveyed.is_all,
             outbox: lag.get(&ConsumerId::Outbox.to_string()).copied().unwrap_or_default(),
@@ -205,8 +210,8 @@ impl Operator<'_> {
     /// The timers that fall due by `through` and have not fired, earliest first.
     pub async fn due_timers(self, through: Timestamp, limit: usize) -> Result<Vec<DueTimer>, Error> {
         let mut due = Vec::new();
-        for Unfired { stream, name, pending } in self.modules.timers.unfired(through, limit).await? {
-            due.push(DueTimer { stream, timer: name, due: pending.due, error: pending.error });
+        for Unfired { tenant, stream, name, pending } in self.modules.timers.unfired(through, limit).await? {
+            due.push(DueTimer { tenant, stream, timer: name, due: pending.due, error: pending.error });
         }
         due.sort_by(|a, b| (a.due, &a.stream, &a.timer).cmp(&(b.due, &b.stream, &b.timer)));
         Ok(due)

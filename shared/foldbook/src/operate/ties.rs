@@ -5,9 +5,9 @@
 
 use crate::{
     commands::StepSender,
-    log::{Commit, CommitId, CommitKey, Outlined},
+    log::{Commit, CommitId, CommitKey, Outlined, TenantStream},
 };
-use foldbook_core::{StreamId, Version};
+use foldbook_core::{Tenant, Version};
 use std::collections::{BTreeMap, HashSet};
 
 /// The start of a commit's random id. It is enough to tell commits apart, in half the memory.
@@ -15,7 +15,7 @@ type ShortId = u64;
 
 /// A tie with one end missing.
 pub(super) struct Tear {
-    pub stream: StreamId,
+    pub stream: TenantStream,
     pub version: Version,
     /// `no-cause` or `half-batch`.
     pub kind: &'static str,
@@ -34,6 +34,7 @@ pub(super) struct Ties {
 /// What all commits of one batch have in common.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct BatchId {
+    tenant: Tenant,
     correlation: String,
     outline: Vec<Outlined>,
     fingerprint: Option<String>,
@@ -49,7 +50,7 @@ impl Ties {
         self.seen.insert(short(&commit.id));
         self.causeless.remove(&commit.id);
         if let Some(cause) = cause_of(commit).filter(|cause| !self.seen.contains(&short(cause))) {
-            self.causeless.entry(cause).or_insert_with(|| CommitKey::new(&commit.stream, commit.version));
+            self.causeless.entry(cause).or_insert_with(|| commit.key());
         }
         self.count_in_batch(commit);
     }
@@ -66,7 +67,7 @@ impl Ties {
     fn count_in_batch(&mut self, commit: &Commit) {
         let Some(id) = batch_of(commit) else { return };
         let whole = id.outline.iter().fold(0u64, |sum, part| sum.saturating_add(part.events));
-        let begun = || OpenBatch { first_seen: CommitKey::new(&commit.stream, commit.version), events: 0 };
+        let begun = || OpenBatch { first_seen: commit.key(), events: 0 };
         let mut batch = self.open_batches.remove(&id).unwrap_or_else(begun);
         // Two batches can look alike, if their caller gave them one correlation id.
         batch.events = (batch.events + commit.events.len() as u64) % whole.max(1);
@@ -76,7 +77,7 @@ impl Ties {
     }
 
     pub fn tears(&self) -> impl Iterator<Item = Tear> {
-        let tear = |at: &CommitKey, kind, detail| Tear { stream: at.stream.clone(), version: at.version, kind, detail };
+        let tear = |at: &CommitKey, kind, detail| Tear { stream: at.name.clone(), version: at.version, kind, detail };
         let steps = self.causeless.iter().map(move |(cause, step)| {
             tear(step, "no-cause", format!("this is a step whose cause, the commit {}, is missing", hex::encode(cause)))
         });
@@ -100,5 +101,10 @@ fn cause_of(commit: &Commit) -> Option<CommitId> {
 fn batch_of(commit: &Commit) -> Option<BatchId> {
     commit.batch.as_ref()?;
     let outline = commit.outline().ok()?.iter().map(Outlined::unnamed).collect();
-    Some(BatchId { correlation: commit.correlation_id(), outline, fingerprint: commit.fingerprint.clone() })
+    Some(BatchId {
+        tenant: commit.tenant.clone(),
+        correlation: commit.correlation_id(),
+        outline,
+        fingerprint: commit.fingerprint.clone(),
+    })
 }

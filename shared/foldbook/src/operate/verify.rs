@@ -4,7 +4,7 @@ use super::{
     digest::{DigestHead, DigestLine},
     findings::Verified,
     lines::{unwritten, write_line},
-    operator::Operator,
+    operator::{Operator, Visit},
     ties::Ties,
 };
 use crate::{
@@ -12,22 +12,22 @@ use crate::{
     error::Error,
     failure::{Failure, Result},
     log::{
-        Commit, Head, ScanSegment,
+        Commit, Head, ScanSegment, TenantStream,
         chain::{self, Flaw},
     },
     streams::Fold,
 };
-use foldbook_core::{StreamId, Version};
+use foldbook_core::{StreamId, Tenant, Version};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use serde_json::Value;
-use std::{io::Write, sync::Mutex};
+use std::{collections::BTreeMap, io::Write, sync::Mutex};
 
 const STREAMS_AT_ONCE: usize = 16;
 const COMMITS_A_PAGE: usize = 1000;
 
 /// The check of one stream, as far as it has come.
 struct StreamCheck {
-    stream: StreamId,
+    stream: TenantStream,
     head: Head,
     /// A fresh fold up to `head`. None once a problem has made it worthless.
     fold: Option<Fold>,
@@ -80,15 +80,18 @@ fn state_of(fold: &Fold) -> Result<Value> {
 impl Operator<'_> {
     /// Checks every stream, or `only` one, and writes their heads to `digest`.
     pub async fn verify(self, only: Option<&StreamId>, mut digest: impl Write) -> Result<Verified, Error> {
+        self.require_tenant_has_data().await?;
         let (mut verified, mut heads) = (Verified::default(), 0);
         let ties = (only.is_none() && !self.allows_torn).then(Mutex::default);
-        let mut groups = self.modules.log.streams(only).chunks(STREAMS_AT_ONCE);
+        let mut by_tenant = BTreeMap::<Tenant, Vec<StreamId>>::new();
+        let mut groups = self.walk(only).chunks(STREAMS_AT_ONCE);
         while let Some(group) = groups.next().await {
             let checks = group.into_iter().map(|stream| Ok(self.check_stream(stream?, ties.as_ref()).boxed()));
             let mut checked = all_of(checks.collect::<Result<_>>()?).await?;
             checked.sort_by(|a, b| a.stream.cmp(&b.stream));
             for StreamCheck { stream, head, found, .. } in checked {
                 verified.add(found);
+                by_tenant.entry(stream.tenant.clone()).or_default().push(stream.stream.clone());
                 if head.version > Version::ZERO {
                     write_line(&mut digest, &DigestLine::Head(DigestHead { stream, head }))?;
                     heads += 1;
@@ -99,16 +102,23 @@ impl Operator<'_> {
         if only.is_none() && verified.problem_count == 0 {
             let ties = ties.map(|ties| std::mem::take(&mut *lock(&ties))).unwrap_or_default();
             self.report_tears(ties, &mut verified).await?;
+            for (tenant, streams) in by_tenant {
+                self.report_torn_feed(&tenant, &streams, &mut verified).await?;
+            }
         }
         write_line(&mut digest, &DigestLine::End { streams: heads, time: self.now() })?;
         digest.flush().map_err(unwritten)?;
         Ok(verified)
     }
 
-    async fn check_stream(self, stream: StreamId, ties: Option<&Mutex<Ties>>) -> Result<StreamCheck> {
+    async fn check_stream(
+        self,
+        Visit { modules, name: stream }: Visit,
+        ties: Option<&Mutex<Ties>>,
+    ) -> Result<StreamCheck> {
         let mut check =
             StreamCheck { stream, head: Head::default(), fold: None, snapshot: None, found: Verified::default() };
-        match self.follow_chain(&mut check, ties).await {
+        match self.on(&modules).follow_chain(&mut check, ties).await {
             Err(fault) if fault.is_fault() => {
                 check.found.report_fault(&check.stream, check.head.version.next(), &fault)
             }
@@ -119,7 +129,7 @@ impl Operator<'_> {
     }
 
     async fn follow_chain(self, check: &mut StreamCheck, ties: Option<&Mutex<Ties>>) -> Result<()> {
-        let stream = check.stream.clone();
+        let stream = check.stream.stream.clone();
         check.snapshot = match self.modules.snapshots.newest(&stream, &[]).await {
             // Damage under a snapshot shows in the chain.
             Err(failure) if failure.is_fault() => None,
@@ -127,7 +137,7 @@ impl Operator<'_> {
         };
         match self.modules.aggregates.of(&stream) {
             Ok(aggregate) => check.fold = Some(Fold::empty(aggregate)),
-            Err(unknown) => check.found.report(&stream, Version::new(1), "unreadable", unknown.to_string()),
+            Err(unknown) => check.found.report(&check.stream, Version::new(1), "unreadable", unknown.to_string()),
         }
         let mut commits = self.modules.log.read_all(&stream).commits();
         while let Some(commit) = commits.try_next().await? {
@@ -142,8 +152,12 @@ impl Operator<'_> {
         for tear in ties.tears() {
             verified.report(&tear.stream, tear.version, tear.kind, tear.detail);
         }
-        for tear in self.modules.feed_repair().tears().await? {
-            verified.report(&tear.stream, tear.version, "torn-feed", tear.detail);
+        Ok(())
+    }
+
+    async fn report_torn_feed(self, tenant: &Tenant, streams: &[StreamId], verified: &mut Verified) -> Result<()> {
+        for tear in self.modules.of(tenant).feed_repair().tears(streams).await? {
+            verified.report(&TenantStream::new(tenant, &tear.stream), tear.version, "torn-feed", tear.detail);
         }
         Ok(())
     }

@@ -4,6 +4,7 @@
 
 mod code;
 mod consumer_id;
+mod format;
 mod generations;
 mod position_records;
 mod positions;
@@ -13,9 +14,10 @@ mod signature;
 
 pub(crate) use code::Code;
 pub(crate) use consumer_id::{ConsumerId, GenerationId};
+pub(crate) use format::{Format, NEWEST_FORMAT};
 pub(crate) use generations::Generations;
 pub(crate) use position_records::{ParkedStream, PositionRecords};
-pub(crate) use positions::{InlineState, Parked, Position, Positions};
+pub(crate) use positions::{InlineState, OVERDUE_AFTER, Parked, Position, Positions};
 pub(crate) use registrar::{JobTerms, Registrar};
 pub(crate) use registry::{Job, Registry, Scope};
 pub(crate) use signature::Signature;

@@ -4,6 +4,7 @@ use super::positions::{PARKED, Positions};
 use crate::{
     aws::{Key, PlannedWrite, Records, Revised, Revision, all_of},
     failure::Result,
+    log::TenantStream,
 };
 use foldbook_core::{StreamId, Timestamp};
 use futures::FutureExt;
@@ -15,7 +16,7 @@ pub(crate) struct PositionRecords {
 
 /// A stream on which some consumer is parked.
 pub(crate) struct ParkedStream {
-    pub stream: StreamId,
+    pub name: TenantStream,
     pub positions: Positions,
 }
 
@@ -23,8 +24,11 @@ fn key(stream: &StreamId) -> Key<Positions> {
     Key::new(stream, "positions")
 }
 
-fn streams_of(keys: Vec<Key<Positions>>) -> Vec<StreamId> {
-    keys.iter().filter_map(|key| key.owner().parse().ok()).collect()
+impl Key<Positions> {
+    /// Of a key that was found in a queue.
+    pub fn stream(&self) -> Result<TenantStream> {
+        Ok(TenantStream { stream: self.owner().parse()?, tenant: self.tenant() })
+    }
 }
 
 impl PositionRecords {
@@ -60,23 +64,23 @@ impl PositionRecords {
     }
 
     /// Up to `limit` streams with a parked consumer whose next try is due by `now`.
-    pub async fn due(&self, now: Timestamp, limit: usize) -> Result<Vec<StreamId>> {
-        Ok(streams_of(self.records.due(PARKED, now, limit).await?))
+    pub async fn due(&self, now: Timestamp, limit: usize) -> Result<Vec<Key<Positions>>> {
+        self.records.due(PARKED, now, limit).await
     }
 
-    pub async fn count_parked(&self, limit: usize) -> Result<usize> {
-        Ok(self.records.waiting::<Positions>(PARKED, limit).await?.len())
-    }
-
-    /// Up to `limit` streams with parked consumers, by name.
-    pub async fn parked(&self, limit: usize) -> Result<Vec<ParkedStream>> {
+    /// The consumers that are stuck, on up to `limit` streams, by name. One that only waits for a worker is not.
+    pub async fn parked(&self, now: Timestamp, limit: usize) -> Result<Vec<ParkedStream>> {
         let mut reads = Vec::new();
-        for stream in streams_of(self.records.waiting(PARKED, limit).await?) {
-            reads.push(async move { Ok(ParkedStream { positions: self.get(&stream).await?, stream }) }.boxed());
+        for key in self.records.waiting::<Positions>(PARKED, limit).await? {
+            let read = async move {
+                Ok(ParkedStream { positions: self.records.get(&key).await?.unwrap_or_default(), name: key.stream()? })
+            };
+            reads.push(read.boxed());
         }
         let mut found = all_of(reads).await?;
+        found.iter_mut().for_each(|stream| stream.positions.parked.retain(|_, parked| parked.is_stuck(now)));
         found.retain(|parked| !parked.positions.parked.is_empty());
-        found.sort_by(|a, b| a.stream.cmp(&b.stream));
+        found.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(found)
     }
 }

@@ -10,9 +10,15 @@ use crate::{
 use foldbook_core::{Timestamp, Version};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 pub(super) const PARKED: Queue = Queue("parked");
+
+const WAITS: &str = "it waits for a worker";
+/// A worker that has not come by then is asked again, since its message may be lost.
+const ASK_AGAIN_AFTER: Duration = Duration::from_secs(60);
+/// Work that has waited this long is stuck, and not merely slow.
+pub(crate) const OVERDUE_AFTER: Duration = Duration::from_secs(5 * 60);
 
 /// The end of a commit. Versions recur after a restore, and the time and hash show when that has
 /// happened. In JSON it is a list of three numbers.
@@ -62,7 +68,7 @@ impl From<Position> for (Version, u64, u32) {
     }
 }
 
-/// A consumer's failure on a stream.
+/// A consumer that waits on a stream: after a failure, or with no attempts yet, for a worker.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Parked {
     /// The first version that it has not handled.
@@ -74,8 +80,34 @@ pub(crate) struct Parked {
     pub attempts: u32,
     pub since: Timestamp,
     pub retry_at: Timestamp,
+    /// Until then a worker has it. This spares calls; no promise rests on it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    claimed_until: Option<Timestamp>,
     #[serde(flatten)]
     unknown: UnknownFields,
+}
+
+impl Parked {
+    pub fn has_failed(&self) -> bool {
+        self.attempts > 0
+    }
+
+    /// A worker that gets on has left any failure behind, and is only as late as the event that it has come to.
+    fn note_progress(&mut self, to: Position) {
+        self.version = to.version.next();
+        if self.claimed_until.is_some() {
+            (self.attempts, self.error, self.since) = (0, WAITS.into(), self.since.max(to.time()));
+        }
+    }
+
+    pub fn is_claimed(&self, now: Timestamp) -> bool {
+        self.claimed_until.is_some_and(|until| now < until)
+    }
+
+    /// Whether an operator should hear of it.
+    pub fn is_stuck(&self, now: Timestamp) -> bool {
+        self.has_failed() || now.since(self.since) > OVERDUE_AFTER
+    }
 }
 
 /// The stream's state, kept beside the positions. In JSON it is a list of its three fields.
@@ -102,11 +134,15 @@ pub(crate) struct Positions {
     /// Kept while the record still fits in one write unit. The next batch then needs no read of the history.
     #[serde(rename = "s", default, skip_serializing_if = "Option::is_none")]
     pub state: Option<InlineState>,
+    /// Where each feed ended when its position here was moved back. Entries up to there are of a lost history.
+    #[serde(rename = "w", default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub rewound_at: BTreeMap<ConsumerId, u64>,
     #[serde(flatten)]
     unknown: UnknownFields,
 }
 
 impl Record for Positions {
+    const GOES_WITH_ITS_STREAM: bool = true;
     const KIND: RecordKind = RecordKind { table: Table::State, prefix: "positions", export: Export::Always };
 
     fn waiting(&self) -> Option<Waiting> {
@@ -133,7 +169,7 @@ impl Positions {
         }
         self.consumers.insert(consumer.clone(), to);
         match self.parked.get_mut(consumer) {
-            Some(parked) if parked.until > to.version => parked.version = to.version.next(),
+            Some(parked) if parked.until > to.version => parked.note_progress(to),
             _ => drop(self.parked.remove(consumer)),
         }
         true
@@ -141,13 +177,37 @@ impl Positions {
 
     /// Parks a consumer where it stands, or puts off its next try if it is parked already.
     pub fn park(&mut self, consumer: &ConsumerId, error: &impl ToString, now: Timestamp) {
-        let version = self.of(consumer).version.next();
-        let parked = self.parked.entry(consumer.clone()).or_insert(Parked { since: now, ..Parked::default() });
-        parked.version = version;
-        parked.until = parked.until.max(version);
+        let parked = self.wait(consumer, now);
         parked.error = brief(error);
         parked.attempts += 1;
         parked.retry_at = now + backoff(parked.attempts);
+        parked.claimed_until = None;
+    }
+
+    /// Leaves a consumer to a worker. The first release takes this for a failure, and tries it again itself.
+    pub fn hand_off(&mut self, consumer: &ConsumerId, now: Timestamp) {
+        self.wait(consumer, now).retry_at = now + ASK_AGAIN_AFTER;
+    }
+
+    fn wait(&mut self, consumer: &ConsumerId, now: Timestamp) -> &mut Parked {
+        let version = self.of(consumer).version.next();
+        let new = || Parked { since: now, error: WAITS.into(), ..Parked::default() };
+        let parked = self.parked.entry(consumer.clone()).or_insert_with(new);
+        parked.version = version;
+        parked.until = parked.until.max(version);
+        parked
+    }
+
+    /// Takes a waiting consumer for a worker, unless another has it. Says whether it did.
+    pub fn claim(&mut self, consumer: &ConsumerId, now: Timestamp, until: Timestamp) -> bool {
+        let Some(parked) = self.parked.get_mut(consumer).filter(|parked| !parked.is_claimed(now)) else { return false };
+        parked.claimed_until = Some(until);
+        true
+    }
+
+    /// Ends that claim. False if it has ended already, as when the consumer has caught up or failed.
+    pub fn release(&mut self, consumer: &ConsumerId, until: Timestamp) -> bool {
+        self.parked.get_mut(consumer).and_then(|parked| parked.claimed_until.take_if(|own| *own == until)).is_some()
     }
 
     /// Keeps a parked consumer parked until it has handled `version`.
@@ -173,6 +233,19 @@ mod tests {
 
     fn at(version: u64) -> Position {
         Head { version: Version::new(version), ..Head::default() }.into()
+    }
+
+    #[test]
+    fn work_is_stuck_while_its_workers_get_nowhere_and_no_longer_once_one_does() {
+        let (mut positions, start) = (Positions::default(), Timestamp::default());
+        let late = start + OVERDUE_AFTER * 2;
+        positions.hand_off(OUTBOX, start);
+        positions.keep_parked_until(OUTBOX, Version::new(9));
+        assert!(positions.claim(OUTBOX, late, late + OVERDUE_AFTER) && positions.parked[OUTBOX].is_stuck(late));
+        positions.park(OUTBOX, &"e", late);
+        positions.claim(OUTBOX, late, late + OVERDUE_AFTER);
+        positions.advance(OUTBOX, Head { version: Version::new(3), time: late, ..Head::default() }.into());
+        assert!(!positions.parked[OUTBOX].is_stuck(late));
     }
 
     #[test]

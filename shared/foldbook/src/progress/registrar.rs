@@ -6,16 +6,33 @@ use super::{
     registry::{Job, Registry, Scope},
 };
 use crate::{
-    aws::{ItemKey, Key, Limit, PlannedWrite, Platform, Records, from_item, number, unbuilt},
+    aws::{Aws, ItemKey, Key, Limit, PlannedWrite, Records, from_item, lock, number, unbuilt},
     encoding::UnknownFields,
-    failure::Result,
+    failure::{Failure, Result},
 };
 use aws_sdk_dynamodb::types::Put;
+use foldbook_core::Timestamp;
 use serde::Deserialize;
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+use tokio::time::{Instant, sleep};
 
 /// With a jobs queue, each segment is a Lambda invocation. Without one they would only run in turn.
 const SEGMENTS_WITH_A_QUEUE: u32 = 8;
+
+/// How long queries may go by a registry that they have read. A switch is announced for longer than this.
+const STEADY_FOR: Duration = Duration::from_secs(1);
+const ANNOUNCED_FOR: Duration = Duration::from_millis(1100);
+
+/// The registry, and when its read began. A frozen process's own clock may stand still, so it has both.
+struct Recent {
+    registry: Arc<Registry>,
+    instant: Instant,
+    time: Timestamp,
+}
 
 /// How an operator wants a job to run.
 #[derive(Clone, Copy, Default)]
@@ -25,9 +42,10 @@ pub(crate) struct JobTerms {
 }
 
 pub(crate) struct Registrar {
-    aws: Arc<Platform>,
+    aws: Arc<Aws>,
     records: Records,
     pub code: Code,
+    recent: Mutex<Option<Recent>>,
 }
 
 fn key() -> Key<Registry> {
@@ -40,13 +58,48 @@ fn mark_key(view: &str) -> ItemKey {
 }
 
 impl Registrar {
-    pub fn new(aws: &Arc<Platform>, code: Code) -> Self {
-        Self { aws: aws.clone(), records: Records::new(aws), code }
+    pub fn new(aws: &Arc<Aws>, code: Code) -> Self {
+        Self { aws: aws.clone(), records: Records::new(aws), code, recent: Mutex::default() }
+    }
+
+    /// The registry as a query has just read it, if no switch of these views can have happened since.
+    pub fn recent_if_steady<'a>(&self, mut views: impl Iterator<Item = &'a str>) -> Option<Arc<Registry>> {
+        let recent = lock(&self.recent);
+        let Recent { registry, instant, time } = recent.as_ref()?;
+        let is_recent = instant.elapsed().max(self.aws.now().since(*time)) < STEADY_FOR;
+        (is_recent && views.all(|view| registry.is_steady(view, *time))).then(|| registry.clone())
+    }
+
+    pub async fn read_for_queries(&self) -> Result<Arc<Registry>> {
+        let (instant, time) = (Instant::now(), self.aws.now());
+        let registry = Arc::new(self.read().await?);
+        *lock(&self.recent) = Some(Recent { registry: registry.clone(), instant, time });
+        Ok(registry)
+    }
+
+    /// Ends a job whose Scan is done. If a view will switch, queries first get time to notice.
+    pub async fn finish_job(&self, id: &str) -> Result<Registry> {
+        let announce = |registry: &mut Registry| {
+            let is_served = |generation: &GenerationId| {
+                registry.views.get(&generation.view).is_some_and(|all| all.active.is_some())
+            };
+            let job =
+                registry.jobs.get_mut(id).filter(|job| matches!(&job.scope, Scope::Generation(own) if is_served(own)));
+            Ok(job.map(|job| job.is_ending = true).is_some())
+        };
+        if self.amend_for(announce).await? {
+            sleep(ANNOUNCED_FOR).await;
+        }
+        let finish = |registry: &mut Registry| {
+            registry.finish_job(id);
+            Ok(())
+        };
+        self.amend(finish).await
     }
 
     /// The registry as it is stored, for those who only read.
     pub async fn read(&self) -> Result<Registry> {
-        Ok(self.records.get(&key()).await?.unwrap_or_default())
+        Ok(self.records.get(&key()).await?.unwrap_or_else(Registry::of_a_new_store))
     }
 
     /// The registry once it agrees with this code. Whoever feeds consumers must act on this, and
@@ -62,7 +115,7 @@ impl Registrar {
         let mut used_numbers = BTreeMap::<String, u32>::new();
         loop {
             let old = self.records.get_revised(&key()).await?;
-            let mut start = old.record.clone().unwrap_or_default();
+            let mut start = old.record.clone().unwrap_or_else(Registry::of_a_new_store);
             for (view, used) in &used_numbers {
                 let generations = start.views.entry(view.clone()).or_default();
                 generations.last_number = generations.last_number.max(*used);
@@ -71,17 +124,49 @@ impl Registrar {
             for scope in self.code.align(&mut new, old.record.is_some().then(|| self.aws.now())) {
                 self.add_job(&mut new, scope, JobTerms::default());
             }
+            self.align_tenancy(&mut new);
             change(&mut new)?;
             if old.record.as_ref() == Some(&new) {
                 return Ok(new);
             }
             let reused = self.reused_numbers(&start, &new).await?;
             if reused.is_empty() && self.records.swap(&key(), &new, old.revision).await?.is_some() {
+                *lock(&self.recent) = None;
                 return Ok(new);
             }
             used_numbers.extend(reused);
             tries.again().await?;
         }
+    }
+
+    fn align_tenancy(&self, registry: &mut Registry) {
+        registry.has_tenants |= self.aws.tenancy.is_on && registry.format.level > 1;
+        if self.aws.tenancy.is_on || !registry.has_tenants {
+            registry.tenant_claim.clone_from(&self.aws.resources.tenant_claim);
+        }
+    }
+
+    /// A process without tenants would take every tenant's callers and messages for the default tenant's.
+    pub async fn check_tenancy(&self) -> Result<()> {
+        if self.aws.tenancy.is_on {
+            return Ok(());
+        }
+        let cure = match self.read().await? {
+            Registry { has_tenants: false, .. } => return Ok(()),
+            Registry { tenant_claim: Some(claim), .. } => format!("set TenantClaim or --tenant-claim to {claim:?}"),
+            Registry { tenant_claim: None, .. } => "give the app its `tenants` function again".into(),
+        };
+        Err(Failure::invalid(format!("this store has tenants, which cannot be switched off: {cure}")))
+    }
+
+    /// Changes the registry without aligning it, for an operator whose code may not be the deployed one.
+    pub async fn amend_as_it_is(&self, change: impl Fn(&mut Registry) -> Result<()>) -> Result<Registry> {
+        let changed = |old: Option<&Registry>| {
+            let Some(mut new) = old.cloned() else { return Ok(None) };
+            change(&mut new)?;
+            Ok(Some(new).filter(|new| Some(new) != old))
+        };
+        Ok(self.records.update(&key(), changed).await?.unwrap_or_else(Registry::of_a_new_store))
     }
 
     /// Like [`Registrar::amend`], but gives what the run of `change` that held has answered.
@@ -91,12 +176,23 @@ impl Registrar {
         Ok(answer)
     }
 
+    /// Raises the format if an operator has asked for that. Only code that is deployed may call this.
+    pub async fn raise_format_if_asked(&self) -> Result<Registry> {
+        self.amend(|registry| {
+            registry.format.raise_if_asked(self.aws.now());
+            Ok(())
+        })
+        .await
+    }
+
     /// Adds a job to a registry that is being amended, and gives its id.
     pub fn add_job(&self, registry: &mut Registry, scope: Scope, JobTerms { segments, rate }: JobTerms) -> String {
         let usual = if self.aws.resources.jobs_queue_url.is_some() { SEGMENTS_WITH_A_QUEUE } else { 1 };
         let (id, segments) = (hex::encode(self.aws.random::<6>()), segments.unwrap_or(usual));
-        registry
-            .add_job(id.clone(), Job { scope, segments, rate, started: self.aws.now(), unknown: UnknownFields::new() });
+        registry.add_job(
+            id.clone(),
+            Job { scope, segments, rate, started: self.aws.now(), is_ending: false, unknown: UnknownFields::new() },
+        );
         id
     }
 

@@ -4,6 +4,7 @@
 
 use super::{
     consumer_id::{ConsumerId, GenerationId},
+    format::{Format, NEWEST_FORMAT},
     generations::Generations,
 };
 use crate::{
@@ -11,7 +12,7 @@ use crate::{
     encoding::UnknownFields,
 };
 use foldbook_core::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use serde_json::Value;
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -22,9 +23,18 @@ use std::{
 const BACKLOG: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub(crate) struct Registry {
+    #[serde(default, skip_serializing_if = "Format::is_unrecorded")]
+    pub format: Format,
     /// The name of the app that last worked here.
     pub app: Option<String>,
+    /// The claim by which that app finds a tenant, so that an operator's process can do alike.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tenant_claim: Option<String>,
+    /// Whether a named tenant can have been served. It is never taken back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_tenants: bool,
     /// Views and replayable effects, by name.
     pub views: BTreeMap<String, Generations>,
     /// For each partition count that the feed has had, whether it has all history.
@@ -43,6 +53,34 @@ pub(crate) struct Registry {
     unknown: UnknownFields,
 }
 
+/// The first release drops a field that it does not know. So a raised format is fenced off by a field
+/// that it needs: this text stands in place of the flag `importing`, and shows in its error.
+const FENCE: &str = "the store's format has been raised, and this release is too old for it";
+
+impl Serialize for Registry {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut stored = Self::serialize(self, serde_json::value::Serializer).map_err(ser::Error::custom)?;
+        if self.format.level > 1 {
+            stored["import_under_way"] = std::mem::replace(&mut stored["importing"], FENCE.into());
+        }
+        stored.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Registry {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut stored = Value::deserialize(deserializer)?;
+        if let Some(level) = stored["format"]["level"].as_u64().filter(|level| *level > NEWEST_FORMAT.into()) {
+            let cause = format!("the store has format {level}, and this release knows only up to {NEWEST_FORMAT}");
+            return Err(de::Error::custom(cause));
+        }
+        if let Some(importing) = stored.as_object_mut().and_then(|fields| fields.remove("import_under_way")) {
+            stored["importing"] = importing;
+        }
+        Self::deserialize(stored).map_err(de::Error::custom)
+    }
+}
+
 impl Record for Registry {
     // An export's header carries `joined`. The rest describes this store's own tables.
     const KIND: RecordKind = RecordKind { table: Table::State, prefix: "registry", export: Export::Never };
@@ -56,6 +94,9 @@ pub(crate) struct Job {
     /// A cap on commits a second, over all segments.
     pub rate: Option<u32>,
     pub started: Timestamp,
+    /// Its Scan is done, and its view is about to switch.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_ending: bool,
     #[serde(flatten)]
     pub(super) unknown: UnknownFields,
 }
@@ -79,6 +120,10 @@ pub(crate) enum Scope {
 }
 
 impl Registry {
+    pub(super) fn of_a_new_store() -> Self {
+        Self { format: Format::OF_A_NEW_STORE, ..Self::default() }
+    }
+
     /// The jobs that this code can work on, with their ids.
     pub fn known_jobs(&self) -> impl Iterator<Item = (&String, &Job)> {
         self.jobs.iter().filter(|(_, job)| !matches!(job.scope, Scope::Unknown(_)))
@@ -130,6 +175,15 @@ impl Registry {
         self.jobs.retain(|_, job| !matches!(&job.scope, Scope::Generation(own) if own == generation));
     }
 
+    /// Whether the view cannot switch for the next `STEADY_FOR`. Code of the first release would not wait for that.
+    pub fn is_steady(&self, view: &str, now: Timestamp) -> bool {
+        let is_ending = |job: &Job| job.is_ending && matches!(&job.scope, Scope::Generation(own) if own.view == view);
+        let may_be_switched = |all: &Generations| all.live().any(|live| live.is_candidate && live.complete);
+        self.format.is_open(now)
+            && !self.jobs.values().any(is_ending)
+            && !self.views.get(view).is_some_and(may_be_switched)
+    }
+
     pub fn is_active(&self, generation: &GenerationId) -> bool {
         self.views.get(&generation.view).is_some_and(|all| all.active == Some(generation.number))
     }
@@ -178,14 +232,21 @@ mod tests {
     use serde_json::json;
 
     fn job(scope: Scope) -> Job {
-        Job { scope, segments: 1, rate: None, started: Timestamp::default(), unknown: UnknownFields::new() }
+        Job {
+            scope,
+            segments: 1,
+            rate: None,
+            started: Timestamp::default(),
+            is_ending: false,
+            unknown: UnknownFields::new(),
+        }
     }
 
     #[test]
     fn a_rewrite_keeps_the_fields_and_jobs_of_a_later_release() {
         let job = |scope| json!({"scope": scope, "segments": 1, "rate": null, "started": "1970-01-01T00:00:00.000Z", "lane": 2});
         let mut stored = json!({
-            "app": "bank", "feeds": {"1": true}, "followers": {"mail": null}, "importing": false, "format": 2,
+            "app": "bank", "feeds": {"1": true}, "followers": {"mail": null}, "importing": false, "regions": 2,
             "views": {"total": {
                 "active": 1, "candidate": null, "hold": false, "declined": null, "last_generation": 1, "tenants": true,
                 "generations": {"1": {"version": 1, "complete": true, "listings": ["by-day"]}},

@@ -3,15 +3,16 @@
 //!
 //! 1. Read the positions (`positioning.rs`).
 //! 2. Fold the next commits, and gather each consumer's work (`folding.rs`, `gather.rs`).
-//! 3. Do that work (`perform.rs`).
-//! 4. Save the positions, and park the consumers that failed (`save.rs`).
+//! 3. Do that work (`perform.rs`, `feeding.rs`).
+//! 4. Save the positions, and park the consumers that failed or are handed off (`save.rs`).
 //!
 //! Several workers may run it on one stream at once, and any may stall or die at any step. That is
 //! safe because work is done before its position is saved, and is harmless to repeat.
 
 use super::{
+    feeding::Feeding,
     folding::{Folding, StartingStates},
-    gather::gather,
+    gather::{Tasks, gather},
     perform::Performer,
     positioning::Positioner,
     rewind::rewind,
@@ -19,21 +20,22 @@ use super::{
     save::Saver,
 };
 use crate::{
-    aws::{Limit, Platform},
-    consumers::{Consumers, FeedRun, Stop},
+    aws::{Aws, Limit},
+    consumers::{Consumer, Consumers, FeedBatch, FeedPlace, Stop},
     failure::Result,
     log::Commit,
     progress::{ConsumerId, PositionRecords, Registrar},
-    streams::Snapshots,
+    streams::{Fold, KeptFolds, Snapshots},
 };
 use foldbook_core::StreamId;
+use futures::future::join;
 use std::sync::Arc;
 
 /// A pass starts again when another worker has got further, or after a rewind, so few are ever needed.
 const PASSES: Limit = Limit::of(12);
 
 pub(crate) struct CatchUp {
-    aws: Arc<Platform>,
+    aws: Arc<Aws>,
     consumers: Arc<Consumers>,
     positioner: Positioner,
     states: StartingStates,
@@ -43,38 +45,42 @@ pub(crate) struct CatchUp {
 
 impl CatchUp {
     pub fn new(
-        aws: &Arc<Platform>,
+        aws: &Arc<Aws>,
         consumers: &Arc<Consumers>,
         snapshots: &Snapshots,
         positions: &PositionRecords,
         registrar: &Arc<Registrar>,
+        kept: &Arc<KeptFolds>,
     ) -> Self {
         Self {
             aws: aws.clone(),
             consumers: consumers.clone(),
             positioner: Positioner { aws: aws.clone(), log: snapshots.log.clone(), positions: positions.clone() },
-            states: StartingStates::new(aws, snapshots),
+            states: StartingStates::new(aws, snapshots, kept),
             performer: Performer { consumers: consumers.clone(), registrar: registrar.clone() },
             saver: Saver { aws: aws.clone(), positions: positions.clone(), snapshots: snapshots.clone() },
         }
     }
 
     /// Catches the consumers up to the last of `hints`. Those are commits of `stream` that the caller
-    /// already has, in order, and some may be missing. On success each consumer is there or is parked.
-    ///
-    /// The feed is not written here. The range that it lacks is returned, so that the caller can
-    /// append the ranges of many streams in one write.
-    pub(super) async fn run(&self, stream: &StreamId, hints: &[Commit], round: Round<'_>) -> Result<Option<FeedRun>> {
+    /// already has, in order, and some may be missing. On success each consumer is there or waits in the positions.
+    pub(super) async fn run(
+        &self,
+        stream: &StreamId,
+        hints: &[Commit],
+        round: Round<'_>,
+        feed: &FeedBatch<'_>,
+    ) -> Result<()> {
         let mut tries = self.aws.tries(PASSES);
         let mut diverged_views = Vec::new();
         loop {
-            match Box::pin(self.pass(stream, hints, round, &diverged_views)).await {
-                Ok(run) => return Ok(run),
+            match Box::pin(self.pass(stream, hints, round, feed, &diverged_views)).await {
+                Ok(()) => return Ok(()),
                 Err(Interrupted::Failed(failure)) => return Err(failure),
                 Err(Interrupted::Restart) => tries.again().await?,
                 Err(Interrupted::Diverged) => {
                     let Positioner { log, positions, .. } = &self.positioner;
-                    diverged_views = rewind(log, positions, stream, round.pace).await?;
+                    diverged_views = rewind(log, positions, feed.log(), stream, round.pace).await?;
                     self.states.forget(stream);
                     tries.again_at_once()?;
                 }
@@ -87,25 +93,27 @@ impl CatchUp {
         stream: &StreamId,
         hints: &[Commit],
         round: Round<'_>,
+        feed: &FeedBatch<'_>,
         diverged_views: &[ConsumerId],
-    ) -> Result<Option<FeedRun>, Interrupted> {
-        let Some(target) = hints.last().map(Commit::head) else { return Ok(None) };
-        let consumers = self.consumers.of(stream, round.registry);
+    ) -> Result<(), Interrupted> {
+        let mut consumers = self.consumers.of(stream, round.registry);
         if consumers.is_empty() && !self.saver.crosses_a_snapshot_interval(stream, hints) {
-            return Ok(None);
+            return Ok(());
         }
-
-        // 1. Read the positions.
-        let mut pass = self.positioner.start_pass(stream, target, round, consumers, diverged_views).await?;
+        consumers.retain(|consumer| round.only.includes(&consumer.id));
+        // 1. Read the positions. The feed's tail must be read before them.
+        let mut place = feed.join(stream, consumers.iter().any(Consumer::is_feed)).await;
+        let Some(mut pass) = self.positioner.start_pass(stream, hints, round, consumers, diverged_views).await? else {
+            return Ok(());
+        };
         let mut folding = Folding::new(&self.states, &pass, hints);
         loop {
             // 2. Fold the next commits, and have the domain's pure code say what each consumer must do.
             let chunk = folding.next_chunk(&mut pass).await;
-            let tasks = gather(&self.consumers, &mut pass, &mut folding.fold, &chunk)?;
-            // 3. Do that work.
-            self.performer.perform(&mut pass, tasks).await;
-            // 4. Save the positions.
-            self.saver.save(&mut pass, folding.fold.as_ref()).await?;
+            let mut tasks = gather(&self.consumers, &mut pass, &mut folding.fold, &chunk)?;
+            // 3. Do that work, and 4. save the positions.
+            let feeding = Feeding::take(&pass, &mut tasks);
+            self.perform_and_save(&mut pass, tasks, feeding, &mut place, folding.fold.as_ref()).await?;
             if pass.is_done() {
                 break;
             }
@@ -113,18 +121,37 @@ impl CatchUp {
         folding.finish(&pass).await;
         outcome(pass)
     }
+
+    async fn perform_and_save(
+        &self,
+        pass: &mut Pass<'_>,
+        tasks: Tasks<'_>,
+        feeding: Feeding,
+        place: &mut FeedPlace<'_>,
+        fold: Option<&Fold>,
+    ) -> Result<()> {
+        let entered = if place.needs_a_transaction() {
+            // That writes the positions too, so it must not race the other consumers' writes of them.
+            self.performer.perform(pass, tasks).await;
+            self.saver.save(pass, fold).await?;
+            feeding.enter(place, pass.seen.clone()).await
+        } else {
+            let entering = feeding.enter(place, pass.seen.clone());
+            join(entering, self.performer.perform(pass, tasks)).await.0
+        };
+        feeding.note(entered, pass);
+        self.saver.save(pass, fold).await?;
+        place.confirm(&pass.seen.record);
+        Ok(())
+    }
 }
 
-/// A consumer that failed has been parked, so only one stopped by throttling, the deadline or another worker fails the pass.
-fn outcome(pass: Pass<'_>) -> Result<Option<FeedRun>, Interrupted> {
-    let mut feed_at = None;
-    for consumer in pass.consumers {
-        match consumer.stop {
-            Some(Stop::Later(failure)) => return Err(failure.into()),
-            Some(Stop::Restart) => return Err(Interrupted::Restart),
-            _ if consumer.is_feed() => feed_at = Some(consumer.at),
-            _ => {}
-        }
-    }
-    Ok(feed_at.map(|to| FeedRun { stream: pass.stream.clone(), to, seen: pass.seen }))
+/// A consumer that failed or was handed off waits in the positions. So only one stopped by throttling, the
+/// deadline or another worker fails the pass.
+fn outcome(pass: Pass<'_>) -> Result<(), Interrupted> {
+    pass.consumers.into_iter().try_for_each(|consumer| match consumer.stop {
+        Some(Stop::Later(failure)) => Err(failure.into()),
+        Some(Stop::Restart) => Err(Interrupted::Restart),
+        Some(Stop::Failed(_) | Stop::Handed) | None => Ok(()),
+    })
 }

@@ -5,11 +5,12 @@ use super::{
     streams::Relay,
 };
 use crate::{
-    aws::{Deadline, Key, Platform, Revised, all_of},
+    aws::{Aws, Deadline, Key, Revised, all_of},
     commands::Commands,
-    consumers::{Refusals, Timer, Timers},
+    consumers::{Lane, Refusals, Timer, Timers},
     failure::{Failure, Result},
     progress::{ConsumerId, PositionRecords},
+    tenants::PerTenant,
 };
 use futures::FutureExt;
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use std::sync::Arc;
 const TIMERS_AT_A_TIME: usize = 500;
 
 pub(crate) struct Firing {
-    pub aws: Arc<Platform>,
+    pub aws: Arc<Aws>,
     pub timers: Timers,
     pub relay: Arc<Relay>,
     pub positions: PositionRecords,
@@ -26,13 +27,17 @@ pub(crate) struct Firing {
 }
 
 impl Firing {
-    /// Goes on until no timer is due, and says how many it dealt with.
-    pub async fn fire_due(&self, deadline: Deadline) -> Result<usize> {
+    /// Goes on until no tenant's timer is due, and says how many it dealt with.
+    pub async fn fire_due(&self, tenants: &PerTenant<Self>, deadline: Deadline) -> Result<usize> {
         let mut total = 0;
         loop {
             let mut work = Vec::new();
             for key in self.timers.due(self.aws.now(), TIMERS_AT_A_TIME).await? {
-                work.push(deadline.allow(self.fire(key, deadline)).boxed());
+                let fire = async move {
+                    let Some(owner) = tenants.owner_of(&key).await? else { return Ok(false) };
+                    owner.fire(key, deadline).await
+                };
+                work.push(deadline.allow(fire).boxed());
             }
             match all_of(work).await?.into_iter().filter(|was_due| *was_due).count() {
                 0 => return Ok(total),
@@ -42,7 +47,7 @@ impl Firing {
     }
 
     /// Says whether the timer was still due. The index that names it lags behind the table.
-    async fn fire(&self, key: Key<Timer>, deadline: Deadline) -> Result<bool> {
+    pub(super) async fn fire(&self, key: Key<Timer>, deadline: Deadline) -> Result<bool> {
         let Some(timer) = self.timers.get(&key).await?.record.filter(|timer| timer.is_due(self.aws.now())) else {
             return Ok(false);
         };
@@ -60,8 +65,10 @@ impl Firing {
     }
 
     async fn catch_up_its_saga(&self, Timer { stream, saga, .. }: &Timer, deadline: Deadline) -> Result<()> {
-        let head = self.relay.catch_up_to_head(stream, Only::Saga(saga), Thoroughness::Usual, deadline).await?;
-        if self.positions.get(stream).await?.of(&ConsumerId::Saga(saga.clone())).version < head {
+        let id = ConsumerId::Saga(saga.clone());
+        let head =
+            self.relay.catch_up_to_head(stream, Only::One(&id), Thoroughness::Usual, Lane::Any, deadline).await?;
+        if self.positions.get(stream).await?.of(&id).version < head {
             return Err(Failure::unavailable(format!("the saga {saga} is behind on {stream}")));
         }
         Ok(())

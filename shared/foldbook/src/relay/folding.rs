@@ -2,11 +2,11 @@
 
 use super::round::{Pass, Round};
 use crate::{
-    aws::Platform,
+    aws::Aws,
     failure::{Failure, Result},
     log::{Commit, Reader},
     progress::{Position, Positions},
-    streams::{Cache, Fold, Past, Slot, Snapshots, shape},
+    streams::{Cache, Fold, KeptFolds, Past, Slot, Snapshots, shape},
 };
 use foldbook_core::{StreamId, Timestamp, Version};
 use std::{borrow::Cow, sync::Arc};
@@ -16,15 +16,16 @@ const CHUNK: usize = 250;
 
 /// The places in which a pass may find a state, so as not to fold a stream from its start.
 pub(super) struct StartingStates {
-    aws: Arc<Platform>,
+    aws: Arc<Aws>,
     snapshots: Snapshots,
     /// States too large to keep with the positions. Unlike a command's folds, these have no idempotency keys.
     cache: Cache,
 }
 
 impl StartingStates {
-    pub fn new(aws: &Arc<Platform>, snapshots: &Snapshots) -> Self {
-        Self { aws: aws.clone(), snapshots: snapshots.clone(), cache: Cache::default() }
+    pub fn new(aws: &Arc<Aws>, snapshots: &Snapshots, kept: &Arc<KeptFolds>) -> Self {
+        let cache = Cache { log: snapshots.log.clone(), kept: kept.clone() };
+        Self { aws: aws.clone(), snapshots: snapshots.clone(), cache }
     }
 
     pub fn forget(&self, stream: &StreamId) {
@@ -137,7 +138,7 @@ impl<'a> Folding<'a> {
             && let Some(bookmark) = &self.bookmark
             && let Err(error) = self.states.snapshots.write_bookmark(self.stream, bookmark).await
         {
-            tracing::warn!(stream = %self.stream, %error, "the next pass starts further back");
+            tracing::warn!(tenant = %self.states.aws.tenant, stream = %self.stream, %error, "the next pass starts further back");
         }
         let inline_at = pass.seen.record.state.as_ref().map(|inline| inline.at);
         if let Some(fold) = self.fold.filter(|fold| inline_at != Some(Position::from(fold.head))) {

@@ -5,6 +5,7 @@
 //! work, a job's Scan or a timer.
 
 mod catch_up;
+mod feeding;
 mod firing;
 mod folding;
 mod gather;
@@ -12,18 +13,22 @@ mod jobs;
 mod parking;
 mod perform;
 mod positioning;
+mod relays;
 mod rewind;
 mod round;
 mod save;
 mod skipping;
 mod stream_records;
 mod streams;
+mod summoned;
 
 pub(crate) use catch_up::CatchUp;
 pub(crate) use firing::Firing;
 pub(crate) use jobs::{Jobs, Segments, Workers};
 pub(crate) use parking::Parking;
+pub(crate) use relays::Relays;
 pub(crate) use round::Thoroughness;
 pub(crate) use skipping::{Skip, Skipping};
 pub(crate) use stream_records::{StreamRecords, streams_in};
 pub(crate) use streams::Relay;
+pub(crate) use summoned::Summoned;

@@ -5,42 +5,32 @@ use super::{
     streams::Relay,
 };
 use crate::{
-    aws::{Deadline, Platform, all_of},
+    aws::{Aws, Deadline},
+    consumers::Lane,
     failure::Result,
     progress::{ConsumerId, PositionRecords, Positions},
 };
 use foldbook_core::{StreamId, Timestamp, Version};
-use futures::FutureExt;
 use std::sync::Arc;
 
-const STREAMS_A_TICK: usize = 500;
-
 pub(crate) struct Parking {
-    pub aws: Arc<Platform>,
+    pub aws: Arc<Aws>,
     pub relay: Arc<Relay>,
     pub positions: PositionRecords,
 }
 
 impl Parking {
-    /// Tries the streams on which a parked consumer's next try is due, and says how many they were.
-    pub async fn retry_due(&self, deadline: Deadline) -> Result<usize> {
-        let due = self.positions.due(self.aws.now(), STREAMS_A_TICK).await?;
-        self.retry_all(&due, deadline).await.map(|()| due.len())
-    }
-
-    pub async fn retry_all(&self, streams: &[StreamId], deadline: Deadline) -> Result<()> {
-        let mut work = Vec::new();
-        for stream in streams {
-            work.push(deadline.allow(self.retry(stream, Thoroughness::Usual, deadline)).boxed());
-        }
-        all_of(work).await.map(drop)
-    }
-
     /// Catches a stream up to its head. If this code cannot read the stream at all, the whole of it is parked.
-    pub async fn retry(&self, stream: &StreamId, thoroughness: Thoroughness, deadline: Deadline) -> Result<()> {
+    pub async fn retry(
+        &self,
+        stream: &StreamId,
+        thoroughness: Thoroughness,
+        lane: Lane,
+        deadline: Deadline,
+    ) -> Result<()> {
         let started = self.aws.now();
         let before = self.positions.get(stream).await?;
-        let head = match self.relay.catch_up_to_head(stream, Only::All, thoroughness, deadline).await {
+        let head = match self.relay.catch_up_to_head(stream, Only::All, thoroughness, lane, deadline).await {
             Err(failure) if failure.is_transient() => return Err(failure),
             head => head,
         };
@@ -73,12 +63,16 @@ fn unpark_those_waiting_for_lost_commits(positions: &mut Positions, before: &Pos
     positions.parked.retain(|id, _| !unparked.contains(id));
 }
 
-/// What is still due was not tried, such as a saga that this code lacks. Left as it is, it would
+/// What is still due was not tried, such as a saga that this code lacks or a worker has. Left as it is, it would
 /// stay at the front of the queue and keep other streams from their turn.
 fn put_off_the_untried(positions: &mut Positions, now: Timestamp) {
     for (id, parked) in positions.parked.clone() {
-        if parked.retry_at <= now {
-            positions.park(&id, &parked.error, now);
+        if parked.retry_at > now {
+            continue;
+        }
+        match parked.has_failed() && !parked.is_claimed(now) {
+            true => positions.park(&id, &parked.error, now),
+            false => positions.hand_off(&id, now),
         }
     }
 }

@@ -1,8 +1,10 @@
 //! Step 3 of catching up: doing the work, with the consumers side by side.
 
-use super::{gather::Tasks, round::Pass};
+use super::{
+    gather::Tasks,
+    round::{Pass, Round},
+};
 use crate::{
-    aws::Deadline,
     consumers::{Consumer, Consumers, Stop, Task},
     failure::{Failure, Result},
     progress::{GenerationId, Registrar},
@@ -27,7 +29,7 @@ impl Performer {
     pub async fn perform(&self, pass: &mut Pass<'_>, tasks: Tasks<'_>) {
         let loads = pass.consumers.iter_mut().zip(tasks).map(|(consumer, tasks)| Load { consumer, tasks });
         let (mut candidates, mut others): (Vec<_>, Vec<_>) = loads.partition(|load| load.consumer.is_candidate);
-        self.perform_together(&mut candidates, pass.round.deadline).await;
+        self.perform_together(&mut candidates, pass.round).await;
         for Load { consumer: candidate, .. } in candidates {
             let Some(generation) = candidate.id.generation().cloned() else { continue };
             if self.stops_the_active_one(candidate, &generation).await {
@@ -39,7 +41,7 @@ impl Performer {
                 }
             }
         }
-        self.perform_together(&mut others, pass.round.deadline).await;
+        self.perform_together(&mut others, pass.round).await;
     }
 
     /// A candidate that has failed is marked incomplete. It then cannot be served, so the active one may go on.
@@ -48,7 +50,8 @@ impl Performer {
             let Err(failure) = self.mark_incomplete(generation).await else { return false };
             candidate.stop = Some(Stop::Later(failure));
         }
-        candidate.stop.is_some()
+        // A replayable effect's generations are each handed off on their own.
+        !matches!(candidate.stop, None | Some(Stop::Handed))
     }
 
     async fn mark_incomplete(&self, generation: &GenerationId) -> Result<()> {
@@ -62,11 +65,13 @@ impl Performer {
         invalidated.await.map(drop)
     }
 
-    async fn perform_together(&self, loads: &mut [Load<'_, '_, '_>], deadline: Deadline) {
+    async fn perform_together(&self, loads: &mut [Load<'_, '_, '_>], round: Round<'_>) {
         let mut running = Vec::new();
         for Load { consumer, tasks } in loads.iter_mut().filter(|load| !load.tasks.is_empty()) {
             running.push(Box::pin(async move {
-                if let Err(stop) = self.consumers.perform(consumer, std::mem::take(tasks), deadline).await {
+                if let Err(stop) =
+                    self.consumers.perform(consumer, std::mem::take(tasks), round.lane, round.deadline).await
+                {
                     consumer.stop = Some(stop);
                 }
             }));

@@ -2,52 +2,70 @@
 
 use super::round::{Interrupted, Pass, Round, Thoroughness, Waiting};
 use crate::{
-    aws::Platform,
-    consumers::{Consumer, Stop},
+    aws::Aws,
+    consumers::{Consumer, Lane, Stop},
     failure::Failure,
-    log::{Head, Log},
-    progress::{ConsumerId, Position, PositionRecords},
+    log::{Commit, Log},
+    progress::{ConsumerId, Parked, Position, PositionRecords},
 };
-use foldbook_core::StreamId;
+use foldbook_core::{StreamId, Timestamp};
 use std::sync::Arc;
 
 const DIVERGED_VIEW: &str = "the view holds events that the table no longer has, as after a restore: rebuild it";
 
+/// A consumer that lacks more events than this, besides those at hand, has a backlog.
+const QUICK_GAP: u64 = 250;
+
+fn must_wait(parked: &Parked, round: Round<'_>, now: Timestamp) -> bool {
+    let is_early = parked.retry_at > now && round.thoroughness == Thoroughness::Usual;
+    match round.lane {
+        Lane::Worker => false,
+        Lane::Quick => parked.is_claimed(now) || is_early,
+        Lane::Any => parked.is_claimed(now) || (is_early && parked.has_failed()),
+    }
+}
+
 pub(super) struct Positioner {
-    pub aws: Arc<Platform>,
+    pub aws: Arc<Aws>,
     pub log: Log,
     pub positions: PositionRecords,
 }
 
 impl Positioner {
     /// Puts the round's consumers at their positions. Those in `diverged_views` start as failed.
+    /// There is no pass without a hint.
     pub async fn start_pass<'a>(
         &self,
         stream: &'a StreamId,
-        target: Head,
+        hints: &[Commit],
         round: Round<'a>,
         consumers: Vec<Consumer<'a>>,
         diverged_views: &[ConsumerId],
-    ) -> Result<Pass<'a>, Interrupted> {
+    ) -> Result<Option<Pass<'a>>, Interrupted> {
+        let (Some(first), Some(target)) = (hints.first(), hints.last().map(Commit::head)) else { return Ok(None) };
         let seen = self.positions.get_revised(stream).await?;
         let mut pass = Pass { stream, target, round, seen, consumers: Vec::new(), waiting: Vec::new() };
         let now = self.aws.now();
-        for mut consumer in consumers.into_iter().filter(|consumer| round.only.includes(&consumer.id)) {
+        for mut consumer in consumers {
             if let Some(parked) = pass.seen.record.parked.get(&consumer.id)
-                && parked.retry_at > now
-                && round.thoroughness == Thoroughness::Usual
+                && must_wait(parked, round, now)
             {
-                pass.waiting.push(Waiting { id: consumer.id, error: parked.error.clone() });
+                pass.waiting.push(Waiting { id: consumer.id, was: parked.clone() });
                 continue;
             }
             consumer.at = pass.seen.record.of(&consumer.id);
             if diverged_views.contains(&consumer.id) {
                 consumer.stop = Some(Stop::Failed(Failure::fault(DIVERGED_VIEW)));
+            } else if round.lane == Lane::Quick
+                && first.version.get() > consumer.at.version.get() + QUICK_GAP
+                && consumer.may_be_handed_off()
+            {
+                consumer.stop = Some(Stop::Handed);
             }
             pass.consumers.push(consumer);
         }
         self.check_those_ahead(&pass).await?;
-        Ok(pass)
+        Ok(Some(pass))
     }
 
     /// A consumer past the target has usually met newer commits first, as records come in any order.

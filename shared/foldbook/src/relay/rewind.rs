@@ -1,12 +1,14 @@
 //! Mending positions after the events table was restored to an earlier time.
 
 use crate::{
+    consumers::FeedLog,
     failure::Result,
     log::{Log, Pace},
     progress::{ConsumerId, Position, PositionRecords},
 };
 use foldbook_core::StreamId;
 use futures::TryStreamExt;
+use std::collections::BTreeMap;
 
 /// A position that is not in the stream's history.
 struct Diverged {
@@ -20,13 +22,20 @@ struct Diverged {
 pub(super) async fn rewind(
     log: &Log,
     positions: &PositionRecords,
+    feed: &FeedLog,
     stream: &StreamId,
     pace: &Pace,
 ) -> Result<Vec<ConsumerId>> {
     let diverged = find_diverged(log, positions, stream, pace).await?;
     let names: Vec<String> = diverged.iter().map(|diverged| diverged.consumer.to_string()).collect();
-    tracing::warn!(%stream, consumers = ?names, "the stream's history has changed");
+    tracing::warn!(tenant = %log.name_of(stream).tenant, %stream, consumers = ?names, "the stream's history has changed");
     let (views, others): (Vec<_>, Vec<_>) = diverged.into_iter().partition(|diverged| !diverged.consumer.can_rewind());
+    let mut feed_ends = BTreeMap::new();
+    for Diverged { consumer, .. } in &others {
+        if let ConsumerId::Feed { partitions } = *consumer {
+            feed_ends.insert(consumer, FeedLog { partitions, ..feed.clone() }.end_for(stream).await?);
+        }
+    }
     let moved_back = positions.update(stream, |positions| {
         positions.state = None;
         for diverged in &others {
@@ -34,6 +43,9 @@ pub(super) async fn rewind(
             if positions.of(&diverged.consumer) == diverged.at {
                 positions.consumers.insert(diverged.consumer.clone(), diverged.back_to);
                 positions.parked.remove(&diverged.consumer);
+                positions
+                    .rewound_at
+                    .extend(feed_ends.get(&diverged.consumer).map(|end| (diverged.consumer.clone(), *end)));
             }
         }
         true

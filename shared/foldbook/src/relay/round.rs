@@ -2,10 +2,10 @@
 
 use crate::{
     aws::{Deadline, Revised},
-    consumers::Consumer,
+    consumers::{Consumer, Lane},
     failure::Failure,
     log::{Head, Pace},
-    progress::{ConsumerId, Positions, Registry},
+    progress::{ConsumerId, Parked, Positions, Registry},
 };
 use foldbook_core::StreamId;
 
@@ -16,6 +16,7 @@ pub(super) struct Round<'a> {
     pub registry: &'a Registry,
     pub only: Only<'a>,
     pub thoroughness: Thoroughness,
+    pub lane: Lane,
     pub deadline: Deadline,
     pub pace: &'a Pace,
 }
@@ -27,7 +28,7 @@ pub(crate) enum Only<'a> {
     /// The live generations of this view or replayable effect.
     View(&'a str),
     Feed,
-    Saga(&'a str),
+    One(&'a ConsumerId),
 }
 
 impl Only<'_> {
@@ -35,7 +36,7 @@ impl Only<'_> {
         match (self, consumer) {
             (Self::All, _) | (Self::Feed, ConsumerId::Feed { .. }) => true,
             (Self::View(view), ConsumerId::Generation(generation)) => generation.view == view,
-            (Self::Saga(saga), ConsumerId::Saga(name)) => name == saga,
+            (Self::One(own), _) => own == consumer,
             _ => false,
         }
     }
@@ -58,14 +59,13 @@ pub(super) struct Pass<'a> {
     /// The stream's positions as they were last read or written.
     pub seen: Revised<Positions>,
     pub consumers: Vec<Consumer<'a>>,
-    /// Parked consumers whose next try is not due. They do no work in this pass.
+    /// Parked consumers whose next try is not due, or that are a worker's. They do no work in this pass.
     pub waiting: Vec<Waiting>,
 }
 
 pub(super) struct Waiting {
     pub id: ConsumerId,
-    /// Why it was parked.
-    pub error: String,
+    pub was: Parked,
 }
 
 impl Pass<'_> {

@@ -2,23 +2,24 @@
 
 use super::round::{Only, Pass, Waiting};
 use crate::{
-    aws::{Limit, Platform, Revised},
-    consumers::Stop,
+    aws::{Aws, Limit, Revised},
+    consumers::{Lane, QUICK, Stop, Summons, WorkQueue},
     encoding::raw_json,
     failure::{Failure, Result},
     log::Commit,
     progress::{ConsumerId, InlineState, Position, PositionRecords, Positions},
     streams::{Fold, Snapshots, shape},
 };
-use foldbook_core::{StreamId, Timestamp, Version};
-use std::sync::Arc;
+use foldbook_core::{StreamId, Version};
+use futures::future::join_all;
+use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout};
 
 /// What the positions' body and the stream's name may take of a write unit's 1,024 bytes.
 const ONE_UNIT: usize = 970;
 
 pub(super) struct Saver {
-    pub aws: Arc<Platform>,
+    pub aws: Arc<Aws>,
     pub positions: PositionRecords,
     pub snapshots: Snapshots,
 }
@@ -40,13 +41,16 @@ impl Saver {
         // A shared view saves its position with its rows, so our copy is stale. And a consumer that
         // this pass leaves behind may have been unparked meanwhile, by a worker with an earlier target.
         let seen_is_stale = !pass.waiting.is_empty()
-            || pass.consumers.iter().any(|consumer| consumer.stop.is_some() || consumer.saves_its_own_position());
+            || pass
+                .consumers
+                .iter()
+                .any(|consumer| consumer.stop.is_some() || consumer.saves_its_own_position(pass.stream));
         let mut tries = self.aws.tries(Limit::ONE_RECORD);
         loop {
             if seen_is_stale || !tries.is_first() {
                 pass.seen = self.positions.get_revised(pass.stream).await?;
             }
-            let mut new = merged(pass, snapshot.as_ref(), self.aws.now());
+            let Merged { positions: mut new, handed } = merged(pass, snapshot.as_ref(), &self.aws);
             if new.consumers == pass.seen.record.consumers && new.parked == pass.seen.record.parked {
                 return Ok(());
             }
@@ -56,10 +60,16 @@ impl Saver {
             }
             if let Some(revision) = self.positions.swap(pass.stream, &new, pass.seen.revision).await? {
                 pass.seen = Revised { record: new, revision };
+                join_all(handed.into_iter().map(|consumer| self.summon_a_worker(pass.stream, consumer))).await;
                 return Ok(());
             }
             tries.again().await?;
         }
+    }
+
+    async fn summon_a_worker(&self, stream: &StreamId, consumer: ConsumerId) {
+        let summons = Summons::CatchUp { stream: self.snapshots.log.name_of(stream), consumer };
+        WorkQueue { aws: self.aws.clone() }.send(&summons, Duration::ZERO).await;
     }
 
     fn keep_state_if_it_fits(&self, stream: &StreamId, positions: &mut Positions, fold: &Fold) -> Result<()> {
@@ -70,7 +80,7 @@ impl Saver {
         let Some(json) = fold.state.json().ok().filter(|json| json.len() < ONE_UNIT) else { return Ok(()) };
         let shape = shape(self.snapshots.aggregates.of(stream)?);
         positions.state = Some(InlineState { shape, at: fold.head.into(), json: raw_json(json)? });
-        if self.positions.size(stream, positions)? + stream.as_str().len() > ONE_UNIT {
+        if self.positions.size(stream, positions)? + self.aws.tenant.scoped(stream).len() > ONE_UNIT {
             positions.state = None;
         }
         Ok(())
@@ -92,46 +102,62 @@ impl Saver {
         if periods(pass.target.version, every) <= periods(pass.seen.record.of(&id).version, every) {
             return None;
         }
-        // It gets a quarter of the time left, since the positions and the feed are still to be written.
+        // It gets a quarter of the time left, since the positions are still to be written.
         let share = pass.round.deadline.hard.saturating_duration_since(Instant::now()) / 4;
+        let share = if pass.round.lane == Lane::Quick { share.min(QUICK) } else { share };
         let taking = timeout(share, Box::pin(self.snapshots.take(pass.stream, pass.round.pace)));
         match taking.await.unwrap_or_else(|_| Err(Failure::out_of_time())) {
             Ok(head) => Some(Taken { id, at: head.into() }),
             Err(error) => {
-                tracing::warn!(stream = %pass.stream, %error, "the snapshot is left for the next batch");
+                tracing::warn!(tenant = %self.aws.tenant, stream = %pass.stream, %error, "the snapshot is left for the next batch");
                 None
             }
         }
     }
 }
 
-/// The stored positions with this pass's progress and failures added.
+struct Merged {
+    positions: Positions,
+    /// The consumers for which no worker has been called yet.
+    handed: Vec<ConsumerId>,
+}
+
+/// The stored positions with this pass's progress, failures and hand-offs added.
 ///
 /// The stream records up to the target are about to be acknowledged. So a consumer that is short of
 /// the target must stay parked until it gets there: nothing else would bring it back to a quiet stream.
-fn merged(pass: &Pass<'_>, snapshot: Option<&Taken>, now: Timestamp) -> Positions {
-    let (mut new, target) = (pass.seen.record.clone(), pass.target.version);
+fn merged(pass: &Pass<'_>, snapshot: Option<&Taken>, aws: &Aws) -> Merged {
+    let (mut new, mut handed, target, now) = (pass.seen.record.clone(), Vec::new(), pass.target.version, aws.now());
     for consumer in &pass.consumers {
-        // The feed's position is saved once its entry is written.
-        if !consumer.is_feed() {
-            new.advance(&consumer.id, consumer.at);
-        }
-        let Some(Stop::Failed(error)) = &consumer.stop else { continue };
+        new.advance(&consumer.id, consumer.at);
         let stored = new.of(&consumer.id).version;
         let another_worker_got_through = stored >= target && stored > consumer.at.version;
-        if another_worker_got_through {
-            continue;
-        }
-        if new.parked.get(&consumer.id).is_none_or(|parked| parked.retry_at <= now) {
-            tracing::error!(stream = %pass.stream, consumer = consumer.id.to_string(), %error, "parked");
-            new.park(&consumer.id, error, now);
+        let earlier = new.parked.get(&consumer.id);
+        let is_due = earlier.is_none_or(|parked| parked.retry_at <= now);
+        let is_news = is_due || pass.round.lane == Lane::Worker || earlier.is_some_and(|parked| !parked.has_failed());
+        match &consumer.stop {
+            _ if another_worker_got_through => continue,
+            Some(Stop::Failed(error)) if is_news => {
+                tracing::error!(tenant = %aws.tenant, stream = %pass.stream, consumer = consumer.id.to_string(), %error, "parked");
+                new.park(&consumer.id, error, now);
+            }
+            Some(Stop::Handed) if is_due => {
+                new.hand_off(&consumer.id, now);
+                handed.push(consumer.id.clone());
+            }
+            Some(Stop::Failed(_) | Stop::Handed) => {}
+            Some(Stop::Later(_) | Stop::Restart) | None => continue,
         }
         new.keep_parked_until(&consumer.id, target);
     }
-    for Waiting { id, error } in pass.waiting.iter().filter(|waiting| pass.seen.record.of(&waiting.id).version < target)
-    {
-        if !new.parked.contains_key(id) {
-            new.park(id, error, now);
+    for Waiting { id, was } in pass.waiting.iter().filter(|waiting| pass.seen.record.of(&waiting.id).version < target) {
+        match new.parked.contains_key(id) {
+            true => {}
+            false if was.has_failed() => new.park(id, &was.error, now),
+            false => {
+                new.hand_off(id, now);
+                handed.push(id.clone());
+            }
         }
         new.keep_parked_until(id, target);
     }
@@ -139,5 +165,5 @@ fn merged(pass: &Pass<'_>, snapshot: Option<&Taken>, now: Timestamp) -> Position
         new.consumers.retain(|id, _| *id == taken.id || !matches!(id, ConsumerId::Snapshot { .. }));
         new.advance(&taken.id, taken.at);
     }
-    new
+    Merged { positions: new, handed }
 }

@@ -1,7 +1,7 @@
 //! Moving a parked consumer past a commit at an operator's word, and keeping a record of that.
 
 use crate::{
-    aws::{Export, Key, Limit, Platform, Record, RecordKind, Records, Revision, Span, Table},
+    aws::{Aws, Export, Key, Limit, Record, RecordKind, Records, Revision, Span, Table},
     encoding::sortable,
     failure::{Failure, Result},
     log::Log,
@@ -30,7 +30,7 @@ impl Record for Skip {
 }
 
 pub(crate) struct Skipping {
-    pub aws: Arc<Platform>,
+    pub aws: Arc<Aws>,
     pub records: Records,
     pub log: Log,
     pub positions: PositionRecords,

@@ -3,41 +3,42 @@
 
 use super::{
     jobs::Jobs,
-    parking::Parking,
+    relays::{AllHints, Relays, Unfinished},
     round::{Only, Round, Thoroughness},
-    streams::{Hints, Relay, Unfinished},
 };
 use crate::{
-    aws::{Deadline, Platform},
-    log::{Commit, CommitKey, Pace},
+    aws::{Aws, Deadline, TraceSpan},
+    consumers::Lane,
+    log::{Commit, CommitKey, Log, Pace, TenantStream},
+    streams::Aggregates,
 };
 use aws_lambda_events::{
     dynamodb::Event,
     streams::{DynamoDbBatchItemFailure, DynamoDbEventResponse},
 };
-use foldbook_core::StreamId;
 use std::{collections::BTreeSet, sync::Arc};
 
 pub(crate) struct StreamRecords {
-    pub aws: Arc<Platform>,
-    pub relay: Arc<Relay>,
-    pub parking: Arc<Parking>,
-    pub jobs: Arc<Jobs>,
+    pub aws: Arc<Aws>,
+    pub log: Log,
+    pub aggregates: Aggregates,
+    pub relays: Relays,
+    pub jobs: Jobs,
 }
 
 /// A batch, sorted by stream.
 #[derive(Default)]
 struct Sorted {
-    hints: Hints,
+    hints: AllHints,
     /// Streams with a commit that this code cannot read, or of an aggregate that it lacks.
-    unreadable: BTreeSet<StreamId>,
+    unreadable: BTreeSet<TenantStream>,
     /// In the batch's order.
     first_records: Vec<FirstRecord>,
 }
 
 /// Where a stream first appears in a batch.
 struct FirstRecord {
-    stream: StreamId,
+    stream: TenantStream,
     sequence_number: Option<String>,
 }
 
@@ -47,14 +48,14 @@ impl StreamRecords {
         let Sorted { hints, unreadable, first_records } = self.sort(batch);
         let mut unfinished = self.catch_up(hints, deadline).await;
         for stream in unreadable {
-            if let Err(failure) = deadline.allow(self.parking.retry(&stream, Thoroughness::Usual, deadline)).await {
+            if let Err(failure) = deadline.allow(self.relays.retry(&stream, deadline)).await {
                 unfinished.insert(stream, failure);
             }
         }
         let mut response = DynamoDbEventResponse::default();
         for FirstRecord { stream, sequence_number } in first_records {
             let Some(error) = unfinished.get(&stream) else { continue };
-            tracing::warn!(%stream, %error, "the stream's records will come again");
+            tracing::warn!(tenant = %stream.tenant, stream = %stream.stream, %error, "the stream's records will come again");
             let mut failure = DynamoDbBatchItemFailure::default();
             failure.item_identifier = sequence_number;
             response.batch_item_failures.push(failure);
@@ -66,12 +67,13 @@ impl StreamRecords {
         let (mut sorted, mut met) = (Sorted::default(), BTreeSet::new());
         for record in batch.records.into_iter().filter(|record| record.event_name == "INSERT") {
             let sequence_number = record.change.sequence_number;
-            let Ok(CommitKey { stream, .. }) = CommitKey::of(&record.change.keys.into()) else {
+            let key = CommitKey::of(&record.change.keys.into()).ok().filter(|key| !self.log.is_hidden(&key.name));
+            let Some(CommitKey { name: stream, .. }) = key else {
                 tracing::error!(record = sequence_number, "an item in the events table is not a commit");
                 continue;
             };
             match Commit::from_item(record.change.new_image.into()) {
-                Ok(commit) if self.relay.aggregates.know(&stream) => {
+                Ok(commit) if self.aggregates.know(&stream.stream) => {
                     self.aws.metrics.level("RelayLag", self.aws.now().since(commit.arrived()).as_millis() as u64);
                     sorted.hints.entry(stream.clone()).or_default().push(commit);
                 }
@@ -84,24 +86,37 @@ impl StreamRecords {
         sorted
     }
 
-    async fn catch_up(&self, mut hints: Hints, deadline: Deadline) -> Unfinished {
+    async fn catch_up(&self, mut hints: AllHints, deadline: Deadline) -> Unfinished {
         if hints.is_empty() {
             return Unfinished::new();
         }
-        let registry = &match deadline.allow(self.relay.registrar.align_with_code()).await {
+        let registry = &match deadline.allow(self.jobs.registrar.align_with_code()).await {
             Ok(registry) => registry,
             Err(failure) => return hints.into_keys().map(|stream| (stream, failure.clone())).collect(),
         };
         let pace = &Pace::unlimited();
-        let round = Round { registry, only: Only::All, thoroughness: Thoroughness::Usual, deadline, pace };
-        let unfinished = self.relay.catch_up_all(&mut hints, round).await;
+        let round = Round {
+            registry,
+            only: Only::All,
+            thoroughness: Thoroughness::Usual,
+            lane: Lane::usual(&self.aws),
+            deadline,
+            pace,
+        };
+        let mut spans = Vec::new();
+        for (name, commits) in &hints {
+            let span = |commit: &Commit| self.aws.span_under("relay", name, commit.traceparent.as_deref());
+            spans.extend(commits.iter().map(span).filter(TraceSpan::is_kept).map(|span| (name.clone(), span)));
+        }
+        let unfinished = self.relays.catch_up_all(&mut hints, round).await;
+        spans.into_iter().for_each(|(name, span)| span.end(unfinished.get(&name)));
         self.jobs.build_new_views_if_small(registry, deadline).await;
         unfinished
     }
 }
 
 /// The streams that a batch has records of, each once.
-pub(crate) fn streams_in(batch: Event) -> Vec<StreamId> {
+pub(crate) fn streams_in(batch: Event) -> Vec<TenantStream> {
     let keys = batch.records.into_iter().filter_map(|record| CommitKey::of(&record.change.keys.into()).ok());
-    Vec::from_iter(keys.map(|key| key.stream).collect::<BTreeSet<_>>())
+    Vec::from_iter(keys.map(|key| key.name).collect::<BTreeSet<_>>())
 }

@@ -1,12 +1,12 @@
-//! Catching up many streams at once, or one stream to its head.
+//! Catching up many streams of one tenant at once, or one stream to its head.
 
 use super::{
     catch_up::CatchUp,
     round::{Only, Round, Thoroughness},
 };
 use crate::{
-    aws::{Deadline, side_by_side},
-    consumers::FeedWriter,
+    aws::{Deadline, side_by_side_up_to},
+    consumers::{FeedWriter, Lane},
     failure::{Failure, Result},
     log::{Commit, Log, Pace},
     progress::Registrar,
@@ -16,11 +16,15 @@ use foldbook_core::{StreamId, Version};
 use futures::FutureExt;
 use std::{collections::BTreeMap, sync::Arc};
 
-/// Commits that are known to exist, by stream, in any order and with any gaps or repeats.
-pub(super) type Hints = BTreeMap<StreamId, Vec<Commit>>;
+/// As many as a process has calls in flight, so that a usual batch goes in one wave. Each wave races for the end of
+/// every partition of the feed, so with more partitions it is larger.
+const STREAMS_AT_ONCE: usize = 128;
+const MOST_PARTITIONS_A_WAVE: u32 = 16;
 
+/// Commits that are known to exist, by stream, in order and with any gaps.
+pub(super) type Hints<'a> = BTreeMap<&'a StreamId, &'a [Commit]>;
 /// The streams whose consumers have neither caught up nor been parked.
-pub(super) type Unfinished = BTreeMap<StreamId, Failure>;
+type Unfinished = BTreeMap<StreamId, Failure>;
 
 pub(crate) struct Relay {
     pub log: Log,
@@ -31,28 +35,15 @@ pub(crate) struct Relay {
 }
 
 impl Relay {
-    /// Catches up the streams side by side, and then appends them all to the feed.
-    pub(super) async fn catch_up_all(&self, hints: &mut Hints, round: Round<'_>) -> Unfinished {
-        let mut work = Vec::new();
+    /// Catches up the streams side by side. They share the feed's entries.
+    pub(super) async fn catch_up_all(&self, hints: Hints<'_>, round: Round<'_>) -> Unfinished {
+        let (feed, mut work) = (self.feed.batch(round.registry.format), Vec::new());
         for (stream, commits) in hints {
-            commits.sort_by_key(|commit| commit.version);
-            commits.dedup_by_key(|commit| commit.version);
-            let catching_up = round.deadline.allow(self.catch_up.run(stream, commits, round));
-            work.push(catching_up.map(move |outcome| (stream, outcome)).boxed());
+            let catching_up = round.deadline.allow(self.catch_up.run(stream, commits, round, &feed));
+            work.push(catching_up.map(|outcome| Some((stream.clone(), outcome.err()?))).boxed());
         }
-        let (mut runs, mut unfinished) = (Vec::new(), Unfinished::new());
-        for (stream, outcome) in side_by_side(work).await {
-            match outcome {
-                Ok(run) => runs.extend(run),
-                Err(failure) => drop(unfinished.insert(stream.clone(), failure)),
-            }
-        }
-        let streams: Vec<StreamId> = runs.iter().map(|run| run.stream.clone()).collect();
-        match round.deadline.finish(self.feed.append(runs).map(Ok)).await {
-            Ok(not_appended) => unfinished.extend(not_appended),
-            Err(failure) => unfinished.extend(streams.into_iter().map(|stream| (stream, failure.clone()))),
-        }
-        unfinished
+        let wave = STREAMS_AT_ONCE * feed.log().partitions.clamp(1, MOST_PARTITIONS_A_WAVE) as usize;
+        side_by_side_up_to(wave, work).await.into_iter().flatten().collect()
     }
 
     /// Brings one stream's consumers up to its head in the table, and gives that version.
@@ -61,14 +52,16 @@ impl Relay {
         stream: &StreamId,
         only: Only<'_>,
         thoroughness: Thoroughness,
+        lane: Lane,
         deadline: Deadline,
     ) -> Result<Version> {
         self.aggregates.of(stream)?;
+        self.log.check_may_write(stream)?;
         let newest = self.log.head_commit(stream).await?;
         let head = newest.as_ref().map_or(Version::ZERO, Commit::last);
         let registry = &self.registrar.align_with_code().await?;
-        let mut hints = Hints::from([(stream.clone(), Vec::from_iter(newest))]);
-        let round = Round { registry, only, thoroughness, deadline, pace: &Pace::unlimited() };
-        Box::pin(self.catch_up_all(&mut hints, round)).await.remove(stream).map_or(Ok(head), Err)
+        let hints = Hints::from([(stream, newest.as_slice())]);
+        let round = Round { registry, only, thoroughness, lane, deadline, pace: &Pace::unlimited() };
+        Box::pin(self.catch_up_all(hints, round)).await.remove(stream).map_or(Ok(head), Err)
     }
 }

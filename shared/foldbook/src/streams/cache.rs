@@ -1,10 +1,16 @@
 //! Folds that a warm instance keeps.
 
 use super::fold::Fold;
-use crate::aws::lock;
+use crate::{
+    aws::lock,
+    log::{Log, TenantStream},
+};
 use foldbook_core::{StreamId, Timestamp};
 use lru::LruCache;
-use std::{sync::Mutex, time::Duration};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 const MAX_BYTES: usize = 8 << 20;
 const MAX_ENTRY_BYTES: usize = MAX_BYTES / 4;
@@ -12,30 +18,44 @@ const MAX_ENTRY_BYTES: usize = MAX_BYTES / 4;
 /// archived since, and a put at its version would then succeed and fork the stream.
 pub(crate) const MAX_AGE: Duration = Duration::from_secs(60 * 60);
 
-pub(crate) struct Cache(Mutex<Contents>);
+/// A process's folds. All tenants share its one bound.
+pub(crate) struct KeptFolds(Mutex<Contents>);
+
+/// One tenant's way to them.
+pub(crate) struct Cache {
+    pub log: Log,
+    pub kept: Arc<KeptFolds>,
+}
 
 struct Contents {
-    folds: LruCache<StreamId, Fold>,
+    folds: LruCache<TenantStream, Fold>,
     bytes: usize,
     /// The recent share of cached folds that had been overtaken by another writer.
     stale_share: f32,
+    /// Until then, a writer that loses a race pauses before its next try.
+    overloaded_until: Timestamp,
 }
 
 fn size(fold: &Fold) -> usize {
     fold.state_bytes + fold.key_bytes + 512
 }
 
-impl Default for Cache {
+impl Default for KeptFolds {
     fn default() -> Self {
-        Self(Mutex::new(Contents { folds: LruCache::unbounded(), bytes: 0, stale_share: 0.0 }))
+        Self(Mutex::new(Contents {
+            folds: LruCache::unbounded(),
+            bytes: 0,
+            stale_share: 0.0,
+            overloaded_until: Timestamp::default(),
+        }))
     }
 }
 
 impl Cache {
     /// Takes a fold out, rather than copying it, so that a command's cost does not grow with its keys.
     pub fn take(&self, stream: &StreamId, now: Timestamp) -> Option<Fold> {
-        let mut contents = lock(&self.0);
-        let fold = contents.folds.pop(stream)?;
+        let mut contents = lock(&self.kept.0);
+        let fold = contents.folds.pop(&self.log.name_of(stream))?;
         contents.bytes -= size(&fold);
         (now.since(fold.confirmed) < MAX_AGE).then_some(fold)
     }
@@ -50,9 +70,9 @@ impl Cache {
         if size(&fold) > MAX_ENTRY_BYTES {
             return;
         }
-        let mut contents = lock(&self.0);
+        let mut contents = lock(&self.kept.0);
         contents.bytes += size(&fold);
-        if let Some(replaced) = contents.folds.put(stream.clone(), fold) {
+        if let Some(replaced) = contents.folds.put(self.log.name_of(stream), fold) {
             contents.bytes -= size(&replaced);
         }
         while contents.bytes > MAX_BYTES
@@ -67,11 +87,19 @@ impl Cache {
     /// transaction costs twice that for each stream, and is lost if any one is stale.
     pub fn is_trusted(&self, streams: usize) -> bool {
         let reads_at_stake = if streams == 1 { 5.0 } else { 10.0 * streams as f32 };
-        lock(&self.0).stale_share * reads_at_stake < 1.0
+        lock(&self.kept.0).stale_share * reads_at_stake < 1.0
+    }
+
+    pub fn note_overload(&self, now: Timestamp) {
+        lock(&self.kept.0).overloaded_until = now + Duration::from_secs(5);
+    }
+
+    pub fn may_chase(&self, now: Timestamp) -> bool {
+        now >= lock(&self.kept.0).overloaded_until
     }
 
     pub fn observe(&self, stale: bool) {
-        let mut contents = lock(&self.0);
+        let mut contents = lock(&self.kept.0);
         contents.stale_share += (f32::from(u8::from(stale)) - contents.stale_share) / 12.0;
     }
 }

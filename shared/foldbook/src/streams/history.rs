@@ -8,7 +8,7 @@ use crate::{
     vault::{OpenFor, Vault},
 };
 use foldbook_core::{
-    Aggregate, Recorded, StreamId, Timestamp, Version,
+    Aggregate, Recorded, StreamId, Tenant, Timestamp, Version,
     erased::{Occurrence, REFUSED, StoredEvent},
 };
 use futures::TryStreamExt;
@@ -23,6 +23,9 @@ pub(crate) const MAX_PAGE_BYTES: usize = 2 << 20;
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Event {
+    /// Whose it is. JSON leaves the default tenant out.
+    #[serde(skip_serializing_if = "Tenant::is_default")]
+    pub tenant: Tenant,
     /// Its stream.
     pub stream: StreamId,
     /// Its place in the stream.
@@ -82,6 +85,7 @@ impl History {
     pub fn shown(&self, commit: &Commit, at: Occurrence<'_>) -> Result<Event> {
         let event = self.aggregates.of(at.stream)?.codec.upcast(at.event).map_err(failed_at(at))?.into_owned();
         Ok(Event {
+            tenant: at.tenant.clone(),
             stream: at.stream.clone(),
             version: at.version,
             kind: event.kind,
@@ -116,12 +120,12 @@ impl History {
     ) -> Result<Page<Recorded<A::Event>, Version>> {
         let (codec, mut page) = (&self.aggregates.of(stream)?.codec, self.sealed_page(stream, from, limit).await?);
         self.vault.open_each(OpenFor::Code, page.events.iter_mut().map(|event| &mut event.data).collect()).await?;
-        let typed = |Event { version, kind, time, data, actor, .. }: &Event| {
+        let typed = |Event { tenant, version, kind, time, data, actor, .. }: &Event| {
             let schema = codec.current.get(kind).copied().unwrap_or(1);
             let event = StoredEvent { kind: kind.clone(), schema, data: data.get().into() };
             // Serde's message could quote a personal value.
             let unread = |_| Failure::fault(format!("{kind} does not read once it is opened")).at(stream, *version);
-            let at = Occurrence { stream, version: *version, time: *time, actor, event: &event };
+            let at = Occurrence { tenant, stream, version: *version, time: *time, actor, event: &event };
             Ok(at.recorded(codec.decode(&event).map_err(unread)?))
         };
         let items = page.events.iter().filter(|event| event.kind != REFUSED).map(typed).collect::<Result<_>>()?;

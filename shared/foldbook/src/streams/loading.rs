@@ -2,15 +2,15 @@
 
 use super::{
     aggregates::Aggregates,
-    cache::Cache,
+    cache::{Cache, KeptFolds},
     fold::{Fold, Past, evolve},
     snapshots::{Slot, Snapshots},
 };
 use crate::{
-    aws::{Platform, Turn, Turns},
+    aws::{Aws, Turn, Turns},
     error::Error,
     failure::{Failure, Result},
-    log::{Log, NO_END},
+    log::{Log, NO_END, TenantStream},
 };
 use foldbook_core::{
     Ask, Caller, Permit, StreamId, Version,
@@ -23,6 +23,8 @@ use std::{collections::BTreeSet, sync::Arc};
 const FIRST_PAGE: i32 = 24;
 /// Nobody knows at which version a time lies, so the search for it starts with a small page.
 const FIRST_PAGE_TO_A_TIME: usize = 16;
+/// It shows how many events a commit has, so that the next pages end near the version.
+const FIRST_PAGE_TO_A_VERSION: usize = 100;
 
 /// A stream's state for a reader.
 pub(crate) struct State {
@@ -32,35 +34,42 @@ pub(crate) struct State {
     pub exists: bool,
 }
 
+/// What a process keeps between requests, for all tenants.
+#[derive(Default)]
+pub(crate) struct StreamMemory {
+    folds: Arc<KeptFolds>,
+    turns: Arc<Turns<TenantStream>>,
+}
+
 pub(crate) struct Streams {
-    aws: Arc<Platform>,
+    aws: Arc<Aws>,
     log: Log,
     aggregates: Aggregates,
     snapshots: Snapshots,
     /// Only the holder of a stream's turn uses its cached fold.
     pub cache: Cache,
-    turns: Turns<StreamId>,
+    turns: Arc<Turns<TenantStream>>,
 }
 
 impl Streams {
-    pub fn new(aws: &Arc<Platform>, snapshots: &Snapshots) -> Self {
+    pub fn new(aws: &Arc<Aws>, snapshots: &Snapshots, memory: &StreamMemory) -> Self {
         Self {
             aws: aws.clone(),
             log: snapshots.log.clone(),
             aggregates: snapshots.aggregates.clone(),
             snapshots: snapshots.clone(),
-            cache: Cache::default(),
-            turns: Turns::default(),
+            cache: Cache { log: snapshots.log.clone(), kept: memory.folds.clone() },
+            turns: memory.turns.clone(),
         }
     }
 
     /// Waits until nobody else in this process writes to any of these streams.
-    pub async fn take_turns(&self, streams: BTreeSet<StreamId>) -> Result<Vec<Turn<'_, StreamId>>> {
-        self.turns.wait_for(streams).await
+    pub async fn take_turns(&self, streams: BTreeSet<StreamId>) -> Result<Vec<Turn<'_, TenantStream>>> {
+        self.turns.wait_for(streams.iter().map(|stream| self.log.name_of(stream)).collect()).await
     }
 
-    pub fn take_turn_if_free(&self, stream: &StreamId) -> Option<Turn<'_, StreamId>> {
-        self.turns.take_if_free(stream.clone())
+    pub fn take_turn_if_free(&self, stream: &StreamId) -> Option<Turn<'_, TenantStream>> {
+        self.turns.take_if_free(self.log.name_of(stream))
     }
 
     /// The state now or in the past; none if the stream did not exist. Today's state decides who may see either.
@@ -152,12 +161,17 @@ impl Streams {
 
     /// The state at a point, which may lie inside a commit. Commits after the point are not read,
     /// beyond the rest of one page.
-    async fn state_at(&self, stream: &StreamId, past: Past) -> Result<State> {
-        let start = self.snapshots.up_to(Slot::Newest, stream, past).await?;
+    pub async fn state_at(&self, stream: &StreamId, past: Past) -> Result<State> {
+        let start = match self.snapshots.up_to(Slot::Newest, stream, past).await? {
+            None => self.snapshots.milestone(stream, past).await?,
+            newest => newest,
+        };
         let Fold { mut state, head, mut exists, .. } = start.unwrap_or(Fold::empty(self.aggregates.of(stream)?));
         let mut version = head.version;
         let mut commits = match past {
-            Past::Version(until) => self.log.read(stream, version.next(), until).commits(),
+            Past::Version(until) => {
+                self.log.read(stream, version.next(), until).starting_small(FIRST_PAGE_TO_A_VERSION).commits()
+            }
             Past::Time(_) => {
                 self.log.read(stream, version.next(), NO_END).starting_small(FIRST_PAGE_TO_A_TIME).commits()
             }

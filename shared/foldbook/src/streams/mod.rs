@@ -8,11 +8,11 @@ mod loading;
 mod snapshots;
 
 pub(crate) use aggregates::Aggregates;
-pub(crate) use cache::{Cache, MAX_AGE};
+pub(crate) use cache::{Cache, KeptFolds, MAX_AGE};
 pub(crate) use fold::{Evolved, Fold, Past, evolve, failed_at};
 pub use history::Event;
 pub use history::Page;
 pub(crate) use history::check_limit;
 pub(crate) use history::{History, MAX_PAGE_BYTES};
-pub(crate) use loading::{State, Streams};
+pub(crate) use loading::{State, StreamMemory, Streams};
 pub(crate) use snapshots::{Slot, Snapshots, shape};

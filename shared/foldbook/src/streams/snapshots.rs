@@ -5,16 +5,21 @@ use super::{
     fold::{Fold, Past},
 };
 use crate::{
-    aws::{Export, Key, Raw, Record, RecordKind, Records, Table},
-    encoding::derived_id,
+    aws::{Export, Key, Raw, Record, RecordKind, Records, Span, Table},
+    encoding::{derived_id, sortable},
     failure::{Failure, Result},
     log::{Commit, Head, Log, NO_END, Pace},
 };
-use foldbook_core::{StreamId, Version, erased::AggregateDef};
+use foldbook_core::{StreamId, Timestamp, Version, erased::AggregateDef};
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
 const MAX_BYTES: usize = 350 * 1024;
+/// A state is kept for good after each so many events, so that no point in the past is far from one.
+const MILESTONE_EVERY: u64 = 1000;
+const MAX_LOST_MILESTONES: usize = 64;
+/// Its commits' keys are copied well within the second that the relay gives a snapshot, so every try gets further.
+const FIRST_PAGE: usize = 200;
 
 #[derive(Serialize, Deserialize)]
 struct Snapshot {
@@ -28,6 +33,7 @@ struct Snapshot {
 }
 
 impl Record for Snapshot {
+    const GOES_WITH_ITS_STREAM: bool = true;
     const KIND: RecordKind = RecordKind { table: Table::State, prefix: "snapshot", export: Export::Never };
 }
 
@@ -46,20 +52,25 @@ impl Record for KeyCopy {
     const KIND: RecordKind = RecordKind { table: Table::State, prefix: "key", export: Export::Never };
 }
 
-/// A stream's two places for a stored state.
+/// A stream's places for a stored state.
 #[derive(Clone, Copy)]
 pub(crate) enum Slot {
     /// The snapshot that loads start from.
     Newest,
     /// Where a consumer that is far behind goes on from. Its keys are not copied, so no load may use it.
     Bookmark,
+    /// Where a look at the past starts from. Time never goes back in a stream, so these sort by version too.
+    Milestone(Timestamp, Version),
 }
 
 impl Slot {
-    fn key(self, stream: &StreamId) -> Key<Snapshot> {
+    fn key(self, stream: &StreamId, shape: &str) -> Key<Snapshot> {
         match self {
             Self::Newest => Key::new(stream, "snapshot"),
             Self::Bookmark => Key::new(stream, "bookmark"),
+            Self::Milestone(time, version) => {
+                Key::new(stream, format!("at#{shape}#{}#{}", sortable(time.millis()), sortable(version.get())))
+            }
         }
     }
 }
@@ -87,13 +98,52 @@ impl Snapshots {
         self.load(slot, stream, past, &[]).await
     }
 
+    /// The last milestone that is no later than `past`, if it is sound.
+    pub async fn milestone(&self, stream: &StreamId, past: Past) -> Result<Option<Fold>> {
+        let slot = match past {
+            Past::Time(time) => Slot::Milestone(time, NO_END),
+            Past::Version(version) if version.get() < MILESTONE_EVERY => return Ok(None),
+            Past::Version(version) => match self.log.commit_holding(stream, version).await? {
+                Some(commit) => Slot::Milestone(commit.time, version),
+                None => return Ok(None),
+            },
+        };
+        let shape = shape(self.aggregates.of(stream)?);
+        // After a restore the nearest may be of a lost history, and hide sound ones.
+        for limit in [1, MAX_LOST_MILESTONES] {
+            let stored = self.records.list(&slot.key(stream, &shape), Span::Down, limit).await?;
+            let own = Vec::from_iter(stored.iter().flat_map(Raw::read::<Snapshot>).filter(|one| one.shape == shape));
+            if own.is_empty() {
+                break;
+            }
+            for snapshot in own {
+                if let Some(fold) = self.fold_from(snapshot, stream, past, &[]).await? {
+                    return Ok(Some(fold));
+                }
+            }
+        }
+        Ok(None)
+    }
+
     async fn load(&self, slot: Slot, stream: &StreamId, past: Past, known: &[Commit]) -> Result<Option<Fold>> {
-        let aggregate = self.aggregates.of(stream)?;
-        let snapshot = match self.records.get(&slot.key(stream)).await {
+        let snapshot = match self.records.get(&slot.key(stream, &shape(self.aggregates.of(stream)?))).await {
             Err(failure) if failure.is_fault() => None,
             read => read?,
         };
-        let Some(snapshot @ Snapshot { head, head_commit, exists, .. }) = snapshot else { return Ok(None) };
+        let Some(snapshot) = snapshot else { return Ok(None) };
+        self.fold_from(snapshot, stream, past, known).await
+    }
+
+    /// None unless the snapshot is sound, and of the table's history.
+    async fn fold_from(
+        &self,
+        snapshot: Snapshot,
+        stream: &StreamId,
+        past: Past,
+        known: &[Commit],
+    ) -> Result<Option<Fold>> {
+        let (aggregate, Snapshot { head, head_commit, exists, .. }) = (self.aggregates.of(stream)?, &snapshot);
+        let (head, head_commit, exists) = (*head, *head_commit, *exists);
         let usable = snapshot.shape == shape(aggregate)
             && snapshot.checksum == snapshot.checksum(stream)
             && past.includes(head.version, head.time);
@@ -113,12 +163,34 @@ impl Snapshots {
     /// way is covered in several snapshots, so that running out of time loses little.
     pub async fn take(&self, stream: &StreamId, pace: &Pace) -> Result<Head> {
         let mut fold = self.newest(stream, &[]).await?.unwrap_or(Fold::empty(self.aggregates.of(stream)?));
-        let mut pages = self.log.read(stream, fold.head.version.next(), NO_END).at(pace).pages();
+        let mut pages =
+            self.log.read(stream, fold.head.version.next(), NO_END).starting_small(FIRST_PAGE).at(pace).pages();
         while let Some(commits) = pages.try_next().await? {
             commits.iter().try_for_each(|commit| fold.apply(commit))?;
             self.write_snapshot(stream, &mut fold).await?;
         }
+        if fold.head.version.get() >= MILESTONE_EVERY && self.stored_form(Slot::Newest, stream, &fold)?.is_some() {
+            self.add_milestones(stream, fold.head, pace).await?;
+        }
         Ok(fold.head)
+    }
+
+    /// Adds those that are missing up to `head`: usually none or one, and all of them after a change of shape.
+    async fn add_milestones(&self, stream: &StreamId, head: Head, pace: &Pace) -> Result<()> {
+        let period = |fold: &Fold| fold.head.version.get() / MILESTONE_EVERY;
+        let last = self.milestone(stream, Past::Time(head.time)).await?;
+        let mut fold = last.unwrap_or(Fold::empty(self.aggregates.of(stream)?));
+        let until = Version::new(head.version.get() / MILESTONE_EVERY * MILESTONE_EVERY);
+        let mut commits = self.log.read(stream, fold.head.version.next(), until).at(pace).commits();
+        while let Some(commit) = commits.try_next().await? {
+            let before = period(&fold);
+            fold.apply(&commit)?;
+            fold.drop_keys();
+            if period(&fold) > before {
+                self.write(Slot::Milestone(fold.head.time, fold.head.version), stream, &fold).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn write_snapshot(&self, stream: &StreamId, fold: &mut Fold) -> Result<()> {
@@ -132,8 +204,12 @@ impl Snapshots {
     }
 
     pub async fn write_bookmark(&self, stream: &StreamId, fold: &Fold) -> Result<()> {
-        let Some(bookmark) = self.stored_form(Slot::Bookmark, stream, fold)? else { return Ok(()) };
-        self.records.put_raw(Table::State, &bookmark).await
+        self.write(Slot::Bookmark, stream, fold).await
+    }
+
+    async fn write(&self, slot: Slot, stream: &StreamId, fold: &Fold) -> Result<()> {
+        let Some(stored) = self.stored_form(slot, stream, fold)? else { return Ok(()) };
+        self.records.put_raw(Table::State, &stored).await
     }
 
     /// None if the state is too large.
@@ -147,7 +223,7 @@ impl Snapshots {
             checksum: String::new(),
         };
         snapshot.checksum = snapshot.checksum(stream);
-        let raw = self.records.raw(&slot.key(stream), &snapshot)?;
+        let raw = self.records.raw(&slot.key(stream, &snapshot.shape), &snapshot)?;
         if raw.body.len() > MAX_BYTES {
             tracing::warn!(%stream, bytes = snapshot.state.len(), "the state is too large to snapshot");
             return Ok(None);

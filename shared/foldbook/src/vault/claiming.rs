@@ -65,6 +65,26 @@ impl Vault {
         }
         claiming.plan().await
     }
+
+    /// The stream that holds a value in today's spelling. Unlike a claim, this never makes a secret.
+    pub async fn holder(&self, name: &str, value: &str) -> Result<Option<StreamId>> {
+        if self.subject(HASH_SUBJECT).await?.or_default().record.awaits_a_key() {
+            return Ok(None);
+        }
+        for hash in hashes(&self.keys(HASH_SUBJECT).await?, name, value).collect::<Vec<_>>() {
+            if let Some(Holder(holder)) = self.records.get(&Holder::key_of(&hash)).await? {
+                return Ok(Some(holder));
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn hashes(secrets: &[DataKey], name: &str, value: &str) -> impl Iterator<Item = String> {
+    let keyed = secrets.iter().filter_map(|secret| Hmac::<Sha256>::new_from_slice(secret).ok());
+    keyed.map(move |hmac| {
+        hex::encode(hmac.chain_update(name).chain_update([0]).chain_update(value).finalize().into_bytes())
+    })
 }
 
 impl<'a> Claiming<'a> {
@@ -94,7 +114,7 @@ impl<'a> Claiming<'a> {
         if self.subject(stream).await?.forgotten.is_some() {
             return Err(takes_no_personal_data(stream));
         }
-        let hash = self.hashes(name, &take.value).next();
+        let hash = hashes(&self.secrets, name, &take.value).next();
         let hash = hash.ok_or_else(|| Failure::fault("the key of the unique claims is gone"))?;
         let has_just_been_taken = self.taken.get(&hash).is_some_and(|earlier| self.holds(earlier.by, &hash));
         if has_just_been_taken || self.is_held_under_an_older_hash(stream, name, take).await? {
@@ -109,13 +129,6 @@ impl<'a> Claiming<'a> {
             return Err(Failure::too_large(format!("a stream may hold at most {MAX_HELD} unique claims")));
         }
         Ok(())
-    }
-
-    fn hashes(&self, name: &str, value: &str) -> impl Iterator<Item = String> {
-        let keyed = self.secrets.iter().filter_map(|secret| Hmac::<Sha256>::new_from_slice(secret).ok());
-        keyed.map(move |hmac| {
-            hex::encode(hmac.chain_update(name).chain_update([0]).chain_update(value).finalize().into_bytes())
-        })
     }
 
     /// Whether one of the request's streams has this hash, as things stand now.
@@ -134,12 +147,12 @@ impl<'a> Claiming<'a> {
         let other_holder = async |hash: String| {
             Ok::<_, Failure>(records.get(&Holder::key_of(&hash)).await?.filter(|holder| holder.0 != *stream))
         };
-        for hash in self.hashes(name, &take.value).skip(1).collect::<Vec<_>>() {
+        for hash in hashes(&self.secrets, name, &take.value).skip(1).collect::<Vec<_>>() {
             if other_holder(hash).await?.is_some() {
                 return Ok(true);
             }
         }
-        for hash in former().flat_map(|spelling| self.hashes(name, spelling)).collect::<Vec<_>>() {
+        for hash in former().flat_map(|spelling| hashes(&self.secrets, name, spelling)).collect::<Vec<_>>() {
             let Some(Holder(holder)) = other_holder(hash).await? else { continue };
             // Under today's rule, the same text is another value.
             let subject = self.vault.subject(holder.as_str()).await?.record;

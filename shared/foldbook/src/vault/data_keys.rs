@@ -2,7 +2,7 @@
 
 use super::subject::{Forgotten, Holder, Subject};
 use crate::{
-    aws::{PlannedWrite, Platform, Records, Revised, lock},
+    aws::{Aws, PlannedWrite, Records, Revised, lock},
     failure::{Failure, Result},
 };
 use aws_sdk_kms::{operation::decrypt::builders::DecryptFluentBuilder, primitives::Blob, types::DataKeySpec};
@@ -21,21 +21,39 @@ type Unwrapped = BTreeMap<String, DataKey>;
 
 const SUBJECTS_KEPT: NonZeroUsize = NonZeroUsize::new(1000).unwrap();
 
-/// The keys table, and the KMS key that wraps what is in it.
+/// Spares a process calls to KMS, for all tenants. A subject's record is still read on every use, so
+/// forgetting is at once.
+pub(crate) struct UnwrappedKeys(Mutex<LruCache<String, Unwrapped>>);
+
+impl Default for UnwrappedKeys {
+    fn default() -> Self {
+        Self(Mutex::new(LruCache::sparse(SUBJECTS_KEPT)))
+    }
+}
+
+/// One tenant's part of the keys table, and the KMS key that wraps what is in it.
 pub(crate) struct Vault {
-    pub(super) aws: Arc<Platform>,
+    pub(super) aws: Arc<Aws>,
     pub(super) records: Records,
-    /// Spares calls to KMS. The subject's record is still read on every use, so forgetting is at once.
-    unwrapped: Mutex<LruCache<String, Unwrapped>>,
+    unwrapped: Arc<UnwrappedKeys>,
 }
 
 impl Vault {
-    pub fn new(aws: &Arc<Platform>) -> Self {
-        Self { aws: aws.clone(), records: Records::new(aws), unwrapped: Mutex::new(LruCache::sparse(SUBJECTS_KEPT)) }
+    pub fn new(aws: &Arc<Aws>, unwrapped: &Arc<UnwrappedKeys>) -> Self {
+        Self { aws: aws.clone(), records: Records::new(aws), unwrapped: unwrapped.clone() }
+    }
+
+    /// The subject among those of all tenants. KMS unwraps a key only under the name that it was made for.
+    fn whole_name(&self, subject: &str) -> String {
+        self.aws.tenant.scoped(subject)
     }
 
     pub async fn subject(&self, subject: &str) -> Result<Revised<Option<Subject>>> {
         self.records.get_revised(&Subject::key_of(subject)).await
+    }
+
+    pub async fn is_forgotten(&self, subject: &StreamId) -> Result<bool> {
+        Ok(self.subject(subject.as_str()).await?.or_default().record.forgotten.is_some())
     }
 
     /// The subject's data keys, the one that seals first; none once it is forgotten.
@@ -55,7 +73,7 @@ impl Vault {
     /// Gives the record as it ends, which has another process's key if that came first.
     async fn create_key(&self, subject: &str) -> Result<Subject> {
         let request = self.aws.kms().generate_data_key().key_id(&self.aws.resources.kms_key);
-        let request = request.key_spec(DataKeySpec::Aes256).encryption_context("subject", subject);
+        let request = request.key_spec(DataKeySpec::Aes256).encryption_context("subject", self.whole_name(subject));
         let made = self.aws.call("GenerateDataKey", || request.clone().send()).await?;
         let wrapped = BASE64_STANDARD.encode(made.ciphertext_blob.unwrap_or_default());
         self.keep(subject, &wrapped, plain(made.plaintext)?);
@@ -68,7 +86,7 @@ impl Vault {
 
     async fn unwrap_all(&self, subject: &str, record: &Subject) -> Result<Vec<DataKey>> {
         if record.forgotten.is_some() {
-            lock(&self.unwrapped).pop(subject);
+            lock(&self.unwrapped.0).pop(&self.whole_name(subject));
             return Ok(Vec::new());
         }
         if record.key.is_none() {
@@ -83,7 +101,7 @@ impl Vault {
     }
 
     async fn unwrap_one(&self, subject: &str, wrapped: &str) -> Result<DataKey> {
-        if let Some(known) = lock(&self.unwrapped).get(subject).and_then(|keys| keys.get(wrapped)) {
+        if let Some(known) = lock(&self.unwrapped.0).get(&self.whole_name(subject)).and_then(|keys| keys.get(wrapped)) {
             return Ok(*known);
         }
         let request = self.decrypt_request(subject, wrapped)?;
@@ -103,11 +121,11 @@ impl Vault {
     fn decrypt_request(&self, subject: &str, wrapped: &str) -> Result<DecryptFluentBuilder> {
         let damaged = |_| Failure::fault("a data key is damaged").because(format!("it is {subject}'s"));
         let blob = Blob::new(BASE64_STANDARD.decode(wrapped).map_err(damaged)?);
-        Ok(self.aws.kms().decrypt().ciphertext_blob(blob).encryption_context("subject", subject))
+        Ok(self.aws.kms().decrypt().ciphertext_blob(blob).encryption_context("subject", self.whole_name(subject)))
     }
 
     fn keep(&self, subject: &str, wrapped: &str, key: DataKey) {
-        lock(&self.unwrapped).get_or_insert_mut(subject.into(), Unwrapped::new).insert(wrapped.into(), key);
+        lock(&self.unwrapped.0).get_or_insert_mut(self.whole_name(subject), Unwrapped::new).insert(wrapped.into(), key);
     }
 
     /// Puts a tombstone in place of a subject's record, and releases its claims. False if the record
@@ -127,7 +145,7 @@ impl Vault {
         writes.extend(also);
         let destroyed = self.aws.write(writes).await.held()?;
         if destroyed {
-            lock(&self.unwrapped).pop(subject.as_str());
+            lock(&self.unwrapped.0).pop(&self.whole_name(subject.as_str()));
         }
         Ok(destroyed)
     }

@@ -10,7 +10,7 @@ mod sealer;
 mod subject;
 
 pub(crate) use claiming::StreamClaim;
-pub(crate) use data_keys::Vault;
+pub(crate) use data_keys::{UnwrappedKeys, Vault};
 pub(crate) use markers::{subjects_in, withheld};
 pub(crate) use opener::OpenFor;
 pub(crate) use sealer::Sealer;

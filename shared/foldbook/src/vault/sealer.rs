@@ -2,7 +2,7 @@
 
 use super::{
     data_keys::{DataKey, Vault},
-    markers::{CLEAR, Clear, contents, replace},
+    markers::{CLEAR, Clear, FORGOTTEN, contents, replace},
     subject::takes_no_personal_data,
 };
 use crate::failure::{Failure, Result};
@@ -42,6 +42,23 @@ impl Sealer<'_> {
             *json = replace(json, CLEAR, |inner| self.sealed_marker(Clear::read(inner)?, stream))?;
         }
         Ok(())
+    }
+
+    /// The same for history. A value of a subject that has been forgotten since is stored as forgotten.
+    pub async fn seal_history(&mut self, json: &mut String, stream: &StreamId) -> Result<()> {
+        let subject_of = |inner: &str| Clear::read(inner).map(|clear| clear.subject.unwrap_or_else(|| stream.clone()));
+        let mut forgotten = Vec::new();
+        for inner in contents(json, CLEAR)? {
+            let subject = subject_of(&inner).map_err(Failure::inner)?;
+            if !self.keys.contains_key(&subject) && self.vault.is_forgotten(&subject).await? {
+                forgotten.push(subject);
+            }
+        }
+        *json = replace(json, CLEAR, |inner| match forgotten.contains(&subject_of(inner)?) {
+            true => Ok(format!(r#"{{"{FORGOTTEN}":true}}"#)),
+            false => Ok(format!(r#"{{"{CLEAR}":{inner}}}"#)),
+        })?;
+        self.seal(json, stream).await
     }
 
     fn sealed_marker(&self, Clear { subject, value }: Clear<'_>, stream: &StreamId) -> Result<String, String> {

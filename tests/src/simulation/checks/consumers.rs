@@ -1,7 +1,11 @@
 //! The promises of views, the outbox and the feed.
 
 use super::{Ending, Finding};
-use crate::simulation::journal::{Journal, POTS, Read, Seen, Target};
+use crate::simulation::{
+    journal::{Journal, POTS, Read, Seen, Target},
+    pots::SHARED_VIEWS,
+};
+use serde_json::json;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Every row is the fold of some version, never an older one than was seen before, and at last the newest.
@@ -9,9 +13,10 @@ pub fn views_count_each_event_once(journal: &Journal, ending: &Ending) -> Findin
     let mut floors = BTreeMap::<(&str, usize), u64>::new();
     for (index, seen @ Seen { after, what: read, .. }) in journal.reads.iter().enumerate() {
         let Target::View(view) = read.of else { continue };
-        let (pot, is_last) = (if view == "sum" { 0 } else { read.pot }, index >= ending.reads_before);
+        let is_shared = SHARED_VIEWS.contains(&view);
+        let (pot, is_last) = (if is_shared { 0 } else { read.pot }, index >= ending.reads_before);
         let floor = floors.entry((view, pot)).or_default();
-        let reached = if view == "sum" {
+        let reached = if is_shared {
             let so_far = || (0..POTS).flat_map(|pot| journal.facts(pot).filter(move |at| at.0.version <= after[pot]));
             let (events, balance) = (so_far().count() as u64, so_far().map(|at| at.1.change()).sum::<i64>());
             let shown = |field: &str| read.body["data"][field].as_i64().unwrap_or(0);
@@ -36,6 +41,20 @@ fn shows(journal: &Journal, read: &Read, version: u64) -> bool {
     };
     let row = &read.body["data"];
     if has_row { row["balance"] == state.balance && row["trail"] == state.trail } else { read.status == 404 }
+}
+
+pub fn listings_end_equal_to_a_sort(journal: &Journal) -> Finding {
+    for Seen { after, what: read, .. } in &journal.reads {
+        let Target::Listing(listing) = read.of else { continue };
+        let states = (0..POTS).map(|pot| (pot, journal.state(pot, after[pot]).unwrap_or_default()));
+        let mut due: Vec<_> = states.filter(|(_, state)| state.balance % 2 != 0).collect();
+        due.sort_by_key(|(_, state)| if listing == "trail" { state.trail.into() } else { state.balance });
+        let due = due.iter().map(|(pot, state)| json!([pot.to_string(), state.trail]));
+        let listed =
+            read.body["items"].as_array().into_iter().flatten().map(|row| json!([row["key"], row["data"]["trail"]]));
+        require!(due.eq(listed), "the listing {listing} ends as {}", read.body);
+    }
+    Ok(())
 }
 
 pub fn every_message_goes_out_in_order(journal: &Journal, ending: &Ending) -> Finding {

@@ -14,6 +14,7 @@ mod consumers;
 mod decisions;
 mod steps;
 mod store;
+mod tenants;
 
 use super::journal::Journal;
 use foldbook::operate::{InboxStatus, Verified};
@@ -30,9 +31,12 @@ pub struct Ending {
     pub published: Vec<Value>,
     pub messages: BTreeMap<u32, Option<InboxStatus>>,
     pub verified: Option<Verified>,
+    pub neighbours: Vec<super::neighbours::Seen>,
+    /// What is left of a removed tenant.
+    pub remains: Vec<Value>,
 }
 
-type Finding = Result<(), String>;
+pub type Finding = Result<(), String>;
 
 pub fn all(journal: &Journal, ending: &Ending) -> Vec<(&'static str, String)> {
     let findings = [
@@ -47,6 +51,7 @@ pub fn all(journal: &Journal, ending: &Ending) -> Vec<(&'static str, String)> {
         ("archive", store::only_old_commits_leave(journal)),
         ("erasure", store::the_forgotten_stay_forgotten(journal)),
         ("views", consumers::views_count_each_event_once(journal, ending)),
+        ("listings", consumers::listings_end_equal_to_a_sort(journal)),
         ("outbox", consumers::every_message_goes_out_in_order(journal, ending)),
         ("feed", consumers::the_feed_has_each_event_once(journal)),
         ("sagas", steps::money_arrives_or_comes_back(journal)),
@@ -55,6 +60,7 @@ pub fn all(journal: &Journal, ending: &Ending) -> Vec<(&'static str, String)> {
         ("effects", steps::effects_run_in_order_under_one_key(journal)),
         ("inbox", steps::a_message_counts_once(journal, ending)),
         ("export", store::an_export_is_of_one_moment(journal)),
+        ("tenants", tenants::nothing_crosses_and_nothing_remains(journal, ending)),
         ("limits", aws_is_spared_and_waited_for(journal)),
         ("recovery", the_system_recovers(journal, ending)),
     ];
@@ -68,14 +74,19 @@ fn aws_is_spared_and_waited_for(journal: &Journal) -> Finding {
     Ok(())
 }
 
-fn the_system_recovers(journal: &Journal, ending: &Ending) -> Finding {
+pub fn nothing_failed_and_all_ended(journal: &Journal, settled: bool) -> Finding {
     require!(journal.faults.is_empty(), "{}", journal.faults[0]);
-    require!(ending.settled, "work is still left long after the trouble ended");
+    require!(settled, "work is still left long after the trouble ended");
+    Ok(())
+}
+
+fn the_system_recovers(journal: &Journal, ending: &Ending) -> Finding {
+    nothing_failed_and_all_ended(journal, ending.settled)?;
     for (id, answer) in journal.tries[ending.tries_before..].iter().map(|one| &one.what) {
         let is_stuck = answer.as_ref().is_none_or(|answer| answer.as_ref().is_err_and(foldbook::Error::is_transient));
         require!(!is_stuck, "{id} still gets {answer:?} after the trouble has ended");
     }
     let answered = journal.reads.len() - ending.reads_before;
-    require!(answered == 4 * super::POTS + 1, "only {answered} of the last reads were answered");
+    require!(answered == 4 * super::journal::POTS + 4, "only {answered} of the last reads were answered");
     Ok(())
 }

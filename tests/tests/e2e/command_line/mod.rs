@@ -3,7 +3,7 @@
 mod auditing;
 mod dev;
 mod local_stack;
-mod operating;
+pub mod operating;
 mod rebuild_forget_archive;
 mod upgrade;
 

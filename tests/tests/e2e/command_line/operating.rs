@@ -13,7 +13,7 @@ use super::FOLDBOOK;
 
 /// Checks the exit code, and gives standard output and standard error.
 #[track_caller]
-fn run(folder: &Path, line: &str, code: i32) -> (String, String) {
+pub fn run(folder: &Path, line: &str, code: i32) -> (String, String) {
     let output = foldbook_command(FOLDBOOK).args(line.split(' ')).arg("--data-dir").arg(folder).output().unwrap();
     let said = (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());
     assert_eq!(output.status.code(), Some(code), "{line}: {said:?}");
@@ -21,7 +21,7 @@ fn run(folder: &Path, line: &str, code: i32) -> (String, String) {
 }
 
 #[track_caller]
-fn value(folder: &Path, line: &str, code: i32) -> Value {
+pub(super) fn value(folder: &Path, line: &str, code: i32) -> Value {
     serde_json::from_str(&run(folder, &format!("{line} --json"), code).0).unwrap()
 }
 

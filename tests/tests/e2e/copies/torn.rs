@@ -133,15 +133,20 @@ async fn half_a_batch_fails_verify_until_the_other_half_is_copied_back() {
 
 #[tokio::test]
 async fn a_torn_feed_fails_verify_and_once_mended_has_each_event_once() {
-    // One half of the second commit's transaction is undone.
+    // The second commit's entry is undone, or its position. Another stream's entry has settled that one.
     for (stale, relays_on) in [("positions#", false), ("positions#", true), ("feed#", false), ("feed#", true)] {
         let stack = Stack::new(tally::bare).await;
         let commit_and_relay = async || {
             tally::add(&stack.store, "a", 1).await;
             stack.relay_on(&stack.another().await).await;
+            if stale == "positions#" {
+                stack.clock.advance(std::time::Duration::from_secs(60));
+                tally::add(&stack.store, "b", 1).await;
+                stack.relay_on(&stack.another().await).await;
+            }
             stack.scan("state").await
         };
-        let is_stale = |item: &Item| item["pk"].as_s().unwrap().starts_with(stale);
+        let is_stale = |item: &Item| item["pk"].as_s().is_ok_and(|pk| pk.starts_with(stale) && !pk.ends_with("-b"));
         let before = commit_and_relay().await;
         for mut item in commit_and_relay().await.into_iter().filter(is_stale) {
             item.retain(|name, _| name == "pk" || name == "sk");
@@ -157,7 +162,9 @@ async fn a_torn_feed_fails_verify_and_once_mended_has_each_event_once() {
         assert_eq!(problems(operator).await, ["tally-a 2 torn-feed"], "{stale} {relays_on}");
         operator.mend_feed().await.unwrap();
         tally::finish(&stack.store, &operator.start_reconcile(Default::default()).await.unwrap()).await;
-        assert_eq!(column(&stack.api.items("/feed").await, "/version"), Vec::from_iter(1..=2 + u64::from(relays_on)));
+        let mut fed = stack.api.items("/feed").await;
+        fed.retain(|event| event["stream"] == "tally-a");
+        assert_eq!(column(&fed, "/version"), Vec::from_iter(1..=2 + u64::from(relays_on)));
         assert_eq!(problems(operator).await, [""; 0]);
     }
 }
@@ -166,7 +173,7 @@ async fn a_torn_feed_fails_verify_and_once_mended_has_each_event_once() {
 async fn mending_the_feed_beside_a_relay_changes_nothing() {
     for torn in [false, true] {
         let stack = Stack::new(tally::bare).await;
-        for id in ["a", "b"] {
+        for id in ["b", "a"] {
             tally::add(&stack.store, id, 1).await;
             stack.relay().await;
         }
@@ -175,12 +182,13 @@ async fn mending_the_feed_beside_a_relay_changes_nothing() {
             let key = Item::from([("pk".into(), text("positions#tally-b")), ("sk".into(), text("positions"))]);
             tables::delete(&stack, "state", key).await;
         }
-        // Each of its walks over the streams waits until the relay has added an event.
-        let (mender, walking, mut scans) = (stack.another().await, Arc::new(Notify::new()), 0);
+        // Each of its looks at the streams' positions waits until the relay has added an event.
+        let (mender, walking, mut looks) = (stack.another().await, Arc::new(Notify::new()), 0);
         let signal = walking.clone();
         mender.faults.rule(move |call| {
-            scans += usize::from(call.is("Scan", "events"));
-            (call.is("Scan", "events") && scans % 2 == 1).then(|| signal.notify_one()).map(|()| Fault::Hang)
+            let is_a_look = call.body.contains("positions#tally-b");
+            looks += usize::from(is_a_look);
+            (is_a_look && looks % 2 == 1).then(|| signal.notify_one()).map(|()| Fault::Hang)
         });
         let relay = async {
             loop {

@@ -54,6 +54,8 @@ async fn a_payment_with_a_fee_shows_everywhere_and_is_reversed_once_as_a_whole()
 async fn a_posting_between_two_accounts_is_one_write_request_on_a_warm_instance() {
     let stack = Stack::ledger().await;
     join_all(["a", "b"].map(|id| stack.api.open_account(id, 10))).await;
+    // An instance's first posting also reads the store's format.
+    stack.api.post("/postings/first/post", legs(&[("a", -1), ("b", 1)])).await.ok();
     operations(&stack);
     stack.api.with("Idempotency-Key", "k").post("/postings/p/post", legs(&[("a", -1), ("b", 1)])).await.ok();
     assert_eq!(operations(&stack), ["Query", "TransactWriteItems"], "the read is of the new posting's own stream");

@@ -74,7 +74,12 @@ async fn a_rate_counts_every_read_and_those_of_the_archive_too() {
         let (started, _) = (Instant::now(), (objects_fetched(&stack), stack.faults.take_items_read("events")));
         rebuild(&stack.store, "trail", at_rate(50)).await;
         let read = stack.faults.take_items_read("events") as usize + objects_fetched(&stack) * archived;
-        assert!((800..810).contains(&read) && started.elapsed().as_secs() == 16, "{read} in {:?}", started.elapsed());
+        // The switch takes one more second.
+        assert!(
+            (800..810).contains(&read) && started.elapsed().as_secs() == 16 + 1,
+            "{read} in {:?}",
+            started.elapsed()
+        );
         assert_rebuilt(&stack).await;
     }
 }
@@ -145,4 +150,40 @@ async fn a_page_opens_its_subjects_keys_side_by_side() {
         assert_eq!(column(&cold.api.items(list).await, "/data/name"), names);
         assert!((32..=64).contains(&cold.faults.take_most_in_flight()));
     }
+}
+
+#[tokio::test]
+async fn a_state_in_the_past_is_read_from_the_milestone_before_it() {
+    let stack = Stack::new(app::<100>).await;
+    let (mut head, mut times) = (Head::default(), Vec::new());
+    for _ in 0..5 {
+        stack.clock.advance(Duration::from_secs(60));
+        head = seed(&stack, "a", head, 130, 10).await;
+        times.push(stack.clock.now());
+    }
+    stack.relay().await;
+    let versions = [1999, 2000, 2001, 4005, 5999, 6001].map(|version| (format!("version={version}"), version));
+    for (query, version) in versions.into_iter().chain([1, 3].map(|at| (format!("at={}", times[at]), 1300 * (at + 1))))
+    {
+        stack.faults.take_items_read("events");
+        let state = stack.api.get(&format!("/tallies/a?{query}")).await.ok()["state"].clone();
+        let trail = (0..version).fold(0, |trail, _| (trail * 31 + 1) % 1_000_003);
+        assert_eq!((&state["sum"], &state["trail"]), (&version.into(), &trail.into()), "{query}");
+        let read = stack.faults.take_items_read("events");
+        assert!(read <= 120, "{query} read {read}");
+    }
+}
+
+#[tokio::test]
+async fn a_milestone_that_a_restore_has_lost_does_not_hide_the_one_before() {
+    let stack = Stack::new(app::<100>).await;
+    let kept = seed(&stack, "a", Head::default(), 15, 100).await;
+    seed(&stack, "a", kept, 6, 100).await;
+    stack.relay().await;
+    // The same versions and times, with other commits.
+    seed(&stack, "a", kept, 12, 50).await;
+    stack.faults.take_calls();
+    assert_eq!(stack.api.get("/tallies/a?version=2050").await.ok()["state"]["sum"], 2050);
+    let mut queries = stack.faults.take_calls().into_iter().filter(|call| call.is("Query", "events"));
+    assert!(queries.any(|call| call.body.contains(r#""N":"1001""#)), "it did not go on from version 1,000");
 }

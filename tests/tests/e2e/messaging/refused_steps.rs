@@ -1,6 +1,7 @@
 //! A refused step that nothing answers must not read as healthy.
 
 use super::support::{after_calls, crashing, payment};
+use foldbook::operate::Adoption;
 use foldbook_core::prelude::*;
 use foldbook_tests::Stack;
 use serde_json::json;
@@ -48,8 +49,11 @@ impl Effect for Sponsor {
     }
 }
 
+fn app() -> App {
+    App::new("shows").aggregate::<Show>().saga::<Press<false>>().saga::<Press<true>>().effect(Sponsor)
+}
+
 async fn announced() -> Stack {
-    let app = || App::new("shows").aggregate::<Show>().saga::<Press<false>>().saga::<Press<true>>().effect(Sponsor);
     let stack = Stack::new(app).await;
     stack.api.post("/shows/tosca/announce", json!({"venue": "opera", "price": 1, "seats": 5})).await.ok();
     stack
@@ -115,6 +119,23 @@ async fn none_is_lost_or_doubled_wherever_the_relay_is_killed() {
             break;
         }
     }
+}
+
+#[tokio::test]
+async fn a_rewrite_takes_them_along_and_a_second_run_brings_a_dismissal() {
+    let (old, new) = (announced().await, Stack::new(app).await);
+    old.settle().await;
+    new.clock.advance(std::time::Duration::from_secs(3600));
+    let source = old.store.operator();
+    let rewrite = async || new.store.operator().rewrite(source, Adoption::default(), false, std::io::sink()).await;
+    assert_eq!(rewrite().await.unwrap().adopted.problems, [""; 0]);
+    assert_eq!(listed(&new).await, UNANSWERED);
+
+    let first = source.refused_steps(1).await.unwrap().remove(0);
+    source.dismiss_refused(&first.id, "sam", "seated by hand").await.unwrap();
+    assert_eq!(rewrite().await.unwrap().adopted.problems, [""; 0]);
+    let left = listed(&new).await;
+    assert_eq!((left.len(), left), (2, listed(&old).await));
 }
 
 #[tokio::test]

@@ -154,8 +154,11 @@ async fn a_projection_that_fails_is_named_and_never_served() {
     let Built::Failed(failed) = new.store.operator().built("total", 2).await.unwrap() else {
         panic!("it did not fail")
     };
-    assert_eq!(failed[0].0.as_str(), "tally-a");
-    assert!(failed[0].1.error.contains("version 3") && failed[0].1.error.contains("cannot count a flag"), "{failed:?}");
+    assert_eq!(failed[0].stream.as_str(), "tally-a");
+    assert!(
+        failed[0].parked.error.contains("version 3") && failed[0].parked.error.contains("cannot count a flag"),
+        "{failed:?}"
+    );
 
     add(&new.store, "a", 1).await;
     stack.relay_on(&new).await;
@@ -169,10 +172,10 @@ async fn a_rate_caps_the_commits_read_each_second() {
     for number in 0..40 {
         add(&stack.store, &number.to_string(), 1).await;
     }
-    // The clock is simulated, and moves only while the rebuild waits.
+    // The clock is simulated, and moves only while the rebuild waits. The switch takes one more second.
     let started = tokio::time::Instant::now();
     rebuild(&stack.store, "total", Rebuild { rate: Some(5), ..Rebuild::default() }).await;
-    assert_eq!((started.elapsed().as_secs(), active(&stack, "total").await), (8, Some(2)));
+    assert_eq!((started.elapsed().as_secs(), active(&stack, "total").await), (8 + 1, Some(2)));
 }
 
 #[tokio::test]

@@ -6,10 +6,15 @@ function exact(_, value, context) {
   return rounded && context?.source ? JSON.rawJSON(context.source) : value;
 }
 
+/** The chosen tenant lies in the address, before the page's own part, so that links keep it. */
+export const tenant = new URLSearchParams(location.search).get("tenant")?.trim();
+
 export async function call(url, options) {
+  if (tenant && !/^[\w.:|-]+$/.test(tenant)) throw new Error("A tenant's name has only A-Z a-z 0-9 . _ : | -");
+  const headers = { ...options.headers, ...(tenant && { "X-Foldbook-Tenant": tenant }) };
   let response, text;
   try {
-    response = await fetch(url, options);
+    response = await fetch(url, { ...options, headers });
     text = await response.text();
   } catch {
     throw new Error("The console's server did not answer. Is it still running?");

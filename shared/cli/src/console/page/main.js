@@ -1,6 +1,6 @@
 // Shows the page that the address names, so that every page can be linked to.
 
-import { get } from "./api.js";
+import { get, tenant } from "./api.js";
 import { el, failure } from "./dom.js";
 import { inbox, outbox, parked, status } from "./operations.js";
 import { correlation, streams } from "./search.js";
@@ -16,6 +16,15 @@ const main = document.querySelector("main");
 let app;
 let latest = 0;
 
+function tenantForm() {
+  const input = el("input", { "aria-label": "Tenant", placeholder: "default", value: tenant, size: 14 });
+  function submit(event) {
+    event.preventDefault();
+    location.search = new URLSearchParams({ tenant: input.value.trim() });
+  }
+  return el("form.row", { submit }, input, el("button", {}, "Show tenant"));
+}
+
 async function show() {
   const turn = ++latest;
   const [, name = "streams", query] = location.hash.match(/^#\/(\w+)\??(.*)$/) ?? [];
@@ -29,7 +38,8 @@ async function show() {
   let content;
   try {
     app ??= await get("app");
-    document.querySelector("#target").textContent = `${app.name} · ${app.target}`;
+    document.querySelector("#target").textContent = [app.name, app.target, app.tenant].filter(Boolean).join(" · ");
+    document.querySelector("#tenant").replaceChildren(app.chooses_tenant ? tenantForm() : "");
     if (!pages.has(name)) throw new Error(`There is no page ${name}.`);
     content = await pages.get(name)(app, Object.fromEntries(new URLSearchParams(query)));
   } catch (error) {

@@ -11,7 +11,7 @@ export async function views(app, { name, prefix, key, ...listed }) {
   const byPrefix = (text) => address("views", { name, prefix: text });
   const content = key ? oneRow(view, key) : rows(view, prefix ? { prefix } : { listing: view.listings[0], ...listed });
   return [
-    heading("Views", `${name} follows ${view.source} streams.`),
+    heading("Views", `${name} follows ${[...new Set(view.sources)].join(" and ")} streams.`),
     el("div.row", {}, app.views.map(tab)),
     searchForm(view.shared ? "First part of a key" : `Id of the ${view.source}`, prefix, "Show rows", byPrefix),
     view.listings.length > 0 && listingForm(view, listed),
@@ -45,7 +45,8 @@ function listingForm(view, chosen) {
 const marked = (page, content) =>
   el("div.stack", {}, page.stale && warning("This view is being rebuilt, and its rows may be behind."), content);
 
-async function rows({ name, listings }, chosen) {
+async function rows({ name, listings, grouped }, chosen) {
+  if (grouped.includes(chosen.listing) && !chosen.group) return card(null, empty("This listing has groups. Name one."));
   if (!chosen.prefix && !listings.length) return card(null, empty("This view has no index. Name the rows to show."));
   const row = ({ key, version, data }) => [link(key, "views", { name, key }), version, pairs(data)];
   const draw = (items, page) => marked(page, card(null, table(["Key", "Version", "Data"], items.map(row), "No rows.")));

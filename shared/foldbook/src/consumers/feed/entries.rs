@@ -4,21 +4,30 @@ use crate::{
     aws::{Export, Key, PlannedWrite, Record, RecordKind, Records, Revision, Span, Table},
     encoding::sortable,
     failure::Result,
-    progress::ConsumerId,
+    progress::{ConsumerId, Position},
 };
 use foldbook_core::{StreamId, Timestamp, Version};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-/// Consecutive events of one stream. In JSON it is a list of its four fields.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(into = "(StreamId, Version, Version, Timestamp)")]
+/// Consecutive events of one stream.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(from = "StoredPointer", into = "StoredPointer")]
 pub(super) struct Pointer {
     pub stream: StreamId,
     pub first: Version,
     pub last: Version,
     /// The time of the last. An event at these versions that is later was made after a restore.
     pub time: Timestamp,
+    /// The stream's position after them. A pointer of format 1 has none.
+    pub end: Option<Position>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum StoredPointer {
+    Alone(StreamId, Version, Position),
+    Transacted(StreamId, Version, Version, Timestamp),
 }
 
 impl Pointer {
@@ -27,19 +36,80 @@ impl Pointer {
     }
 }
 
-impl From<Pointer> for (StreamId, Version, Version, Timestamp) {
-    fn from(pointer: Pointer) -> Self {
-        (pointer.stream, pointer.first, pointer.last, pointer.time)
+impl From<Pointer> for StoredPointer {
+    fn from(Pointer { stream, first, last, time, end }: Pointer) -> Self {
+        match end {
+            Some(end) => Self::Alone(stream, first, end),
+            None => Self::Transacted(stream, first, last, time),
+        }
     }
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(transparent)]
+impl From<StoredPointer> for Pointer {
+    fn from(stored: StoredPointer) -> Self {
+        match stored {
+            StoredPointer::Alone(stream, first, end) => {
+                Self { stream, first, last: end.version, time: end.time(), end: Some(end) }
+            }
+            StoredPointer::Transacted(stream, first, last, time) => Self { stream, first, last, time, end: None },
+        }
+    }
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(from = "StoredEntry", into = "StoredEntry")]
 pub(super) struct Entry {
     /// The feed position of its first event, which is the record's sort key.
-    #[serde(skip)]
     pub first: u64,
     pub pointers: Vec<Pointer>,
+    /// None at format 1, where it is always written in one transaction with its streams' positions.
+    pub alone: Option<Alone>,
+}
+
+/// What lets an entry, and those after it, be put without a transaction.
+#[derive(Clone, PartialEq)]
+pub(super) struct Alone {
+    /// The earlier entries that were not known to be reflected in their streams' positions.
+    pub unsettled: Vec<u64>,
+    /// When it was put.
+    pub millis: u64,
+    /// When the first such entry followed one of format 1, for as long as that is recent.
+    pub switched: Option<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum StoredEntry {
+    Transacted(Vec<Pointer>),
+    Alone {
+        p: Vec<Pointer>,
+        u: Vec<u64>,
+        t: u64,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        s: Option<u64>,
+    },
+}
+
+impl From<Entry> for StoredEntry {
+    fn from(Entry { pointers, alone, .. }: Entry) -> Self {
+        match alone {
+            Some(Alone { unsettled, millis, switched }) => {
+                Self::Alone { p: pointers, u: unsettled, t: millis, s: switched }
+            }
+            None => Self::Transacted(pointers),
+        }
+    }
+}
+
+impl From<StoredEntry> for Entry {
+    fn from(stored: StoredEntry) -> Self {
+        match stored {
+            StoredEntry::Transacted(pointers) => Self { first: 0, pointers, alone: None },
+            StoredEntry::Alone { p, u, t, s } => {
+                Self { first: 0, pointers: p, alone: Some(Alone { unsettled: u, millis: t, switched: s }) }
+            }
+        }
+    }
 }
 
 impl Record for Entry {
@@ -77,6 +147,15 @@ impl FeedLog {
     /// The last position in a partition.
     pub(super) async fn end(&self, partition: u32) -> Result<u64> {
         Ok(self.last_entry_up_to(partition, u64::MAX).await?.map_or(0, |entry| entry.last()))
+    }
+
+    /// The last position in a stream's partition.
+    pub async fn end_for(&self, stream: &StreamId) -> Result<u64> {
+        self.end(self.partition_of(stream)).await
+    }
+
+    pub(super) async fn entry_at(&self, partition: u32, first: u64) -> Result<Option<Entry>> {
+        Ok(self.records.get(&self.key(partition, first)).await?.map(|entry| Entry { first, ..entry }))
     }
 
     /// The last entry that starts at `position` or before.

@@ -197,9 +197,9 @@ mod tests {
         let mut pointer = |size: &u64| {
             end += size;
             let (first, last) = (Version::new(end + 1 - size), Version::new(end));
-            Pointer { stream: "account-1".parse().unwrap(), first, last, time: Default::default() }
+            Pointer { stream: "account-1".parse().unwrap(), first, last, time: Default::default(), end: None }
         };
-        let entry = |pointers: Vec<Pointer>| Entry { first: pointers[0].first.get(), pointers };
+        let entry = |pointers: Vec<Pointer>| Entry { first: pointers[0].first.get(), pointers, alone: None };
         sizes.iter().map(|sizes| entry(sizes.iter().map(&mut pointer).collect())).collect()
     }
 

@@ -1,7 +1,7 @@
 //! Finding and mending a feed that a restore has torn.
 //!
-//! An entry and its streams' positions are one transaction, and a restore can keep part of one. The
-//! feed then has a hole, at which readers stop, or it lacks or repeats a stream's events.
+//! A restore can keep an entry or a stream's position and lose an earlier write. The feed then has a
+//! hole, at which readers stop, or it lacks or repeats a stream's events.
 
 use super::{
     entries::{Entry, FeedLog, Pointer},
@@ -14,7 +14,7 @@ use crate::{
     progress::PositionRecords,
 };
 use foldbook_core::{StreamId, Timestamp, Version};
-use futures::{FutureExt, TryStreamExt, future::try_join_all};
+use futures::{FutureExt, future::try_join_all};
 use std::{collections::BTreeMap, sync::Arc};
 
 const ENTRIES_AT_ONCE: usize = 500;
@@ -45,6 +45,8 @@ pub(crate) struct Mended {
 struct Reach {
     version: Version,
     time: Timestamp,
+    /// The position of the entry that has it.
+    entry: u64,
 }
 
 /// What the entries say, as far as they have been read and are sound.
@@ -52,6 +54,8 @@ struct Reach {
 struct Survey {
     reaches: BTreeMap<StreamId, Reach>,
     ends: BTreeMap<u32, u64>,
+    /// Each partition's last entry and those that it lists, if it was put without a transaction.
+    unsettled: BTreeMap<u32, Vec<u64>>,
     /// What is wrong with the entry after a partition's end.
     tears: BTreeMap<u32, FeedTear>,
 }
@@ -82,10 +86,16 @@ pub(crate) struct FeedRepair {
 
 impl FeedRepair {
     /// It is safe beside a running relay: a position that has moved on lies within the entries read after it.
-    pub async fn tears(&self) -> Result<Vec<FeedTear>> {
+    /// `streams` are all of the tenant's.
+    pub async fn tears(&self, streams: &[StreamId]) -> Result<Vec<FeedTear>> {
         let mut survey = Survey::default();
         self.read_on(&mut survey).await?;
-        let mismatches = self.mismatches(&survey).await?;
+        let mut mismatches = self.mismatches(streams, &survey).await?;
+        // A position may trail an entry that the log's tail still lists.
+        mismatches.retain(|Mismatch { stream, position, reach }| {
+            let unsettled = survey.unsettled.get(&self.feed.partition_of(stream));
+            *position > reach.version || !unsettled.is_some_and(|entries| entries.contains(&reach.entry))
+        });
         self.read_on(&mut survey).await?;
         if !survey.tears.is_empty() {
             return Ok(survey.tears.into_values().collect());
@@ -106,14 +116,14 @@ impl FeedRepair {
     ///
     /// No relay may run meanwhile: its new positions would look wrong beside the entries read before
     /// them. So a sound feed is left alone, and nothing is changed if the feed is seen to grow.
-    pub async fn mend(&self) -> Result<Mended> {
+    pub async fn mend(&self, streams: &[StreamId]) -> Result<Mended> {
         let (mut survey, mut mended) = (Survey::default(), Mended::default());
         let ends = self.ends().await?;
-        if self.tears().await?.is_empty() {
+        if self.tears(streams).await?.is_empty() {
             return Ok(mended);
         }
         self.read_on(&mut survey).await?;
-        let mismatches = self.mismatches(&survey).await?;
+        let mismatches = self.mismatches(streams, &survey).await?;
         if self.ends().await? != ends {
             return Err(Failure::unavailable("the feed is growing: stop the relay and maintenance, and try again"));
         }
@@ -128,7 +138,7 @@ impl FeedRepair {
         Ok(mended)
     }
 
-    async fn set_position(&self, stream: &StreamId, Reach { version, time }: Reach) -> Result<()> {
+    async fn set_position(&self, stream: &StreamId, Reach { version, time, .. }: Reach) -> Result<()> {
         let head = match self.log.commit_holding(stream, version).await? {
             Some(commit) if commit.time == time => commit.head(),
             // The restore lost that commit. With a hash that no commit has, the next catch-up rewinds the position.
@@ -167,8 +177,10 @@ impl FeedRepair {
                 break;
             }
             for Pointer { stream, last, time, .. } in &entry.pointers {
-                survey.reaches.insert(stream.clone(), Reach { version: *last, time: *time });
+                survey.reaches.insert(stream.clone(), Reach { version: *last, time: *time, entry: entry.first });
             }
+            let unsettled = entry.alone.iter().flat_map(|alone| alone.unsettled.iter().copied().chain([entry.first]));
+            survey.unsettled.insert(partition, unsettled.collect());
             survey.ends.insert(partition, entry.last());
         }
         Ok(!entries.is_empty())
@@ -200,13 +212,13 @@ impl FeedRepair {
         Ok(self.log.commit_holding(stream, version).await?.is_some_and(|commit| commit.time <= reach.time))
     }
 
-    async fn mismatches(&self, survey: &Survey) -> Result<Vec<Mismatch>> {
+    async fn mismatches(&self, streams: &[StreamId], survey: &Survey) -> Result<Vec<Mismatch>> {
         if self.feed.partitions == 0 {
             return Ok(Vec::new());
         }
-        let (mut found, mut pages) = (Vec::new(), self.log.stream_pages(None));
-        while let Some(page) = pages.try_next().await? {
-            let comparisons = page.streams.into_iter().map(|stream| self.compare(stream, survey).boxed());
+        let mut found = Vec::new();
+        for some in streams.chunks(ENTRIES_AT_ONCE) {
+            let comparisons = some.iter().map(|stream| self.compare(stream.clone(), survey).boxed());
             found.extend(all_of(comparisons.collect()).await?.into_iter().flatten());
         }
         Ok(found)

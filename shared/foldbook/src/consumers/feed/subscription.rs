@@ -7,14 +7,15 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 /// A reader of the feed. Store each event's `position` together with the work done for it.
 pub struct Subscription {
-    reader: Arc<FeedReader>,
+    /// An error if the store has not been told whose feed is meant.
+    reader: Result<Arc<FeedReader>, Error>,
     partition: u32,
     after: u64,
     ready: VecDeque<Event>,
 }
 
 impl Subscription {
-    pub(crate) fn new(reader: Arc<FeedReader>, partition: u32, after: u64) -> Self {
+    pub(crate) fn new(reader: Result<Arc<FeedReader>, Error>, partition: u32, after: u64) -> Self {
         Self { reader, partition, after, ready: VecDeque::new() }
     }
 
@@ -26,7 +27,8 @@ impl Subscription {
             if let Some(event) = self.ready.pop_front() {
                 return Ok(event);
             }
-            let page = self.reader.page(self.partition, self.after, 1000, &Caller::system("subscription")).await?;
+            let page =
+                self.reader.clone()?.page(self.partition, self.after, 1000, &Caller::system("subscription")).await?;
             self.after = page.position;
             self.ready = page.items.into();
             if self.ready.is_empty() && !page.more {

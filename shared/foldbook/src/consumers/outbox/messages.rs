@@ -3,12 +3,12 @@
 use crate::{
     commands::traceparent,
     encoding::{derived_id, raw_json, sortable},
-    log::Commit,
+    log::{Commit, TenantStream},
     progress::Registry,
     vault::withheld,
 };
 use foldbook_core::{
-    StreamId, Timestamp,
+    StreamId, Tenant, Timestamp,
     erased::{self, Domain, Folded, Occurrence, PublisherDef},
 };
 use serde::Serialize;
@@ -25,6 +25,8 @@ struct CloudEvent<'a> {
     source: String,
     r#type: &'static str,
     subject: &'a StreamId,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tenant: Option<&'a Tenant>,
     time: Timestamp,
     datacontenttype: &'static str,
     sequence: String,
@@ -38,16 +40,25 @@ struct CloudEvent<'a> {
 
 #[derive(Clone)]
 pub(crate) struct Message {
-    pub(super) stream: StreamId,
+    pub(super) stream: TenantStream,
+    /// None in an app without tenants.
+    pub(super) tenant: Option<Tenant>,
     pub(super) kind: &'static str,
     pub(super) deduplication_id: String,
     /// The CloudEvent as JSON.
     pub body: String,
 }
 
+impl Message {
+    pub fn of_no_event(group: &StreamId, kind: &'static str, deduplication_id: String, body: String) -> Self {
+        Self { stream: TenantStream::new(&Tenant::default(), group), tenant: None, kind, deduplication_id, body }
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct Messages {
     pub domain: Arc<Domain>,
+    pub has_tenants: bool,
 }
 
 impl Messages {
@@ -86,7 +97,8 @@ impl Messages {
         acts: impl Fn(&PublisherDef) -> Result<bool, String>,
     ) -> Result<Vec<Message>, String> {
         let mut messages = Vec::new();
-        for publisher in self.domain.publishers.iter().filter(|publisher| publisher.source == at.stream.aggregate()) {
+        let follows = |publisher: &&PublisherDef| !commit.adopted && publisher.source == at.stream.aggregate();
+        for publisher in self.domain.publishers.iter().filter(follows) {
             let published = (publisher.publish)(event, state.state())?;
             if !published.is_empty() && acts(publisher)? {
                 for (index, data) in (0..).zip(published) {
@@ -107,7 +119,9 @@ impl Messages {
         data: &str,
     ) -> Result<Message, String> {
         let id = derived_id(&[&commit.id, &at.version.get().to_be_bytes(), kind.as_bytes(), &index.to_be_bytes()]);
+        let tenant = Some(at.tenant).filter(|tenant| self.has_tenants || !tenant.is_default());
         let envelope = CloudEvent {
+            tenant,
             specversion: "1.0",
             id: &id,
             source: format!("/{}", self.domain.name),
@@ -127,6 +141,6 @@ impl Messages {
         if body.len() > MAX_BYTES {
             return Err(format!("a {kind} message is over the limit of {} KiB", MAX_BYTES / 1024));
         }
-        Ok(Message { stream: at.stream.clone(), kind, deduplication_id: id, body })
+        Ok(Message { stream: commit.name(), tenant: tenant.cloned(), kind, deduplication_id: id, body })
     }
 }

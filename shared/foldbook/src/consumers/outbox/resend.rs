@@ -5,8 +5,9 @@ use super::{
     sending::Outbox,
 };
 use crate::{
-    aws::{Platform, side_by_side},
+    aws::{Aws, side_by_side},
     failure::{Failure, Result},
+    log::TenantStream,
 };
 use foldbook_core::{StreamId, Timestamp};
 use futures::{FutureExt, TryStreamExt};
@@ -36,7 +37,7 @@ struct Unfinished {
 #[derive(Serialize, Deserialize)]
 enum Further {
     All,
-    After(StreamId),
+    After(TenantStream),
     None,
 }
 
@@ -89,7 +90,7 @@ pub(crate) fn times_between(
 }
 
 pub(crate) struct Resender {
-    pub aws: Arc<Platform>,
+    pub aws: Arc<Aws>,
     pub past: Past,
     pub outbox: Arc<Outbox>,
 }
@@ -146,13 +147,16 @@ impl Resender {
             Further::After(stream) => Some(stream.clone()),
             Further::None => return Ok(()),
         };
-        let page = self.past.log.stream_pages(after).try_next().await?;
-        resend.further = Further::None;
-        if let Some(page) = page {
-            let streams = page.streams.into_iter().filter(|stream| self.past.has_a_publisher(stream));
+        let mut pages = self.past.log.stream_pages(after);
+        while let Some(page) = pages.try_next().await? {
+            // A page may end in another tenant's stream, whose name must not be stored in this tenant's errand.
+            let Some(last) = page.streams.last().cloned() else { continue };
+            let streams = self.past.log.own(page.streams).filter(|stream| self.past.has_a_publisher(stream));
             resend.streams = streams.map(|stream| Unfinished { stream, done: 0 }).collect();
-            resend.further = page.next.map_or(Further::None, Further::After);
+            resend.further = page.next.map_or(Further::None, |_| Further::After(last));
+            return Ok(());
         }
+        resend.further = Further::None;
         Ok(())
     }
 
@@ -171,6 +175,7 @@ impl Resender {
             if seen > place.done {
                 // The event keeps its id, but SNS must not take it for a repeat.
                 message.deduplication_id += &occasion;
+                self.aws.require_open().await?;
                 self.outbox.publish(message).await?;
                 place.done = seen;
                 if Instant::now() >= until {

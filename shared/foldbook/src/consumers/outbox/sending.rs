@@ -2,15 +2,15 @@
 
 use super::messages::{MAX_BYTES, Message};
 use crate::{
-    aws::{Limit, Platform, lock, unbuilt},
+    aws::{Aws, Limit, lock, unbuilt},
     encoding::derived_id,
     failure::{Failure, Result},
+    log::TenantStream,
 };
 use aws_sdk_sns::{
     operation::publish_batch::PublishBatchOutput,
     types::{MessageAttributeValue, PublishBatchRequestEntry},
 };
-use foldbook_core::StreamId;
 use std::{
     collections::VecDeque,
     sync::{Arc, Mutex},
@@ -29,12 +29,12 @@ struct Queued {
 }
 
 pub(crate) struct Outbox {
-    aws: Arc<Platform>,
+    aws: Arc<Aws>,
     queue: Mutex<VecDeque<Queued>>,
 }
 
 impl Outbox {
-    pub fn new(aws: &Arc<Platform>) -> Self {
+    pub fn new(aws: &Arc<Aws>) -> Self {
         Self { aws: aws.clone(), queue: Mutex::default() }
     }
 
@@ -99,19 +99,22 @@ impl Outbox {
 }
 
 fn entry(index: usize, message: &Message) -> Result<PublishBatchRequestEntry> {
-    let kind = MessageAttributeValue::builder().data_type("String").string_value(message.kind).build();
-    (PublishBatchRequestEntry::builder().id(index.to_string()).message(&message.body))
+    let text =
+        |text: &str| MessageAttributeValue::builder().data_type("String").string_value(text).build().map_err(unbuilt);
+    let mut entry = (PublishBatchRequestEntry::builder().id(index.to_string()).message(&message.body))
         .message_group_id(group_id(&message.stream))
         .message_deduplication_id(&message.deduplication_id)
-        .message_attributes("type", kind.map_err(unbuilt)?)
-        .build()
-        .map_err(unbuilt)
+        .message_attributes("type", text(message.kind)?);
+    if let Some(tenant) = &message.tenant {
+        entry = entry.message_attributes("tenant", text(tenant.as_str())?);
+    }
+    entry.build().map_err(unbuilt)
 }
 
-/// SNS takes 128 characters, and a stream's name can have 141.
-fn group_id(stream: &StreamId) -> String {
-    match stream.as_str() {
-        name if name.len() <= 128 => name.into(),
+/// SNS takes 128 characters, and a stream's name can have 141 before its tenant's is added.
+fn group_id(stream: &TenantStream) -> String {
+    match stream.to_string() {
+        name if name.len() <= 128 => name,
         name => derived_id(&[name.as_bytes()]),
     }
 }

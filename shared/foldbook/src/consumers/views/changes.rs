@@ -1,7 +1,8 @@
 //! What some events of one stream change in a view, gathered by row. Nothing here makes a call.
 
-use super::rows::{RowItems, StoredRow, check_key, line_key};
+use super::rows::{RowItems, StoredRow, check_key, line_key, piece_key, row_key};
 use crate::{
+    aws::ItemKey,
     failure::{Failure, Result},
     progress::GenerationId,
 };
@@ -9,6 +10,7 @@ use foldbook_core::{
     StreamId, Version,
     erased::{Change, Row, RowChange, ViewDef},
 };
+use sha2::{Digest, Sha256};
 use std::collections::BTreeMap;
 
 /// A view's generation, as one stream feeds it.
@@ -19,10 +21,36 @@ pub(super) struct Target<'a> {
     pub stream: &'a StreamId,
 }
 
+impl Target<'_> {
+    /// With no `row`, tombstones.
+    pub fn items(self, key: &str, version: u64, row: Option<Row>) -> Result<RowItems> {
+        RowItems::new(self.view, self.generation, key, version, row).map_err(Failure::inner)
+    }
+
+    /// Whether the stream's changes to rows must go in a transaction with its position.
+    pub fn writes_shared_rows(self) -> bool {
+        self.view.shared && self.view.source == self.stream.aggregate()
+    }
+
+    /// The item that the stream changes for a shared row: its share of the row, if there are shares.
+    pub fn shared_item(self, key: &str) -> ItemKey {
+        match self.view.shares() {
+            Some(shares) => {
+                let hash = Sha256::digest(self.stream.as_str());
+                let share = u16::from_be_bytes([hash[0], hash[1]]) % u16::from(shares.count);
+                piece_key(self.generation, key, &format!("{share:02}"))
+            }
+            None => row_key(self.generation, key),
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Changes {
     /// By the row's key as routes have it.
     pub rows: BTreeMap<String, RowEdits>,
+    /// The stream's parts of rows, by the same keys.
+    pub parts: BTreeMap<String, RowEdits>,
     pub lines: Vec<StoredRow>,
 }
 
@@ -45,13 +73,17 @@ impl Changes {
     ) -> Result<()> {
         let failed = |cause: String| Failure::inner(cause).at(stream, version);
         let key = match row.key {
-            key if view.shared => key,
+            key if view.shared || row.is_of_a_part => key,
             key if key.is_empty() => stream.id().into(),
             key => format!("{}/{key}", stream.id()),
         };
         check_key(&key).map_err(failed)?;
+        if view.shares().is_some() && !row.is_of_a_part && !matches!(row.change, Change::Update(_)) {
+            return Err(failed("a view with shares can only update its rows".into()));
+        }
         let Change::Line(line) = row.change else {
-            self.rows.entry(key).or_default().0.push(Edit { version, change: row.change });
+            let edited = if row.is_of_a_part { &mut self.parts } else { &mut self.rows };
+            edited.entry(key).or_default().0.push(Edit { version, change: row.change });
             return Ok(());
         };
         if !view.lines || view.shared {
@@ -89,8 +121,8 @@ impl RowEdits {
         self.0.retain(|edit| edit.version.get() > version);
     }
 
-    /// The row that these changes make of the JSON of the `old` one, to be stored under `version`.
-    pub fn apply(self, target: Target<'_>, key: &str, old: Option<String>, version: u64) -> Result<RowItems> {
+    /// The row that these changes make of the JSON of the `old` one; none if they remove it.
+    pub fn apply(self, old: Option<String>) -> Result<Option<Row>> {
         let mut row = old.map(|json| Row { json, places: Vec::new() });
         for Edit { version, change } in self.0 {
             let changed = match change {
@@ -100,6 +132,6 @@ impl RowEdits {
             };
             row = changed.transpose().map_err(|cause| Failure::inner(format!("version {version}: {cause}")))?;
         }
-        RowItems::new(target.view, target.generation, key, version, row).map_err(Failure::inner)
+        Ok(row)
     }
 }

@@ -1,7 +1,11 @@
 //! The `next` of a view's page: the place of its last item, in a form that fits in a URL.
 
-use crate::failure::{Failure, Result};
+use crate::{
+    encoding::derived_id,
+    failure::{Failure, Result},
+};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use foldbook_core::Tenant;
 
 /// DynamoDB fails a query whose start key is much longer.
 const MAX_PLACE_BYTES: usize = 1000;
@@ -15,6 +19,11 @@ pub(super) fn read(cursor: &str, prefix: &str) -> Result<String> {
     let place = BASE64_URL_SAFE_NO_PAD.decode(cursor).ok().and_then(|bytes| String::from_utf8(bytes).ok());
     let place = place.filter(|place| (1..=MAX_PLACE_BYTES).contains(&place.len()) && place.starts_with(prefix));
     place.ok_or_else(foreign)
+}
+
+/// What the cursors that a tenant is given start with, so that no other takes them.
+pub(super) fn lead_of(tenant: &Tenant) -> String {
+    if tenant.is_default() { String::new() } else { format!("{}~", &derived_id(&[tenant.as_str().as_bytes()])[..8]) }
 }
 
 pub(super) fn foreign() -> Failure {

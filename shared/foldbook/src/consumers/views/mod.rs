@@ -2,19 +2,22 @@
 
 mod changes;
 mod cursor;
+mod joining;
 mod order;
 mod reader;
 mod redo;
 mod rows;
 mod selection;
+mod serving;
 mod table;
 mod typed;
 mod writer;
 
-pub(crate) use reader::{ViewQuery, ViewReader};
+pub(crate) use reader::ViewReader;
 pub(crate) use redo::Redo;
 pub use selection::Count;
 pub(crate) use selection::{Bound, RowSelection};
+pub(crate) use serving::{Serving, ViewQuery};
 pub(crate) use table::RowsTable;
 pub use typed::{Row, Select};
 pub(crate) use writer::{CommitRows, ViewWriter};

@@ -81,7 +81,7 @@ impl Redo {
                 &mut *state,
                 commits.iter().flat_map(|commit| commit.occurrences()),
                 |Evolved { at, event, state }| {
-                    let rows = (view.project)(&*event, state.state()).map_err(failed_at(at))?;
+                    let rows = view.project(stream.aggregate(), &*event, state.state()).map_err(failed_at(at))?;
                     rows.into_iter().try_for_each(|row| changes.add(target, at.version, row))
                 },
             )?;
@@ -89,7 +89,7 @@ impl Redo {
             for (key, edits) in changes.rows {
                 let old = items.remove(&row_key(generation, &key).sk).and_then(|old| old.json);
                 let version = edits.last_version().unwrap_or(0);
-                let RowItems { row, copies } = edits.apply(target, &key, old, version)?;
+                let RowItems { row, copies } = target.items(&key, version, edits.apply(old)?)?;
                 items.extend(by_sort_key(copies));
                 items.insert(row.sk.clone(), row);
             }

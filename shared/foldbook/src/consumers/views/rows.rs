@@ -3,11 +3,12 @@
 //! The partition key is a generation and the first segment of the row's key, so one stream's rows
 //! lie together. Rows sort under `r/`, and their lines under `l/`. An item has one place in the index, so
 //! a row stands in its view's first listing itself, and in each further one by a copy under `i/`.
+//! The pieces that are merged into a row when it is read, which are parts and shares, lie under `p/`.
 
 use super::order::{self, END, MAX_LISTING_BYTES};
 use crate::{aws::ItemKey, encoding::sortable, progress::GenerationId};
 use foldbook_core::{
-    Version,
+    Tenant, Version,
     erased::{ListingDef, Place, Row, ViewDef, quoted},
 };
 use serde::{Deserialize, Serialize};
@@ -15,7 +16,7 @@ use serde::{Deserialize, Serialize};
 const MAX_KEY_BYTES: usize = 500;
 const MAX_ROW_BYTES: usize = 350 * 1024;
 
-/// A row, a copy of one, a line or a tombstone.
+/// A row, a copy or a piece of one, a line or a tombstone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct StoredRow {
     pub pk: String,
@@ -57,6 +58,12 @@ pub(super) fn line_key(generation: &GenerationId, key: &str, version: Version, i
     ItemKey::new(lines.pk, format!("{}{}.{index:06}", lines.sk, sortable(version.get())))
 }
 
+/// The key of a stream's part of a row, or of a numbered share. With no `owner`, what all of those start with.
+pub(super) fn piece_key(generation: &GenerationId, key: &str, owner: &str) -> ItemKey {
+    let row = row_key(generation, key);
+    ItemKey::new(row.pk, format!("p{}{END}{owner}", &row.sk[1..]))
+}
+
 /// The key of the item that stands for a row in the view's listing at `index`.
 pub(super) fn listed_item_key(generation: &GenerationId, key: &str, view: &ViewDef, index: usize) -> ItemKey {
     let row = row_key(generation, key);
@@ -75,7 +82,7 @@ pub(super) fn group_key(generation: &GenerationId, listing: Option<&str>, group:
 
 /// The generation that an item belongs to; none for one that is no row.
 pub(super) fn generation_of(key: &ItemKey) -> Option<GenerationId> {
-    GenerationId::parse(key.pk.split_once('#')?.0)
+    GenerationId::parse(Tenant::split(&key.pk).1.split_once('#')?.0)
 }
 
 /// The items of one row.
@@ -133,6 +140,11 @@ impl StoredRow {
         self.sk.starts_with("r/")
     }
 
+    /// Of a piece: the aggregate whose stream has written it. None for a share.
+    pub fn aggregate(&self) -> Option<&str> {
+        Some(self.sk.split_once(END)?.1.split_once('-')?.0)
+    }
+
     /// The row's key as routes have it.
     pub fn key(&self) -> String {
         let first = self.pk.split_once('#').unwrap_or_default().1;
@@ -159,7 +171,7 @@ mod tests {
             let generation = GenerationId::new("total", 2);
             let item_key = row_key(&generation, &key);
             prop_assert_eq!(generation_of(&item_key), Some(generation.clone()));
-            let listing = ListingDef { name: None, kind: SortKind::Unescaped };
+            let listing = ListingDef { name: None, kind: SortKind::Unescaped, is_grouped: None };
             let place = Place { group: "g".into(), order: SortKey::Text(order) };
             let stored = StoredRow::new(item_key, 1, Some("{}".into())).unwrap().listed(&generation, &listing, &place).unwrap();
             prop_assert_eq!((&stored.key(), order::key_at(stored.order.as_ref().unwrap())), (&key, key.as_str()));

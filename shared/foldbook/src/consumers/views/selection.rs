@@ -6,12 +6,11 @@ use super::{
     rows::{StoredRow, check_key, group_key, listed_item_key},
 };
 use crate::{
-    aws::Item,
+    aws::ItemKey,
     encoding::{derived_id, time_in_a_url},
     failure::{Failure, Result},
     progress::GenerationId,
 };
-use aws_sdk_dynamodb::types::AttributeValue::S;
 use foldbook_core::erased::{ListingDef, SortKey, SortKind, ViewDef, quoted};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -78,13 +77,20 @@ pub(super) struct Range<'a> {
     pub is_descending: bool,
     /// What its cursors start with, so that no other query takes them. It holds across generations.
     tag: String,
+    /// Whether it also takes a cursor of the first release, which has no tag.
+    is_plain: bool,
 }
 
 impl<'a> Range<'a> {
     pub fn of(selection: &RowSelection, view: &'a ViewDef, generation: &'a GenerationId) -> Result<Self> {
         let (name, group) = (selection.listing.as_deref(), selection.group.as_deref().unwrap_or_default());
         let found = view.listings.iter().enumerate().find(|(_, listing)| listing.name == name);
-        let (index, &ListingDef { kind, .. }) = found.ok_or_else(|| no_listing(view, name))?;
+        let (index, &ListingDef { kind, is_grouped, .. }) = found.ok_or_else(|| no_listing(view, name))?;
+        match (is_grouped, &selection.group) {
+            (Some(true), None) => return Err(Failure::invalid("that listing has groups: name one with ?group=")),
+            (Some(false), Some(_)) => return Err(Failure::invalid("that listing has no groups: leave group out")),
+            _ => {}
+        }
         if group.len() > MAX_LISTING_BYTES {
             return Err(Failure::invalid(format!("group is over the limit of {MAX_LISTING_BYTES} bytes")));
         }
@@ -96,25 +102,39 @@ impl<'a> Range<'a> {
         }
         let is_descending = selection.is_descending;
         let query = format!("{:?}", (view.name, name, group, &least, &most, is_descending));
-        let tag =
-            if selection.is_plain() { String::new() } else { format!("{}.", &derived_id(&[query.as_bytes()])[..8]) };
-        Ok(Self { generation, view, index, group: group_key(generation, name, group), least, most, is_descending, tag })
+        let (tag, is_plain) = (format!("{}.", &derived_id(&[query.as_bytes()])[..8]), selection.is_plain());
+        Ok(Self {
+            generation,
+            view,
+            index,
+            group: group_key(generation, name, group),
+            least,
+            most,
+            is_descending,
+            tag,
+            is_plain,
+        })
     }
 
     pub fn cursor_after(&self, row: &StoredRow) -> String {
         format!("{}{}", self.tag, cursor::write(row.order.as_deref().unwrap_or_default()))
     }
 
-    pub fn start_key(&self, cursor: &str) -> Result<Item> {
-        let place = cursor::read(cursor.strip_prefix(&self.tag).ok_or_else(cursor::foreign)?, "")?;
+    pub fn start(&self, cursor: &str) -> Result<Start> {
+        let untagged = cursor.strip_prefix(&self.tag).or(self.is_plain.then_some(cursor));
+        let place = cursor::read(untagged.ok_or_else(cursor::foreign)?, "")?;
         // DynamoDB fails a query that starts outside its range.
         if self.least.iter().any(|least| place < *least) || self.most.iter().any(|most| place > *most) {
             return Err(cursor::foreign());
         }
-        let mut key = listed_item_key(self.generation, order::key_at(&place), self.view, self.index).item();
-        key.extend([("g".into(), S(self.group.clone())), ("o".into(), S(place))]);
-        Ok(key)
+        Ok(Start { item: listed_item_key(self.generation, order::key_at(&place), self.view, self.index), place })
     }
+}
+
+/// The entry of the index after which a page starts.
+pub(super) struct Start {
+    pub item: ItemKey,
+    pub place: String,
 }
 
 fn no_listing(view: &ViewDef, asked: Option<&str>) -> Failure {

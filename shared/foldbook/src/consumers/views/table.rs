@@ -1,12 +1,12 @@
-//! Reading, writing and deleting items of the views table.
+//! Reading, writing and deleting items of the views table. Keys get their tenant here, on their way out.
 
 use super::{
     cursor,
     rows::{StoredRow, generation_of, row_key},
-    selection::{Count, Range},
+    selection::{Count, Range, Start},
 };
 use crate::{
-    aws::{ItemKey, PlannedWrite, Platform, all_of, from_item, number, to_item, unbuilt},
+    aws::{Aws, Item, ItemKey, PlannedWrite, all_of, from_item, number, to_item, unbuilt},
     failure::Result,
     progress::GenerationId,
     streams::MAX_PAGE_BYTES,
@@ -15,6 +15,7 @@ use aws_sdk_dynamodb::{
     operation::query::builders::QueryFluentBuilder,
     types::{AttributeValue::S, Put, Select},
 };
+use foldbook_core::Tenant;
 use futures::{FutureExt, TryStreamExt};
 use std::sync::Arc;
 
@@ -42,9 +43,22 @@ pub(super) struct RowPage {
     pub next: Option<String>,
 }
 
+fn without_tenant(item: Item) -> Result<StoredRow> {
+    let mut row: StoredRow = from_item(item)?;
+    let lead = row.pk.len() - Tenant::split(&row.pk).1.len();
+    for name in [&mut row.pk].into_iter().chain(&mut row.group) {
+        *name = name.get(lead..).unwrap_or_default().into();
+    }
+    Ok(row)
+}
+
+pub(super) fn cursor_under(row: &StoredRow) -> String {
+    cursor::write(&row.sk)
+}
+
 #[derive(Clone)]
 pub(crate) struct RowsTable {
-    pub aws: Arc<Platform>,
+    pub aws: Arc<Aws>,
 }
 
 impl RowsTable {
@@ -52,8 +66,21 @@ impl RowsTable {
         &self.aws.resources.views_table
     }
 
+    /// Whose a partition or a group is. Both start with their view's name.
+    fn owner_of(&self, name: &str) -> Tenant {
+        self.aws.owner_of_rows(name.split('@').next().unwrap_or_default())
+    }
+
+    fn stored(&self, name: &str) -> String {
+        self.owner_of(name).scoped(name)
+    }
+
+    pub(super) fn stored_key(&self, key: &ItemKey) -> ItemKey {
+        ItemKey::new(self.stored(&key.pk), &key.sk)
+    }
+
     pub(super) async fn get(&self, key: &ItemKey) -> Result<Option<StoredRow>> {
-        self.aws.get_item(self.name(), key).await?.map(from_item).transpose()
+        self.aws.get_item(self.name(), &self.stored_key(key)).await?.map(without_tenant).transpose()
     }
 
     /// Says whether the row was written.
@@ -67,7 +94,12 @@ impl RowsTable {
             Over::Version(0) => ("attribute_not_exists(pk) OR v = :v", 0),
             Over::Version(version) => ("v = :v", version),
         };
-        let put = Put::builder().table_name(self.name()).set_item(Some(to_item(row)?));
+        self.aws.check_may_write(&self.owner_of(&row.pk))?;
+        let mut put =
+            Put::builder().table_name(self.name()).set_item(Some(to_item(row)?)).item("pk", S(self.stored(&row.pk)));
+        if let Some(group) = &row.group {
+            put = put.item("g", S(self.stored(group)));
+        }
         let put = put.condition_expression(condition).expression_attribute_values(":v", number(version));
         Ok(PlannedWrite::builder().put(put.build().map_err(unbuilt)?).build())
     }
@@ -75,24 +107,29 @@ impl RowsTable {
     /// Every row, line and copy whose key has this first segment.
     pub(super) async fn all_under(&self, generation: &GenerationId, first: &str) -> Result<Vec<StoredRow>> {
         let request = (self.query().consistent_read(true).key_condition_expression("pk = :pk"))
-            .expression_attribute_values(":pk", S(row_key(generation, first).pk));
-        self.aws.query(request, usize::MAX).await?.into_iter().map(from_item).collect()
+            .expression_attribute_values(":pk", S(self.stored(&row_key(generation, first).pk)));
+        self.aws.query(request, usize::MAX).await?.into_iter().map(without_tenant).collect()
     }
 
-    /// A page of the items whose keys start with `prefix`.
+    /// A page of the items whose keys start with `prefix`. [`cursor_under`] gives its cursors.
     pub(super) async fn page_under(&self, prefix: ItemKey, paging: Paging<'_>) -> Result<RowPage> {
+        let prefix = self.stored_key(&prefix);
         let after = paging.cursor.map(|cursor| cursor::read(cursor, &prefix.sk)).transpose()?;
         let request = (self.query().consistent_read(true))
             .key_condition_expression("pk = :pk AND begins_with(sk, :sk)")
             .set_exclusive_start_key(after.map(|after| ItemKey::new(&prefix.pk, after).item()))
             .expression_attribute_values(":pk", S(prefix.pk))
             .expression_attribute_values(":sk", S(prefix.sk));
-        self.page(request, paging.limit, |row| cursor::write(&row.sk)).await
+        self.page(request, paging.limit, cursor_under).await
     }
 
     /// A page of a listing. It comes from an index, which can lag behind the rows.
     pub(super) async fn page_listed(&self, range: &Range<'_>, paging: Paging<'_>) -> Result<RowPage> {
-        let start = paging.cursor.map(|cursor| range.start_key(cursor)).transpose()?;
+        let start = paging.cursor.map(|cursor| range.start(cursor)).transpose()?.map(|Start { item, place }| {
+            let mut key = self.stored_key(&item).item();
+            key.extend([("g".into(), S(self.stored(&range.group))), ("o".into(), S(place))]);
+            key
+        });
         let request = self.listed(range).scan_index_forward(!range.is_descending).set_exclusive_start_key(start);
         self.page(request, paging.limit, |row| range.cursor_after(row)).await
     }
@@ -114,7 +151,8 @@ impl RowsTable {
     }
 
     fn listed(&self, range: &Range<'_>) -> QueryFluentBuilder {
-        let mut request = self.query().index_name("listed").expression_attribute_values(":g", S(range.group.clone()));
+        let mut request =
+            self.query().index_name("listed").expression_attribute_values(":g", S(self.stored(&range.group)));
         for (name, bound) in [(":least", &range.least), (":most", &range.most)] {
             request = bound
                 .iter()
@@ -148,7 +186,7 @@ impl RowsTable {
                 if rows.len() == limit || bytes > MAX_PAGE_BYTES {
                     return Ok(RowPage { next: rows.last().map(cursor_after), rows });
                 }
-                let row: StoredRow = from_item(item)?;
+                let row = without_tenant(item)?;
                 bytes += row.json.as_ref().map_or(0, String::len);
                 rows.push(row);
             }
@@ -157,7 +195,7 @@ impl RowsTable {
         }
     }
 
-    /// Scans the table, deletes every item of the generations that are `unwanted`, and says how many that was.
+    /// Scans the table, deletes all tenants' items of the generations that are `unwanted`, and says how many that was.
     pub async fn delete_generations(&self, unwanted: impl Fn(GenerationId) -> bool) -> Result<u64> {
         let request = self.aws.dynamodb.scan().table_name(self.name()).consistent_read(true);
         let (mut pages, mut deleted) = (self.aws.scan(request.projection_expression("pk, sk")), 0);

@@ -1,8 +1,9 @@
 //! Reading a view from Rust, in its own type.
 
 use super::{
-    reader::{ViewQuery, ViewReader, ViewRow},
+    reader::{ViewReader, ViewRow},
     selection::{Bound, Count, RowSelection},
+    serving::ViewQuery,
 };
 use crate::{
     failure::{Failure, Result},

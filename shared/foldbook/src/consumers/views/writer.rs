@@ -3,18 +3,18 @@
 use super::super::stop::Stop;
 use super::{
     changes::{Changes, RowEdits, Target},
-    rows::{RowItems, row_key},
+    rows::{RowItems, StoredRow, piece_key, row_key},
     table::{Over, RowsTable},
 };
 use crate::{
-    aws::{ItemKey, Limit, PlannedWrite, Platform, Turns, Written, all_of},
+    aws::{Aws, ItemKey, Limit, PlannedWrite, Turns, Written, all_of},
     failure::{Failure, Result},
     log::Commit,
     progress::{ConsumerId, GenerationId, Position, PositionRecords},
 };
 use foldbook_core::{
     Version,
-    erased::{RowChange, ViewDef},
+    erased::{Row, RowChange, ViewDef},
 };
 use futures::{FutureExt, future::try_join_all};
 use std::{mem::take, sync::Arc};
@@ -30,21 +30,27 @@ pub(crate) struct CommitRows<'a> {
     pub rows: Vec<(Version, RowChange)>,
 }
 
+/// What one stream's changes make of an item that only it writes.
+struct Edited {
+    version: u64,
+    row: Option<Row>,
+}
+
 pub(crate) struct ViewWriter {
-    aws: Arc<Platform>,
+    aws: Arc<Aws>,
     table: RowsTable,
     positions: PositionRecords,
     /// The streams of this process take turns at a shared row.
-    shared_rows: Turns<ItemKey>,
+    shared_rows: Arc<Turns<ItemKey>>,
 }
 
 impl ViewWriter {
-    pub fn new(table: &RowsTable, positions: &PositionRecords) -> Self {
+    pub fn new(table: &RowsTable, positions: &PositionRecords, shared_rows: &Arc<Turns<ItemKey>>) -> Self {
         Self {
             aws: table.aws.clone(),
             table: table.clone(),
             positions: positions.clone(),
-            shared_rows: Turns::default(),
+            shared_rows: shared_rows.clone(),
         }
     }
 
@@ -60,21 +66,69 @@ impl ViewWriter {
         let target = Target { view, generation, stream: &first.stream };
         let (mut changes, mut gathered) = (Changes::default(), *at);
         for CommitRows { commit, rows } in commits {
-            let would_overflow = view.shared && changes.rows.len() + rows.len() > most_shared_rows(view);
+            let would_overflow =
+                target.writes_shared_rows() && changes.rows.len() + rows.len() > most_shared_rows(view);
             if would_overflow && gathered != *at {
-                self.write_shared(target, take(&mut changes), *at, gathered).await?;
+                self.write_changes(target, take(&mut changes), *at, gathered).await?;
                 *at = gathered;
             }
             rows.into_iter().try_for_each(|(version, row)| changes.add(target, version, row))?;
             gathered = Position::after(commit);
         }
-        if view.shared {
-            self.write_shared(target, changes, *at, gathered).await?;
-        } else {
-            self.write_own(target, changes).await?;
-        }
+        self.write_changes(target, changes, *at, gathered).await?;
         *at = gathered;
         Ok(())
+    }
+
+    async fn write_changes(
+        &self,
+        target: Target<'_>,
+        mut changes: Changes,
+        from: Position,
+        to: Position,
+    ) -> Result<(), Stop> {
+        // Parts go first, since shared rows take the position with them.
+        let parts =
+            take(&mut changes.parts).into_iter().map(|(key, edits)| self.write_part(target, key, edits).boxed());
+        all_of(parts.collect()).await?;
+        if target.writes_shared_rows() {
+            self.write_shared(target, changes, from, to).await
+        } else {
+            Ok(self.write_own(target, changes).await?)
+        }
+    }
+
+    async fn write_part(&self, target: Target<'_>, key: String, edits: RowEdits) -> Result<()> {
+        let item = piece_key(target.generation, &key, target.stream.as_str());
+        let Some(Edited { version, row }) = self.edit(&item, edits).await? else { return Ok(()) };
+        let part = StoredRow::new(item, version, row.map(|row| row.json)).map_err(Failure::inner)?;
+        if target.view.shared {
+            self.start_shared_row(target, &key).await?;
+        }
+        self.table.put(&part, Over::Older).await.map(drop)
+    }
+
+    /// A shared row is no stream's own, so its first piece makes it exist. At zero changes, it is as good as none to `update`.
+    async fn start_shared_row(&self, target: Target<'_>, key: &str) -> Result<()> {
+        let item = row_key(target.generation, key);
+        if self.table.get(&item).await?.is_none() {
+            let empty = (target.view.empty_row)().and_then(|json| StoredRow::new(item, 0, Some(json)));
+            self.table.put(&empty.map_err(Failure::inner)?, Over::Older).await?;
+        }
+        Ok(())
+    }
+
+    /// None if the item already reflects these changes.
+    async fn edit(&self, item: &ItemKey, mut edits: RowEdits) -> Result<Option<Edited>> {
+        let mut old = None;
+        if !edits.start_at_last_reset()
+            && let Some(stored) = self.table.get(item).await?
+        {
+            edits.start_after(stored.version);
+            old = stored.json;
+        }
+        let Some(version) = edits.last_version() else { return Ok(None) };
+        Ok(Some(Edited { version, row: edits.apply(old)? }))
     }
 
     /// A stream's own row at a version is the same whoever works it out, so the newest simply wins.
@@ -85,16 +139,11 @@ impl ViewWriter {
         all_of(rows.collect()).await.map(drop)
     }
 
-    async fn write_own_row(&self, target: Target<'_>, key: String, mut edits: RowEdits) -> Result<()> {
-        let mut old = None;
-        if !edits.start_at_last_reset()
-            && let Some(stored) = self.table.get(&row_key(target.generation, &key)).await?
-        {
-            edits.start_after(stored.version);
-            old = stored.json;
-        }
-        let Some(version) = edits.last_version() else { return Ok(()) };
-        let RowItems { row, copies } = edits.apply(target, &key, old, version)?;
+    async fn write_own_row(&self, target: Target<'_>, key: String, edits: RowEdits) -> Result<()> {
+        let Some(Edited { version, row }) = self.edit(&row_key(target.generation, &key), edits).await? else {
+            return Ok(());
+        };
+        let RowItems { row, copies } = target.items(&key, version, row)?;
         // The copies go first: a repeat that finds the row up to date does nothing more.
         all_of(copies.iter().map(|copy| self.table.put(copy, Over::Older).boxed()).collect()).await?;
         self.table.put(&row, Over::Older).await.map(drop)
@@ -114,8 +163,10 @@ impl ViewWriter {
         if changes.rows.len() > most {
             return Err(Failure::fault(format!("one commit may change at most {most} shared rows")).into());
         }
-        let _turns =
-            self.shared_rows.wait_for(changes.rows.keys().map(|key| row_key(generation, key)).collect()).await?;
+        let _turns = self
+            .shared_rows
+            .wait_for(changes.rows.keys().map(|key| self.table.stored_key(&target.shared_item(key))).collect())
+            .await?;
         let rows = changes.rows.into_iter().map(|(key, edits)| self.plan_shared_row(target, key, edits));
         let rows = try_join_all(rows).await?.concat();
         let (consumer, mut tries) = (ConsumerId::from(generation.clone()), self.aws.tries(RACE_FOR_THE_POSITIONS));
@@ -140,10 +191,17 @@ impl ViewWriter {
     }
 
     async fn plan_shared_row(&self, target: Target<'_>, key: String, edits: RowEdits) -> Result<Vec<PlannedWrite>> {
-        let old = self.table.get(&row_key(target.generation, &key)).await?;
+        let item = target.shared_item(&key);
+        let old = self.table.get(&item).await?;
         let seen = old.as_ref().map_or(0, |old| old.version);
         let changes = seen + edits.count();
-        let RowItems { row, copies } = edits.apply(target, &key, old.and_then(|old| old.json), changes)?;
+        let RowItems { mut row, copies } = target.items(&key, changes, edits.apply(old.and_then(|old| old.json))?)?;
+        if target.view.shares().is_some() {
+            row.sk = item.sk;
+            if seen == 0 {
+                self.start_shared_row(target, &key).await?;
+            }
+        }
         let copies = copies.iter().map(|copy| self.table.plan_put(copy, Over::Older));
         copies.chain([self.table.plan_put(&row, Over::Version(seen))]).collect()
     }

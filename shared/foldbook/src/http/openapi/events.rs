@@ -23,12 +23,12 @@ impl Shown {
     fn schema(self, kind: Value, data: Value) -> Value {
         let mut fields = json!({"version": count(), "type": kind, "time": time(), "data": data});
         if let Self::Recorded = self {
-            for name in ["stream", "actor", "commit_id", "correlation_id", "causation_id"] {
+            for name in ["tenant", "stream", "actor", "commit_id", "correlation_id", "causation_id"] {
                 fields[name] = text();
             }
             fields["position"] = count();
         }
-        object(fields, &["causation_id", "position"])
+        object(fields, &["tenant", "causation_id", "position"])
     }
 
     fn word(self) -> &'static str {

@@ -5,7 +5,8 @@ use super::{
     worker::{Progress, Workers},
 };
 use crate::{
-    aws::{Deadline, Platform, Revised},
+    aws::{Aws, Deadline, Revised},
+    consumers::Lane,
     encoding::json_text,
     failure::{Failure, Result},
     log::{Log, ScanSegment},
@@ -22,7 +23,7 @@ const SMALL_STORE: usize = 200;
 const JUST_STARTED: Duration = Duration::from_secs(10);
 
 pub(crate) struct Jobs {
-    pub aws: Arc<Platform>,
+    pub aws: Arc<Aws>,
     pub log: Log,
     pub registrar: Arc<Registrar>,
     pub positions: PositionRecords,
@@ -36,7 +37,7 @@ impl Jobs {
         if self.registrar.code.needed_jobs(&registry).is_empty() {
             return Ok(registry);
         }
-        let streams = self.positions.parked(PARKED_STREAMS_READ).await?;
+        let streams = self.positions.parked(self.aws.now(), PARKED_STREAMS_READ).await?;
         let parked: BTreeSet<ConsumerId> =
             streams.into_iter().flat_map(|stream| stream.positions.parked.into_keys()).collect();
         let started = self.registrar.amend(|registry| {
@@ -127,7 +128,10 @@ impl Jobs {
         let now = self.aws.now();
         let is_first_build = |job: &Job| {
             let Scope::Generation(generation) = &job.scope else { return false };
-            registry.views.get(&generation.view).is_some_and(|generations| generations.active.is_none())
+            let is_an_effect =
+                self.workers.consumers.domain.effects.iter().any(|effect| effect.name == generation.view);
+            !(is_an_effect && Lane::usual(&self.aws) == Lane::Quick)
+                && registry.views.get(&generation.view).is_some_and(|generations| generations.active.is_none())
         };
         let new: Vec<_> = registry
             .jobs

@@ -1,17 +1,19 @@
 //! One page of a job's Scan, sorted by stream.
 
-use super::super::streams::Hints;
+use super::super::{parking::Parking, relays::AllHints};
 use crate::{
     failure::{Failure, Result},
     log::{Commit, CommitKey, Log, NO_END, Pace, Read, ScanSegment},
     streams::Aggregates,
+    tenants::PerTenant,
 };
+use std::sync::Arc;
 
 const COMMITS: usize = 1000;
 
 /// Streams leave it as they are caught up.
 pub(super) struct Page {
-    pub hints: Hints,
+    pub hints: AllHints,
     pub unreadable: Vec<Unreadable>,
     /// Where the segment stood before this page.
     pub after: Option<CommitKey>,
@@ -39,29 +41,29 @@ impl Page {
             Ok(Read { commits: found.items.len(), found })
         };
         let scanned = pace.read(scan).await?;
-        let mut page = Self { hints: Hints::new(), unreadable: Vec::new(), after, next: scanned.next, slices: 0 };
+        let mut page = Self { hints: AllHints::new(), unreadable: Vec::new(), after, next: scanned.next, slices: 0 };
         for item in scanned.items {
             let key = CommitKey::of(&item)?;
             // Code that lacks the aggregate has no consumer of it either.
-            if !aggregates.know(&key.stream) {
+            if !aggregates.know(&key.name.stream) || log.is_hidden(&key.name) {
                 continue;
             }
             match Commit::from_item(item) {
-                Ok(commit) => page.hints.entry(key.stream).or_default().push(commit),
+                Ok(commit) => page.hints.entry(key.name).or_default().push(commit),
                 Err(failure) => page.unreadable.push(Unreadable { key, failure }),
             }
         }
-        page.reach_to_head(log).await?;
         Ok(page)
     }
 
     /// Makes a page that one long stream fills reach to that stream's head. The stream is then folded
     /// in one pass, and the Scan goes on behind it.
-    async fn reach_to_head(&mut self, log: &Log) -> Result<()> {
+    pub async fn reach_to_head(&mut self, tenants: &PerTenant<Arc<Parking>>) -> Result<()> {
         let is_one_stream = self.hints.len() == 1 && self.unreadable.is_empty();
         let Some(next) = self.next.as_mut().filter(|_| is_one_stream) else { return Ok(()) };
-        let Some(hints) = self.hints.get_mut(&next.stream) else { return Ok(()) };
-        match log.head_commit(&next.stream).await {
+        let Some(hints) = self.hints.get_mut(&next.name) else { return Ok(()) };
+        let Some(owner) = tenants.open(&next.name.tenant).await? else { return Ok(()) };
+        match owner.relay.log.head_commit(&next.name.stream).await {
             Ok(head) => hints.extend(head),
             // The Scan will come to the commit that does not read.
             Err(failure) if failure.is_fault() => return Ok(()),

@@ -88,11 +88,7 @@ impl Segments {
         if all.iter().filter(|raw| is_of_job(raw, id) && is_done(raw)).count() < job.segments as usize {
             return Ok(());
         }
-        let finished = self.registrar.amend(|registry| {
-            registry.finish_job(id);
-            Ok(())
-        });
-        let registry = finished.await?;
+        let registry = self.registrar.finish_job(id).await?;
         for orphan in all.iter().filter(|raw| !registry.jobs.keys().any(|id| is_of_job(raw, id))) {
             self.records.delete(&orphan.key::<Segment>()).await?;
         }

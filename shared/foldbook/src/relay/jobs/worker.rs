@@ -1,22 +1,21 @@
 //! Working through one segment of a job, in slices of time.
 
 use super::super::{
-    parking::Parking,
+    relays::Relays,
     round::{Only, Round, Thoroughness},
-    streams::Relay,
 };
 use super::{
     page::{Page, Unreadable},
     segments::{Assignment, Segment, Segments},
 };
 use crate::{
-    aws::{Deadline, Platform, Revised, backoff},
-    consumers::Consumers,
+    aws::{Aws, Deadline, Revised, backoff},
+    consumers::{Consumers, Lane},
     failure::Result,
-    log::{Pace, ScanSegment},
-    progress::{ConsumerId, Job, PositionRecords, Scope},
+    log::{Log, Pace, ScanSegment, TenantStream},
+    progress::{ConsumerId, Job, Registrar, Scope},
+    streams::Aggregates,
 };
-use foldbook_core::StreamId;
 use std::{sync::Arc, time::Duration};
 use tokio::time::sleep;
 
@@ -28,11 +27,13 @@ const MAX_DOUBLINGS: u32 = 10;
 const MAX_SETBACKS: u32 = 3;
 
 pub(crate) struct Workers {
-    pub aws: Arc<Platform>,
-    pub relay: Arc<Relay>,
-    pub parking: Arc<Parking>,
+    pub aws: Arc<Aws>,
+    /// Of the whole stack.
+    pub log: Log,
+    pub aggregates: Aggregates,
+    pub registrar: Arc<Registrar>,
+    pub relays: Relays,
     pub consumers: Arc<Consumers>,
-    pub positions: PositionRecords,
     pub segments: Segments,
 }
 
@@ -54,13 +55,13 @@ struct Worker<'a> {
 impl Workers {
     /// Scans until the segment ends, or time does.
     pub(super) async fn run(&self, assignment: &Assignment, deadline: Deadline) -> Result<Progress> {
-        let registry = self.relay.registrar.read().await?;
+        let registry = self.registrar.read().await?;
         let Some((_, job)) = registry.known_jobs().find(|(id, _)| **id == assignment.job) else {
             // A job of a kind that only a later release knows is queued again when its lease ends.
             return Ok(Progress::Ended);
         };
         if let Scope::Generation(generation) = &job.scope {
-            self.relay.registrar.mark_as_used(generation).await?;
+            self.registrar.mark_as_used(generation).await?;
         }
         let pace = Pace::new(job.rate.map(|rate| f64::from(rate.max(1)) / f64::from(job.segments)));
         let mut worker = Worker { assignment, job, pace, unfinished: None };
@@ -117,25 +118,35 @@ impl Workers {
             Some(page) => page,
             None => {
                 let part = ScanSegment { number: worker.assignment.segment, of: worker.job.segments };
-                Page::scan(&self.relay.log, &self.relay.aggregates, part, segment.after.clone(), &worker.pace).await?
+                let mut page =
+                    Page::scan(&self.log, &self.aggregates, part, segment.after.clone(), &worker.pace).await?;
+                page.reach_to_head(&self.relays.tenants).await?;
+                page
             }
         };
         let page = worker.unfinished.insert(Page { slices: page.slices + 1, ..page });
-        let registry = &self.relay.registrar.align_with_code().await?;
+        let registry = &self.registrar.align_with_code().await?;
         if !registry.jobs.contains_key(&worker.assignment.job) {
             return Ok(None);
         }
         let only = consumers_of(&worker.job.scope);
-        let is_wanted = |stream: &StreamId| {
+        let is_wanted = |TenantStream { stream, .. }: &TenantStream| {
             only == Only::All || self.consumers.of(stream, registry).iter().any(|consumer| only.includes(&consumer.id))
         };
-        for unreadable in page.unreadable.iter().filter(|unreadable| is_wanted(&unreadable.key.stream)) {
+        for unreadable in page.unreadable.iter().filter(|unreadable| is_wanted(&unreadable.key.name)) {
             self.park_unreadable(unreadable, &worker.job.scope, slice).await?;
         }
         page.unreadable.clear();
         page.hints.retain(|stream, _| is_wanted(stream));
-        let round = Round { registry, only, thoroughness: Thoroughness::Thorough, deadline: slice, pace: &worker.pace };
-        let unfinished = self.relay.catch_up_all(&mut page.hints, round).await;
+        let round = Round {
+            registry,
+            only,
+            thoroughness: Thoroughness::Thorough,
+            lane: Lane::Any,
+            deadline: slice,
+            pace: &worker.pace,
+        };
+        let unfinished = self.relays.catch_up_all(&mut page.hints, round).await;
         page.hints.retain(|stream, _| unfinished.contains_key(stream));
         // A lasting failure is the one to report: repeating the page would not help.
         match unfinished.into_values().min_by_key(|failure| failure.is_transient()) {
@@ -151,16 +162,17 @@ impl Workers {
         scope: &Scope,
         deadline: Deadline,
     ) -> Result<()> {
-        Box::pin(self.parking.retry(&key.stream, Thoroughness::Usual, deadline)).await?;
+        let Some(owner) = self.relays.tenants.open(&key.name.tenant).await? else { return Ok(()) };
+        Box::pin(owner.retry(&key.name.stream, Thoroughness::Usual, Lane::Any, deadline)).await?;
         let Scope::Generation(generation) = scope else { return Ok(()) };
         let id = ConsumerId::from(generation.clone());
-        let parked = self.positions.update(&key.stream, |positions| {
+        let parked = owner.positions.update(&key.name.stream, |positions| {
             positions.park(&id, failure, self.aws.now());
             positions.keep_parked_until(&id, key.version);
             positions.of(&id).version < key.version
         });
         let is_parked = parked.await?.parked.contains_key(&id);
-        let kept_from_the_switch = self.relay.registrar.amend(|registry| {
+        let kept_from_the_switch = self.registrar.amend(|registry| {
             if is_parked && registry.is_candidate(generation) {
                 registry.invalidate(generation);
             }

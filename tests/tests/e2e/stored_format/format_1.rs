@@ -1,44 +1,20 @@
-//! A store that format 1 wrote, which every later build must open. Never write the fixture again to
-//! make this pass: deployed tables hold the same items. A new kind of item gets a fixture of its own.
+//! A store that the first release wrote.
 
+use super::fixture::Fixture;
 use crate::running_sum::{Tally, add, expected};
-use base64::{Engine, prelude::BASE64_STANDARD};
 use foldbook::{
     lambda::handlers,
     operate::{InboxStatus, Rebuild},
 };
-use foldbook_cli::local::{self, Emulator};
 use foldbook_core::{App, Version};
 use foldbook_tests::{Answer, Api, Fault, Instance, Stack, assert_views_match_history, column, deadline};
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
-use std::{collections::BTreeSet, fs, io::Cursor, time::Duration};
+use serde_json::json;
+use std::{io::Cursor, time::Duration};
 
-const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/format-1.jsonl");
-const TABLES: [&str; 4] = ["events", "state", "views", "keys"];
+const FIXTURE: Fixture = Fixture("format-1");
 
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-enum Line {
-    /// Of the local stand-in for KMS. It protects nothing but this fixture's made-up holders.
-    MasterKey(String),
-    Item(String, serde_dynamo::Item),
-    /// A name in the bucket, and base64.
-    Object(String, String),
-    Export(String),
-}
-
-fn app() -> App {
+pub fn app() -> App {
     ledger::app().aggregate::<Tally<10>>()
-}
-
-fn lines() -> Vec<Line> {
-    fs::read_to_string(FIXTURE).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
-
-fn s3(stack: &Stack) -> aws_sdk_s3::Client {
-    aws_sdk_s3::Client::from_conf(aws_sdk_s3::config::Builder::from(&stack.sdk_config()).force_path_style(true).build())
 }
 
 async fn open(api: &Api, id: &str, email: &str) -> Answer {
@@ -58,74 +34,21 @@ fn payment(id: &str, account: &str, padding: usize) -> String {
     " ".repeat(padding) + &event.to_string()
 }
 
-async fn opened() -> (Stack, Instance) {
-    let mut stack = Stack::unstarted(app, |_| {}).await;
-    stack.clock.set("2026-03-14T00:00:00Z");
-    for line in lines() {
-        match line {
-            // It is the first line, and an emulator reads its key when it starts.
-            Line::MasterKey(key) => {
-                fs::write(stack.folder().join("master.key"), hex::decode(key).unwrap()).unwrap();
-                stack.emulator = Emulator::in_memory(stack.folder()).unwrap();
-                let prefix = stack.table("events").trim_end_matches("-events");
-                local::create_missing_tables(&stack.sdk_config(), prefix).await.unwrap();
-            }
-            Line::Item(table, item) => crate::tables::put(&stack, &table, item.into()).await,
-            Line::Object(name, bytes) => {
-                let put = s3(&stack).put_object().bucket(&stack.resources.bucket).key(name);
-                put.body(BASE64_STANDARD.decode(bytes).unwrap().into()).send().await.unwrap();
-            }
-            Line::Export(_) => {}
-        }
-    }
-    let instance = stack.another().await;
-    (stack, instance)
+pub async fn opened() -> (Stack, Instance) {
+    FIXTURE.open(Stack::unstarted(app, |_| {}).await).await
+}
+
+#[test]
+fn the_documented_encoding_gives_each_stored_hash() {
+    assert!(FIXTURE.check_hashes() > 30);
 }
 
 #[test]
 fn the_fixture_holds_every_kind_of_item() {
-    let mut kinds = BTreeSet::new();
-    for line in lines() {
-        let Line::Item(table, item) = line else { continue };
-        let item = json!(item);
-        kinds.extend(item.as_object().unwrap().keys().map(|name| format!("{table}.{name}")));
-        let start = |name: &str| item[name]["S"].as_str().unwrap_or_default().split(['#', '/']).next().unwrap();
-        kinds.extend([start("pk"), start("sk")].map(|kind| format!("{table}:{kind}")));
-        kinds.extend(item.get("b").is_none().then(|| format!("{table}:tombstone")));
-    }
     let wanted = "state:registry state:job state:positions state:snapshot state:key state:feed state:timer state:inbox \
         state:part state:skip state:archive state:archiver state.q views:r views:l views:tombstone views.g \
         keys:subject keys:claim events.c events.u events.r events.g events.x events.b events.h events.k events.m";
-    let missing: Vec<_> = wanted.split(' ').filter(|kind| !kinds.contains(*kind)).collect();
-    assert!(missing.is_empty(), "{missing:?}");
-}
-
-/// Follows docs/stored-format.md, and uses none of the library's code.
-#[test]
-fn the_documented_encoding_gives_each_stored_hash() {
-    let mut checked = 0;
-    for line in lines() {
-        let Line::Item(_, item) = line else { continue };
-        let item = json!(item);
-        let Some(events) = item["e"]["L"].as_array() else { continue };
-        let number = |value: &Value| value["N"].as_str().unwrap_or("0").parse::<u64>().unwrap().to_be_bytes().to_vec();
-        let text = |value: &Value| value["S"].as_str().unwrap_or_default().as_bytes().to_vec();
-        let binary = |value: &Value| BASE64_STANDARD.decode(value["B"].as_str().unwrap()).unwrap();
-        let keys = item["k"]["L"].as_array().cloned().unwrap_or_default();
-
-        let mut parts = Vec::from(["f", "v", "t", "h"].map(|name| number(&item[name])));
-        parts.extend([text(&item["s"]), binary(&item["i"]), binary(&item["p"])]);
-        parts.extend(["a", "c", "u", "r", "g", "x", "b"].map(|name| text(&item[name])));
-        parts.push((keys.len() as u64).to_be_bytes().to_vec());
-        parts.extend(keys.iter().map(text));
-        parts.extend(
-            events.iter().flat_map(|event| [text(&event["L"][0]), number(&event["L"][1]), text(&event["L"][2])]),
-        );
-        let framed = parts.iter().flat_map(|part| [&(part.len() as u64).to_be_bytes()[..], part].concat());
-        assert_eq!(Sha256::digest(framed.collect::<Vec<u8>>())[..], binary(&item["z"]), "{item}");
-        checked += 1;
-    }
-    assert!(checked > 30);
+    FIXTURE.assert_holds(wanted);
 }
 
 #[tokio::test]
@@ -172,9 +95,8 @@ async fn stored_work_still_goes_on() {
 
 #[tokio::test]
 async fn a_stored_export_still_imports() {
-    let export = lines().into_iter().filter_map(|line| if let Line::Export(line) = line { Some(line) } else { None });
     let stack = Stack::new(app).await;
-    stack.store.operator().import(Cursor::new(export.collect::<Vec<_>>().join("\n"))).await.unwrap();
+    stack.store.operator().import(FIXTURE.export()).await.unwrap();
     stack.settle().await;
     assert_eq!((stack.api.account("imported").await, stack.published().len()), ((2, 3), 0));
 }
@@ -233,20 +155,5 @@ async fn write_the_fixture_if_there_is_none() {
     stack.store.operator().import(Cursor::new(&export)).await.unwrap();
     leave_every_kind_of_item(&stack).await;
 
-    let mut lines = vec![Line::MasterKey(hex::encode(fs::read(stack.folder().join("master.key")).unwrap()))];
-    for table in TABLES {
-        lines.extend(stack.scan(table).await.into_iter().map(|item| Line::Item(table.into(), item.into())));
-    }
-    let bucket = &stack.resources.bucket;
-    for object in s3(&stack).list_objects_v2().bucket(bucket).send().await.unwrap().contents() {
-        let name = object.key().unwrap();
-        let body = s3(&stack).get_object().bucket(bucket).key(name).send().await.unwrap().body;
-        lines.push(Line::Object(name.into(), BASE64_STANDARD.encode(body.collect().await.unwrap().to_vec())));
-    }
-    lines.extend(String::from_utf8(export).unwrap().lines().map(|line| Line::Export(line.into())));
-    let text: String = lines.iter().map(|line| format!("{}\n", json!(line))).collect();
-    assert!(text.contains("\"object\""), "nothing was archived");
-    if !fs::exists(FIXTURE).unwrap() {
-        fs::write(FIXTURE, text).unwrap();
-    }
+    FIXTURE.write_if_missing(&stack, export).await;
 }

@@ -1,0 +1,36 @@
+//! Feeding the worker's handler from the work queue, as Lambda does.
+
+use super::INVOCATION;
+use crate::{causes, local::WORK_QUEUE};
+use aws_config::SdkConfig;
+use foldbook::{Store, lambda::handlers};
+use std::{sync::Arc, time::Duration};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep},
+};
+
+/// The template's figures.
+const BATCH_SIZE: i32 = 10;
+const MAX_WORKERS: usize = 50;
+const POLL_EVERY: Duration = Duration::from_millis(50);
+
+/// Never ends.
+pub async fn run_workers(store: Store, config: SdkConfig) {
+    let (sqs, workers) = (aws_sdk_sqs::Client::new(&config), Arc::new(Semaphore::new(MAX_WORKERS)));
+    while let Ok(worker) = workers.clone().acquire_owned().await {
+        let received = sqs.receive_message().queue_url(WORK_QUEUE).max_number_of_messages(BATCH_SIZE).send().await;
+        let received =
+            received.inspect_err(|error| tracing::warn!(error = causes(error), "the work queue does not answer"));
+        let messages = received.ok().and_then(|received| received.messages).unwrap_or_default();
+        let (store, bodies) = (store.clone(), Vec::from_iter(messages.into_iter().filter_map(|message| message.body)));
+        if bodies.is_empty() {
+            sleep(POLL_EVERY).await;
+            continue;
+        }
+        tokio::spawn(async move {
+            handlers::work(&store, &bodies, Instant::now() + INVOCATION).await;
+            drop(worker);
+        });
+    }
+}

@@ -1,0 +1,56 @@
+//! Queues in memory. A message is gone once it has been received, which the work queue can bear.
+
+use super::reply::{Reply, json, json_error};
+use serde::Deserialize;
+use std::{
+    collections::BTreeMap,
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
+use tokio::time::Instant;
+
+#[derive(Default)]
+pub(super) struct Queues(Mutex<BTreeMap<String, Queue>>);
+
+#[derive(Default)]
+struct Queue {
+    sent: u64,
+    /// By the time at which each is due, and then by its number.
+    bodies: BTreeMap<(Instant, u64), String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Call {
+    queue_url: String,
+    message_body: String,
+    delay_seconds: u16,
+    max_number_of_messages: usize,
+}
+
+impl Queues {
+    pub(super) fn answer(&self, operation: &str, body: &[u8]) -> Reply {
+        let call: Call = match serde_json::from_slice(body) {
+            Ok(call) => call,
+            Err(error) => return json_error("InvalidParameterValue", &error.to_string()),
+        };
+        let mut queues = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let (queue, now) = (queues.entry(call.queue_url).or_default(), Instant::now());
+        let answer = match operation {
+            "SendMessage" => {
+                queue.sent += 1;
+                queue
+                    .bodies
+                    .insert((now + Duration::from_secs(call.delay_seconds.into()), queue.sent), call.message_body);
+                serde_json::json!({"MessageId": queue.sent.to_string()})
+            }
+            "ReceiveMessage" => {
+                let due =
+                    queue.bodies.extract_if(..=(now, u64::MAX), |_, _| true).take(call.max_number_of_messages.max(1));
+                serde_json::json!({"Messages": Vec::from_iter(due.map(|(_, body)| serde_json::json!({"Body": body})))})
+            }
+            _ => return json_error("UnsupportedOperation", "of SQS, only SendMessage and ReceiveMessage are emulated"),
+        };
+        json(200, answer.to_string())
+    }
+}

@@ -1,0 +1,175 @@
+//! A file of events, in JSON Lines or CSV.
+
+use super::fields::{Fields, Times, known_name};
+use crate::Failure;
+use foldbook::{
+    Error,
+    operate::{Entries, Entry},
+};
+use foldbook_core::erased;
+use futures::{StreamExt, stream};
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, Read},
+    path::Path,
+};
+
+/// Room for the largest event with every byte escaped.
+const MAX_RECORD_BYTES: u64 = 4 << 20;
+const NOT_TEXT: &str = "it is not UTF-8 text; unpack the file or save it as UTF-8";
+
+#[derive(Clone, Copy)]
+pub(super) struct Source<'a> {
+    pub path: &'a Path,
+    pub ignored: &'a [String],
+    pub times: &'a Times,
+}
+
+/// The text of one record, and the line at which it starts.
+struct Record {
+    line: u64,
+    text: String,
+}
+
+/// Cuts a file into records that are not blank. The CSV reader's own count of lines is off after a blank one.
+struct Records {
+    input: BufReader<File>,
+    lines_read: u64,
+    is_csv: bool,
+}
+
+fn at(line: u64, cause: impl std::fmt::Display) -> Error {
+    Error::Invalid(format!("line {line}: {cause}"))
+}
+
+impl Records {
+    fn read(&mut self) -> Result<Option<Record>, Error> {
+        let (mut line, mut bytes, mut quotes) = (self.lines_read + 1, Vec::new(), 0);
+        loop {
+            let start = bytes.len();
+            let mut room = self.input.by_ref().take(MAX_RECORD_BYTES + 1 - start as u64);
+            let is_the_end = room.read_until(b'\n', &mut bytes).map_err(|error| at(line, error))? == 0;
+            self.lines_read += 1;
+            quotes += bytes[start..].iter().filter(|byte| **byte == b'"').count();
+            let is_inside_quotes = self.is_csv && quotes % 2 == 1;
+            if bytes.len() as u64 > MAX_RECORD_BYTES {
+                return Err(at(line, "it is over the limit of 4 MiB, or a quote is never closed"));
+            } else if is_inside_quotes && is_the_end {
+                return Err(at(line, "a quote is never closed"));
+            } else if is_inside_quotes {
+                continue;
+            }
+            let text =
+                str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0')).ok_or_else(|| at(line, NOT_TEXT))?;
+            let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+            // A spreadsheet writes an empty row as its delimiters.
+            if !text.chars().all(|c| c.is_whitespace() || (self.is_csv && ",;\"".contains(c))) {
+                return Ok(Some(Record { line, text: text.into() }));
+            } else if is_the_end {
+                return Ok(None);
+            }
+            (line, bytes) = (self.lines_read + 1, Vec::new());
+        }
+    }
+}
+
+/// A CSV file's header. A column that is to be ignored has no name.
+struct Columns {
+    delimiter: u8,
+    names: Vec<Option<&'static str>>,
+}
+
+fn cells(text: &str, delimiter: u8) -> Result<Vec<String>, String> {
+    let mut reader =
+        csv::ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(text.as_bytes());
+    let rows = reader.records().collect::<Result<Vec<_>, _>>().map_err(|error| error.to_string())?;
+    let [row] = &rows[..] else {
+        return Err("it holds several rows: lines must end in LF or CRLF, and a quote in a cell must be doubled".into());
+    };
+    Ok(row.iter().map(String::from).collect())
+}
+
+impl<'a> Source<'a> {
+    pub fn new(path: &'a Path, ignored: &'a [String], times: &'a Times) -> Result<Self, Failure> {
+        let found = path.metadata().map_err(|error| format!("cannot read {path:?}: {error}"))?;
+        if !found.is_file() {
+            return Err(format!("{path:?} is not a regular file, and it must be read twice").into());
+        } else if found.len() == 0 {
+            return Err(format!("{path:?} is empty, as a failed export leaves a file").into());
+        }
+        Ok(Self { path, ignored, times })
+    }
+
+    pub fn entries(self) -> Entries<'a> {
+        match self.open() {
+            Ok(entries) => stream::iter(entries).boxed_local(),
+            Err(error) => stream::iter([Err(error)]).boxed_local(),
+        }
+    }
+
+    fn open(self) -> Result<impl Iterator<Item = Result<Entry, Error>> + 'a, Error> {
+        let unread = |error: io::Error| Error::Invalid(format!("cannot read {:?}: {error}", self.path));
+        let is_csv =
+            self.path.extension().is_some_and(|end| ["csv", "tsv"].iter().any(|csv| end.eq_ignore_ascii_case(csv)));
+        let mut records =
+            Records { input: BufReader::new(File::open(self.path).map_err(unread)?), lines_read: 0, is_csv };
+        let header = if is_csv { records.read()? } else { None };
+        let columns = header
+            .map(|Record { line, text }| self.columns(&text).map_err(|cause| at(line, format!("the header: {cause}"))))
+            .transpose()?;
+        let entry = move |Record { line, text }| {
+            let fields = columns.as_ref().map_or_else(|| self.fields_of_json(&text), |columns| columns.fields(&text));
+            Entry { place: format!("line {line}"), event: fields.and_then(|fields| fields.event(self.times)) }
+        };
+        Ok(std::iter::from_fn(move || records.read().transpose()).map(move |record| record.map(&entry)))
+    }
+
+    /// No known name holds a delimiter, so the header says which one the file has.
+    fn columns(&self, header: &str) -> Result<Columns, String> {
+        let delimiter = [b'\t', b';', b'|', b',']
+            .into_iter()
+            .max_by_key(|delimiter| header.bytes().filter(|byte| byte == delimiter).count());
+        let (delimiter, mut seen, mut names) = (delimiter.unwrap_or(b','), Fields::default(), Vec::new());
+        // A spreadsheet may add empty columns at the end.
+        for name in cells(header.trim_end_matches(char::from(delimiter)), delimiter)? {
+            let name = known_name(&name, self.ignored)?;
+            name.map(|name| seen.add(name, String::new())).transpose()?;
+            names.push(name);
+        }
+        seen.check_has_the_required()?;
+        Ok(Columns { delimiter, names })
+    }
+
+    /// A database's text column comes out as a JSON string, so a string stands for its contents.
+    fn fields_of_json(&self, line: &str) -> Result<Fields, String> {
+        let unparsed = |error: serde_json::Error| {
+            format!("it is not one JSON object ({})", error.to_string().replace(" at line 1 column ", " at column "))
+        };
+        let mut fields = Fields::default();
+        for (name, value) in serde_json::from_str::<erased::Fields>(line).map_err(unparsed)?.0 {
+            let text = serde_json::from_str(value.get()).unwrap_or_else(|_| value.get().to_owned());
+            known_name(&name, self.ignored)?.map(|name| fields.add(name, text)).transpose()?;
+        }
+        Ok(fields)
+    }
+}
+
+impl Columns {
+    fn fields(&self, row: &str) -> Result<Fields, String> {
+        let (cells, mut fields) = (cells(row, self.delimiter)?, Fields::default());
+        if self.delimiter == b'\t' && row.contains("\\\\") && !row.contains("\t\"") {
+            return Err("its backslashes may have been doubled, as by COPY without CSV: export it as CSV".into());
+        } else if cells.len() < self.names.len()
+            || cells.iter().skip(self.names.len()).any(|cell| !cell.trim().is_empty())
+        {
+            let (found, due) = (cells.len(), self.names.len());
+            return Err(format!(
+                "it has {found} cells, and the header {due}. Data must be in quotes, with its own quotes doubled"
+            ));
+        }
+        for (name, cell) in self.names.iter().zip(cells) {
+            name.map(|name| fields.add(name, cell)).transpose()?;
+        }
+        Ok(fields)
+    }
+}

@@ -1,0 +1,89 @@
+//! What `adopt` and `rewrite` have in common: their flags, their progress and their summary.
+
+use crate::{
+    Failure,
+    operate::import::finish_jobs,
+    terminal::{json, printable, remark, say},
+};
+use foldbook::operate::{Adopted, Adoption, Operator, Stage};
+use indicatif::{HumanCount, ProgressBar};
+use std::time::Duration;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Terms {
+    /// Pass each event through the app's transformation of this name
+    #[arg(long, value_name = "NAME")]
+    through: Option<String>,
+    /// Check all of the source, and write nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Write at most this many commits a second
+    #[arg(long, value_name = "COMMITS", value_parser = clap::value_parser!(u32).range(1..))]
+    rate: Option<u32>,
+    /// End once all is written, and leave the views and the feed to the relay and maintenance
+    #[arg(long)]
+    no_wait: bool,
+    /// Print the summary as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Terms {
+    fn spinner(&self) -> ProgressBar {
+        let spinner = if self.json { ProgressBar::hidden() } else { ProgressBar::new_spinner() };
+        spinner.enable_steady_tick(Duration::from_millis(200));
+        spinner
+    }
+
+    pub async fn with_progress<T>(&self, work: impl AsyncFnOnce(Adoption<'_>) -> T) -> T {
+        let spinner = self.spinner();
+        let progress = &|stage, events| {
+            let doing = if stage == Stage::Checking { "Checking" } else { "Writing" };
+            spinner.set_message(format!("{doing}: {} events", HumanCount(events)));
+        };
+        let done =
+            work(Adoption { through: self.through.as_deref(), dry_run: self.dry_run, rate: self.rate, progress }).await;
+        spinner.finish_and_clear();
+        done
+    }
+
+    /// Prints `report`, or `adopted` in words and then `more`. It then builds the views, or fails if there were problems.
+    pub async fn conclude(
+        &self,
+        operator: Operator<'_>,
+        adopted: &Adopted,
+        report: &impl serde::Serialize,
+        more: &str,
+    ) -> Result<(), Failure> {
+        say(&if self.json { json(report)? } else { self.summary(adopted) + more });
+        if adopted.problem_count > 0 {
+            adopted.problems.iter().filter(|_| !self.json).for_each(|problem| remark(&printable(problem)));
+            return Err(format!("nothing was written. Problems: {}", adopted.problem_count).into());
+        }
+        let Some(job) = adopted.job.as_ref().filter(|_| !self.no_wait) else { return Ok(()) };
+        let spinner = self.spinner().with_message("Building the views and the feed");
+        let finished = finish_jobs(operator, job).await;
+        spinner.finish_and_clear();
+        Ok(finished
+            .map_err(|error| format!("all is written, but catching up failed, and is left to maintenance: {error}"))?)
+    }
+
+    fn summary(&self, adopted: &Adopted) -> String {
+        let Adopted { streams, events, new_events, types, span, streams_ahead, problem_count, .. } = adopted;
+        let types = Vec::from_iter(types.iter().map(|(kind, count)| format!("{} {count}", printable(kind))));
+        let mut text = match span {
+            Some([first, last]) => {
+                format!("Read: streams {streams}, events {events} ({}), from {first} to {last}.", types.join(", "))
+            }
+            None => "Read: no event.".into(),
+        };
+        if *problem_count == 0 {
+            let verb = if self.dry_run { "Would be written" } else { "Written" };
+            text += &format!("\n{verb}: events {new_events}. Already there: {}.", events.saturating_sub(*new_events));
+        }
+        if *streams_ahead > 0 {
+            text += &format!("\nStreams that have gone on in the store, past the source's end: {streams_ahead}.");
+        }
+        text
+    }
+}

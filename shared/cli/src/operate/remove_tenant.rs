@@ -1,0 +1,58 @@
+//! `foldbook remove-tenant`: closes a tenant for good, and deletes all that it has.
+
+use super::report::{Common, operator_name};
+use crate::{
+    Failure,
+    terminal::{confirm, remark},
+};
+use foldbook_core::{App, Tenant};
+use std::time::Duration;
+
+const EXAMPLES: &str = "\
+Examples:
+  foldbook export acme.jsonl --tenant acme --with-keys     first, if the data may be wanted
+  foldbook remove-tenant acme --stack ledger
+
+This cannot be undone, and the name can never be used in this store again.
+After an interruption, the same command goes on where it stopped.";
+
+/// How long a call that was sent while the tenant was open may still be on its way.
+const GRACE_ON_AWS: Duration = Duration::from_secs(5 * 60);
+const LOCAL_GRACE: Duration = Duration::from_secs(5);
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Options {
+    /// The tenant
+    name: Tenant,
+    /// Who is recorded as having done it [default: $USER, or else "operator"]
+    #[arg(long, value_name = "NAME")]
+    by: Option<String>,
+    /// Do not ask first
+    #[arg(long)]
+    yes: bool,
+    #[command(flatten)]
+    common: Common,
+}
+
+pub(crate) async fn run(app: App, Options { name, by, yes, common }: Options) -> Result<(), Failure> {
+    if common.target.tenant.is_some() {
+        return Err("name the tenant once, without --tenant".into());
+    }
+    common.target.check_bucket()?;
+    let (by, connection) = (operator_name(by)?, common.target.open(app).await?);
+    let operator = connection.store.operator();
+    if !yes {
+        confirm(&format!("This deletes all data of the tenant {name} for good."), name.as_str())?;
+    }
+    let grace = if common.target.stack.is_some() { GRACE_ON_AWS } else { LOCAL_GRACE };
+    let quiet = operator.close_tenant(&name, &by).await? + grace;
+    while operator.now() < quiet {
+        remark(&format!("{name} is closed. Deleting starts at {quiet}, when no process can still be writing for it."));
+        tokio::time::sleep(quiet.since(operator.now()) + Duration::from_millis(10)).await;
+    }
+    let removed = operator.delete_tenant(&name, grace).await;
+    let removed = removed.map_err(|error| format!("{error}; the same command goes on from here"))?;
+    let said = format!("{name} is removed. Deleted: items {}, archive objects {}.", removed.items, removed.objects);
+    common.report(&removed, [said])
+}

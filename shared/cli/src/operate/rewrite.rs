@@ -1,0 +1,75 @@
+//! `foldbook rewrite`
+
+use super::{adopt::Terms, new_file::NewFile};
+use crate::{Failure, Target};
+use foldbook::operate::{Adoption, Rewritten};
+use foldbook_core::App;
+use std::{io::Write, path::PathBuf};
+
+#[derive(Debug, clap::Args)]
+#[command(group = clap::ArgGroup::new("source").required(true))]
+#[command(after_help = "Examples:
+  foldbook rewrite --from-stack bank --stack bank-2 --through seal-emails --dry-run
+  foldbook rewrite --from-data-dir .foldbook --data-dir copy --through seal-emails --report heads.jsonl
+
+The source is only read. Stop its writers and let its consumers finish. Then stop its maintenance and
+workers too, or its timers fire in both stores. After an interruption, run it again.")]
+pub(crate) struct Options {
+    /// The deployed stack to copy
+    #[arg(long, value_name = "NAME", group = "source")]
+    from_stack: Option<String>,
+    /// The local stack to copy
+    #[arg(long, value_name = "DIR", group = "source")]
+    from_data_dir: Option<PathBuf>,
+    /// A new file for each stream's old and new head, the pending timers, and the unfinished work
+    #[arg(long, value_name = "FILE", required_unless_present = "dry_run", conflicts_with = "dry_run")]
+    report: Option<PathBuf>,
+    /// Go on though sagas, effects or the outbox are behind in the source. That work is never done in the new store
+    #[arg(long)]
+    leave_unfinished: bool,
+    #[command(flatten)]
+    terms: Terms,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
+    let Options { from_stack, from_data_dir, report, leave_unfinished, terms, target } = options;
+    let mut report = report.as_deref().map(NewFile::create).transpose()?;
+    let from =
+        Target { stack: from_stack, data_dir: from_data_dir, dynamodb_endpoint: None, tenant: target.tenant.clone() };
+    let source = from.open(app).await?;
+    let connection = target.open_or_create_beside(&source).await?;
+    let (operator, mut nowhere) = (connection.store.operator(), std::io::sink());
+    let output: &mut dyn Write = report.as_mut().map_or(&mut nowhere, |file| &mut file.writer);
+    let rewrite = async |adoption: Adoption<'_>| {
+        operator.rewrite(source.store.operator(), adoption, leave_unfinished, output).await
+    };
+    let rewritten = terms.with_progress(rewrite).await?;
+    report.filter(|_| rewritten.adopted.problem_count == 0).map(NewFile::keep).transpose()?;
+    terms.conclude(operator, &rewritten.adopted, &rewritten, &consequences(&rewritten, terms.dry_run)).await?;
+    match rewritten.streams_moved_on {
+        0 => Ok(()),
+        streams => Err(format!(
+            "the source has new events, in streams: {streams}. Stop its writers, and run this again with a new --report"
+        )
+        .into()),
+    }
+}
+
+fn consequences(rewritten: &Rewritten, is_dry: bool) -> String {
+    let Rewritten { adopted, streams_renumbered, keys_dropped, timers_pending, unfinished, .. } = rewritten;
+    if adopted.problem_count > 0 {
+        return String::new();
+    }
+    let timers = if is_dry { "those that are pending".into() } else { format!("{timers_pending} pending") };
+    format!(
+        "
+Versions: streams renumbered {streams_renumbered}. In those, a version that an event, a client or an ETag names may now be another event.
+Keys: idempotency keys are kept, so a repeat does nothing and is refused. Dropped or moved away with their commits: {keys_dropped}.
+      Personal values are sealed under new data keys, and whoever was forgotten stays so.
+Timers: {timers} go along with their commands unchanged, as do inbox messages and refused steps.
+Side effects: none runs again, but replayable effects are built anew. Left unfinished for good: {unfinished}.
+Feed: its positions are new, so its readers start again from 0."
+    )
+}

@@ -1,0 +1,44 @@
+//! Events from elsewhere with their data as text, and the app's transformations of them.
+
+use super::{StoredEvent, guarded, text};
+use crate::{PastEvent, Timestamp, Version};
+use serde_json::Value;
+
+/// An event with its data as text, and otherwise like [`PastEvent`].
+#[derive(Clone, Debug)]
+pub struct RawEvent {
+    pub stream: String,
+    pub version: Option<Version>,
+    pub time: Timestamp,
+    pub actor: String,
+    pub kind: String,
+    pub schema: Option<u32>,
+    pub data: String,
+}
+
+impl RawEvent {
+    pub fn stored(self, schema: u32) -> StoredEvent {
+        StoredEvent { kind: self.kind, schema, data: self.data }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Transformation {
+    pub name: &'static str,
+    pub(crate) change: fn(PastEvent) -> Vec<PastEvent>,
+}
+
+impl Transformation {
+    pub fn apply(self, raw: RawEvent) -> Result<Vec<RawEvent>, String> {
+        let RawEvent { stream, version, time, actor, kind, schema, data: old_text } = raw;
+        let old: Value = serde_json::from_str(&old_text).map_err(|error| format!("its data is not JSON: {error}"))?;
+        let event =
+            PastEvent { stream, version: version.unwrap_or_default(), time, actor, kind, schema, data: old.clone() };
+        let as_text = |PastEvent { stream, time, actor, kind, schema, data, .. }| {
+            // A `Value` rounds integers of over 64 bits.
+            let data = if data == old { old_text.clone() } else { text(&data)? };
+            Ok(RawEvent { stream, version: None, time, actor, kind, schema, data })
+        };
+        guarded(|| (self.change)(event).into_iter().map(as_text).collect())
+    }
+}

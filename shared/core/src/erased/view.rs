@@ -1,0 +1,210 @@
+//! Views behind function pointers. Rows and their parts pass as JSON.
+
+use super::{Domain, Place, SchemaOf, SortKind, cast, guarded, text};
+use crate::{Aggregate, Caller, Projection, Rows};
+use serde::de::DeserializeOwned;
+use std::any::Any;
+
+/// Each is written on every change of a row.
+const MAX_LISTINGS: usize = 8;
+const MAX_JOINS: usize = 16;
+const MAX_SHARES: u8 = 100;
+
+/// A row, a part or a line as JSON.
+#[derive(Clone, Debug)]
+pub struct Row {
+    pub json: String,
+    /// Where a row stands in each of its view's listings.
+    pub places: Vec<Option<Place>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct ListingDef {
+    /// None for that of a `LISTED` view.
+    pub name: Option<&'static str>,
+    pub kind: SortKind,
+    /// None if only its rows can tell, as in a `LISTED` view.
+    pub is_grouped: Option<bool>,
+}
+
+/// Makes a row from the JSON of the one before it.
+pub type Update = Box<dyn FnOnce(Option<&str>) -> Result<Row, String> + Send>;
+
+pub enum Change {
+    Put(Result<Row, String>),
+    Update(Update),
+    Remove,
+    Line(Result<Row, String>),
+}
+
+impl Change {
+    pub(crate) fn update<T: Default + DeserializeOwned + 'static>(
+        change: impl FnOnce(&mut T) + Send + 'static,
+        encode: fn(&T) -> Result<Row, String>,
+    ) -> Self {
+        Self::Update(Box::new(move |old| {
+            let mut row = match old {
+                Some(json) => serde_json::from_str(json)
+                    .map_err(|error| format!("a stored row no longer reads ({error}): raise the view's VERSION"))?,
+                None => T::default(),
+            };
+            guarded(|| {
+                change(&mut row);
+                encode(&row)
+            })
+        }))
+    }
+}
+
+pub struct RowChange {
+    pub key: String,
+    pub change: Change,
+    /// Whether it changes the stream's part of that row, and not the row itself.
+    pub is_of_a_part: bool,
+}
+
+/// It is given an event as a `Recorded`, and the state after it.
+type Project = Box<dyn Fn(&dyn Any, &dyn Any) -> Result<Vec<RowChange>, String> + Send + Sync>;
+/// Adds parts or shares to a row.
+pub type Merge = Box<dyn Fn(&str, &[&str]) -> Result<String, String> + Send + Sync>;
+type Keys = Box<dyn Fn(&str) -> Result<Vec<String>, String> + Send + Sync>;
+/// It is given a row, and the key and JSON of each row that was found for it.
+type Fill = Box<dyn Fn(&str, &[(&str, &str)]) -> Result<String, String> + Send + Sync>;
+
+pub enum JoinDef {
+    Parts(PartsDef),
+    Shares(SharesDef),
+    Lookup(LookupDef),
+}
+
+pub struct PartsDef {
+    pub source: &'static str,
+    pub(crate) project: Project,
+    pub merge: Merge,
+}
+
+pub struct SharesDef {
+    pub count: u8,
+    pub merge: Merge,
+}
+
+pub struct LookupDef {
+    pub view: &'static str,
+    pub version: u32,
+    pub keys: Keys,
+    pub fill: Fill,
+}
+
+pub struct ViewDef {
+    pub name: &'static str,
+    pub version: u32,
+    /// The aggregate whose streams write the rows themselves.
+    pub source: &'static str,
+    pub shared: bool,
+    pub listings: Vec<ListingDef>,
+    pub lines: bool,
+    pub schema: SchemaOf,
+    pub permit: fn(&Caller, Option<&dyn Any>) -> Result<bool, String>,
+    /// The JSON of the default row.
+    pub empty_row: fn() -> Result<String, String>,
+    project: Project,
+    joins: Vec<JoinDef>,
+}
+
+impl ViewDef {
+    pub(crate) fn of<P: Projection>() -> Self {
+        let unnamed = P::LISTED.then_some(ListingDef { name: None, kind: SortKind::Unescaped, is_grouped: None });
+        let named = P::listings().into_iter().map(|listing| ListingDef {
+            name: Some(listing.name),
+            kind: listing.kind,
+            is_grouped: Some(listing.group.is_some()),
+        });
+        Self {
+            name: P::NAME,
+            version: P::VERSION,
+            source: P::Source::NAME,
+            shared: P::SHARED,
+            listings: unnamed.into_iter().chain(named).collect(),
+            lines: P::LINES,
+            schema: |generator| generator.subschema_for::<P>(),
+            permit: |caller, state| {
+                guarded(|| Ok(caller.is_system() || P::permit(caller, state.map(cast).transpose()?)))
+            },
+            empty_row: || guarded(|| text(&P::default())),
+            project: Box::new(|event, state| {
+                guarded(|| {
+                    let mut rows = Rows::new();
+                    P::project(cast(event)?, cast(state)?, &mut rows);
+                    Ok(rows.changes)
+                })
+            }),
+            joins: P::joins().into_iter().map(|join| join.def).collect(),
+        }
+    }
+
+    /// Every aggregate that it follows.
+    pub fn sources(&self) -> impl Iterator<Item = &'static str> {
+        [self.source].into_iter().chain(self.parts().map(|parts| parts.source))
+    }
+
+    pub fn follows(&self, aggregate: &str) -> bool {
+        self.sources().any(|source| source == aggregate)
+    }
+
+    /// What an event of `aggregate` changes, given the state after it.
+    pub fn project(&self, aggregate: &str, event: &dyn Any, state: &dyn Any) -> Result<Vec<RowChange>, String> {
+        let mut changes = if aggregate == self.source { (self.project)(event, state)? } else { Vec::new() };
+        for parts in self.parts().filter(|parts| parts.source == aggregate) {
+            changes.extend((parts.project)(event, state)?);
+        }
+        Ok(changes)
+    }
+
+    pub fn parts(&self) -> impl Iterator<Item = &PartsDef> {
+        self.joins.iter().filter_map(|join| if let JoinDef::Parts(parts) = join { Some(parts) } else { None })
+    }
+
+    pub fn shares(&self) -> Option<&SharesDef> {
+        self.joins.iter().find_map(|join| if let JoinDef::Shares(shares) = join { Some(shares) } else { None })
+    }
+
+    pub fn lookups(&self) -> impl Iterator<Item = &LookupDef> {
+        self.joins.iter().filter_map(|join| if let JoinDef::Lookup(lookup) = join { Some(lookup) } else { None })
+    }
+
+    /// Whether a row is stored in more items than its own.
+    pub fn has_pieces(&self) -> bool {
+        self.parts().next().is_some() || self.shares().is_some()
+    }
+
+    /// Labels of which an app may have no two alike.
+    pub(crate) fn labels(&self) -> impl Iterator<Item = String> {
+        let listings = self.listings.iter().filter_map(|listing| Some(format!("listing {}", listing.name?)));
+        let joins = self.joins.iter().filter_map(|join| match join {
+            JoinDef::Parts(parts) => Some(format!("join with {}", parts.source)),
+            JoinDef::Shares(_) => Some("split into shares".into()),
+            JoinDef::Lookup(_) => None,
+        });
+        listings.chain(joins).map(|label| format!("{label} of {} v{}", self.name, self.version))
+    }
+
+    pub(crate) fn mistake(&self, domain: &Domain) -> Option<String> {
+        let views = &domain.views;
+        let mut of_all_versions = views.iter().filter(|view| view.name == self.name).flat_map(Self::sources);
+        let is_mixed = of_all_versions.any(|source| domain.is_common(source) != domain.is_common(self.source));
+        let unknown = self.lookups().find(|lookup| views.iter().all(|view| view.name != lookup.view));
+        let mistake = match self.shares() {
+            _ if let Some(lookup) = unknown => format!("looks up {}, which is not registered", lookup.view),
+            _ if self.listings.iter().filter(|listing| listing.name.is_some()).count() > MAX_LISTINGS => {
+                format!("is over the limit of {MAX_LISTINGS} listings")
+            }
+            _ if is_mixed => "follows COMMON aggregates and others: use a lookup".into(),
+            _ if self.joins.len() > MAX_JOINS => format!("is over the limit of {MAX_JOINS} joins"),
+            Some(shares) if !(2..=MAX_SHARES).contains(&shares.count) => format!("may have 2 to {MAX_SHARES} shares"),
+            Some(_) if !self.shared => "has shares, and so must be SHARED".into(),
+            Some(_) if !self.listings.is_empty() => "has shares, so no item holds a whole row to be listed by".into(),
+            _ => return None,
+        };
+        Some(format!("the view {} {mistake}", self.name))
+    }
+}

@@ -1,0 +1,158 @@
+//! AWS as one tenant sees it. Every module holds this, and so none can forget the tenant.
+//!
+//! The three gateways to the tables (`Records`, `Log` and `RowsTable`) take each stored name from here.
+
+use super::platform::Platform;
+use crate::{
+    error::Error,
+    failure::{Failure, Result},
+};
+use aws_sdk_dynamodb::{
+    operation::{query::builders::QueryFluentBuilder, scan::builders::ScanFluentBuilder},
+    types::AttributeValue::S,
+};
+use foldbook_core::{Tenant, erased::Domain};
+use futures::future::BoxFuture;
+use std::{collections::BTreeSet, ops::Deref, sync::Arc};
+
+/// What the app and its deployment say about tenants.
+#[derive(Default)]
+pub(crate) struct Tenancy {
+    pub is_on: bool,
+    common_aggregates: BTreeSet<&'static str>,
+    common_views: BTreeSet<&'static str>,
+}
+
+impl Tenancy {
+    pub fn of(domain: &Domain, platform: &Platform) -> Self {
+        let aggregates = domain.aggregates.iter().filter(|aggregate| aggregate.is_common);
+        let views = domain.views.iter().filter(|view| domain.is_common(view.source));
+        Self {
+            is_on: domain.tenant_of.is_some() || platform.resources.tenant_claim.is_some(),
+            common_aggregates: aggregates.map(|aggregate| aggregate.name).collect(),
+            common_views: views.map(|view| view.name).collect(),
+        }
+    }
+
+    pub fn is_common(&self, aggregate: &str) -> bool {
+        self.common_aggregates.contains(aggregate)
+    }
+}
+
+/// Says what the store is open for. `tenants::Leases` is the one gate.
+pub(crate) trait Gate: Send + Sync {
+    /// False once the tenant has been closed for removal.
+    fn is_open<'a>(&'a self, tenant: &'a Tenant) -> BoxFuture<'a, Result<bool>>;
+    /// Fails until the store's newest format is open.
+    fn require_newest_format<'a>(&'a self, feature: &'a str) -> BoxFuture<'a, Result<()>>;
+}
+
+#[derive(Clone)]
+pub(crate) struct Aws {
+    platform: Arc<Platform>,
+    pub tenancy: Arc<Tenancy>,
+    /// None in the gate's own handle.
+    gate: Option<Arc<dyn Gate>>,
+    /// Whose items its keys name.
+    pub tenant: Tenant,
+    /// Whether its Scans and queues give every tenant's items. Such a handle is the default tenant's.
+    pub sees_all: bool,
+}
+
+impl Deref for Aws {
+    type Target = Platform;
+
+    fn deref(&self) -> &Platform {
+        &self.platform
+    }
+}
+
+impl Aws {
+    /// A handle on the whole stack.
+    pub fn new(platform: Platform, tenancy: Tenancy) -> Self {
+        let (platform, tenancy) = (Arc::new(platform), Arc::new(tenancy));
+        Self { platform, tenancy, gate: None, tenant: Tenant::default(), sees_all: true }
+    }
+
+    pub fn behind(&self, gate: Arc<dyn Gate>) -> Self {
+        Self { gate: Some(gate), ..self.clone() }
+    }
+
+    pub fn for_tenant(&self, tenant: &Tenant) -> Self {
+        Self { tenant: tenant.clone(), sees_all: false, ..self.clone() }
+    }
+
+    /// Every attempt at a call asks this first.
+    pub async fn is_open(&self) -> Result<bool> {
+        match &self.gate {
+            Some(gate) if !self.tenant.is_default() => gate.is_open(&self.tenant).await,
+            _ => Ok(true),
+        }
+    }
+
+    pub async fn require_newest_format(&self, feature: &str) -> Result<()> {
+        let Some(gate) = &self.gate else { return Ok(()) };
+        gate.require_newest_format(feature).await
+    }
+
+    /// Whose the streams of this aggregate are.
+    pub fn owner_of_streams(&self, aggregate: &str) -> Tenant {
+        if self.tenancy.is_common(aggregate) { Tenant::default() } else { self.tenant.clone() }
+    }
+
+    pub fn owner_of_rows(&self, view: &str) -> Tenant {
+        if self.tenancy.common_views.contains(view) { Tenant::default() } else { self.tenant.clone() }
+    }
+
+    /// A tenant reads what is common to all, and writes only its own.
+    pub fn check_may_write(&self, owner: &Tenant) -> Result<()> {
+        if self.sees_all || *owner == self.tenant {
+            return Ok(());
+        }
+        Err(Failure::from(Error::Forbidden).because("only the default tenant writes what is common to all"))
+    }
+
+    /// Whether the app has tenants, and this handle is not bound to one.
+    pub fn lacks_a_tenant(&self) -> bool {
+        self.tenancy.is_on && self.sees_all
+    }
+
+    pub fn sees(&self, tenant: &Tenant) -> bool {
+        self.sees_all || *tenant == self.tenant
+    }
+
+    /// Keeps a Scan to the items that this handle sees.
+    pub fn own_scan(&self, request: ScanFluentBuilder, key: KeyShape) -> ScanFluentBuilder {
+        let Some((filter, text)) = self.filter(key) else { return request };
+        request.filter_expression(filter).expression_attribute_values(":tenant", S(text))
+    }
+
+    /// The same for a query of the index of queues, which all tenants share.
+    pub(super) fn own_query(&self, request: QueryFluentBuilder) -> QueryFluentBuilder {
+        let Some((filter, text)) = self.filter(KeyShape::Record) else { return request };
+        request.filter_expression(filter).expression_attribute_values(":tenant", S(text))
+    }
+
+    fn filter(&self, key: KeyShape) -> Option<(&'static str, String)> {
+        let lead = self.tenant.scoped("");
+        Some(match (key, self.tenant.is_default()) {
+            _ if self.sees_all => return None,
+            (KeyShape::Commit, false) => ("begins_with(s, :tenant)", lead),
+            (KeyShape::Row, false) => ("begins_with(pk, :tenant)", lead),
+            (KeyShape::Record, false) => ("contains(pk, :tenant)", format!("#{lead}")),
+            (KeyShape::Commit, true) => ("NOT contains(s, :tenant)", "/".into()),
+            (KeyShape::Row | KeyShape::Record, true) => ("NOT contains(pk, :tenant)", "/".into()),
+        })
+    }
+}
+
+/// Where a table's partition key has its tenant. No other part of any of them holds a `/`.
+#[derive(Clone, Copy)]
+pub(crate) enum KeyShape {
+    /// `TENANT/STREAM`
+    Commit,
+    /// `TENANT/VIEW@GENERATION#FIRST`
+    Row,
+    /// `KIND#TENANT/OWNER`. The kind comes first, since IAM grants by it.
+    Record,
+}

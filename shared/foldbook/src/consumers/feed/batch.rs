@@ -1,0 +1,176 @@
+//! Letting streams that are caught up side by side share entries. Whoever finds runs waiting appends
+//! them, its own or not, so that no background task is needed.
+
+use super::{
+    entries::FeedLog,
+    writer::{Appending, Entered, FeedWriter, Run},
+};
+use crate::{
+    aws::{Revised, lock},
+    failure::{Failure, Result},
+    progress::{Format, Position, Positions},
+};
+use foldbook_core::{StreamId, Version};
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+use tokio::{
+    sync::{Notify, oneshot},
+    time::timeout,
+};
+
+/// How long a run waits for the streams that started beside its own.
+const LINGER: Duration = Duration::from_millis(25);
+/// A transaction comes after all other work, and is dearer.
+const LINGER_FOR_A_TRANSACTION: Duration = Duration::from_secs(1);
+
+pub(crate) struct FeedBatch<'a> {
+    writer: &'a FeedWriter,
+    format_allows: bool,
+    partitions: Mutex<BTreeMap<u32, Arc<Partition>>>,
+}
+
+/// What the batch's streams in one partition share.
+#[derive(Default)]
+struct Partition {
+    appending: tokio::sync::Mutex<Option<Result<Appending>>>,
+    waiting: Mutex<Vec<(Run, oneshot::Sender<Result<Entered>>)>>,
+    /// Streams that have started and have yet to bring a run.
+    expected: AtomicUsize,
+    all_have_come: Notify,
+    /// How far each stream's stored position is known to be.
+    confirmed: Mutex<BTreeMap<StreamId, Version>>,
+}
+
+/// One pass's place in the batch.
+pub(crate) struct FeedPlace<'a> {
+    writer: &'a FeedWriter,
+    stream: &'a StreamId,
+    partition: Arc<Partition>,
+    is_expected: bool,
+    /// Which window had been opened when it joined.
+    opening: Option<u32>,
+    needs_a_transaction: bool,
+}
+
+impl FeedWriter {
+    pub fn batch(&self, format: Format) -> FeedBatch<'_> {
+        FeedBatch { writer: self, format_allows: format.is_open(self.aws.now()), partitions: Mutex::default() }
+    }
+}
+
+impl FeedBatch<'_> {
+    pub fn log(&self) -> &FeedLog {
+        &self.writer.log
+    }
+
+    /// The stream's positions must be read after this. A pass that does not feed the feed makes no call here.
+    pub async fn join<'a>(&'a self, stream: &'a StreamId, feeds: bool) -> FeedPlace<'a> {
+        let (writer, number) = (self.writer, self.writer.log.partition_of(stream));
+        let partition = lock(&self.partitions).entry(number).or_default().clone();
+        partition.expected.fetch_add(usize::from(feeds), SeqCst);
+        let mut place = FeedPlace {
+            writer,
+            stream,
+            partition: partition.clone(),
+            is_expected: feeds,
+            opening: None,
+            needs_a_transaction: false,
+        };
+        if feeds {
+            let mut appending = partition.appending.lock().await;
+            if appending.is_none() {
+                *appending = Some(writer.open(number, self.format_allows).await);
+            }
+            // A feed that cannot be read fails its own consumer later, and holds up no other.
+            if let Some(Ok(appending)) = &*appending {
+                place.opening = Some(appending.opening);
+                place.needs_a_transaction = appending.needs_a_transaction();
+            }
+        }
+        place
+    }
+}
+
+impl Drop for FeedBatch<'_> {
+    fn drop(&mut self) {
+        for partition in lock(&self.partitions).values() {
+            if let Ok(Some(Ok(appending))) = partition.appending.try_lock().as_deref() {
+                partition.note_the_settled(appending);
+            }
+        }
+    }
+}
+
+impl Partition {
+    fn note_the_settled(&self, appending: &Appending) {
+        let confirmed = lock(&self.confirmed);
+        for entry in appending.window.unsettled() {
+            if entry.pointers.iter().all(|pointer| confirmed.get(&pointer.stream) >= Some(&pointer.last)) {
+                appending.tail.note_settled(entry);
+            }
+        }
+    }
+
+    async fn append_the_waiting(&self, writer: &FeedWriter) {
+        let mut appending = self.appending.lock().await;
+        let (mut runs, replies): (Vec<_>, Vec<_>) = std::mem::take(&mut *lock(&self.waiting)).into_iter().unzip();
+        let failure = match &mut *appending {
+            Some(Ok(appending)) if !runs.is_empty() => {
+                self.note_the_settled(appending);
+                writer.append(appending, &mut runs).await.err()
+            }
+            other => other.as_ref().and_then(|opened| opened.as_ref().err().cloned()),
+        };
+        for (run, reply) in runs.into_iter().zip(replies) {
+            // Whoever waited may have run out of time.
+            let _ = reply.send(run.entered.ok_or_else(|| failure.clone().unwrap_or_else(Failure::contention)));
+        }
+    }
+}
+
+impl FeedPlace<'_> {
+    pub fn needs_a_transaction(&self) -> bool {
+        self.needs_a_transaction
+    }
+
+    /// From now on the others do not wait for this stream.
+    pub fn arrive(&mut self) {
+        if std::mem::take(&mut self.is_expected) && self.partition.expected.fetch_sub(1, SeqCst) == 1 {
+            self.partition.all_have_come.notify_waiters();
+        }
+    }
+
+    /// Puts the stream's events from its position in `seen` up to `to` into the feed.
+    pub async fn enter(&self, to: Position, seen: Revised<Positions>) -> Result<Entered> {
+        let ((reply, answer), partition) = (oneshot::channel(), &self.partition);
+        let run = Run { stream: self.stream.clone(), to, seen, read_under: self.opening, entered: None };
+        lock(&partition.waiting).push((run, reply));
+        let all_have_come = partition.all_have_come.notified();
+        if partition.expected.load(SeqCst) > 0 {
+            let _ =
+                timeout(if self.needs_a_transaction { LINGER_FOR_A_TRANSACTION } else { LINGER }, all_have_come).await;
+        }
+        if lock(&partition.waiting).iter().any(|(run, _)| run.stream == *self.stream) {
+            partition.append_the_waiting(self.writer).await;
+        }
+        // No answer means that whoever took the run was out of time.
+        answer.await.unwrap_or_else(|_| Err(Failure::out_of_time()))
+    }
+
+    /// Notes what has been read or written as the stream's positions.
+    pub fn confirm(&self, stored: &Positions) {
+        lock(&self.partition.confirmed).insert(self.stream.clone(), stored.of(&self.writer.log.consumer()).version);
+    }
+}
+
+impl Drop for FeedPlace<'_> {
+    fn drop(&mut self) {
+        self.arrive();
+    }
+}

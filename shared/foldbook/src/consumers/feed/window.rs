@@ -1,0 +1,150 @@
+//! The entries that streams' positions may not reflect yet, and what a process remembers of them.
+
+use super::entries::{Entry, Pointer};
+use crate::aws::lock;
+use foldbook_core::{StreamId, Tenant, Timestamp};
+use lru::LruCache;
+use std::{
+    collections::{BTreeMap, VecDeque},
+    num::NonZeroUsize,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+/// An operator may cut a feed while no relay runs, so a tail is not trusted for long.
+const TRUSTED_FOR: Duration = Duration::from_secs(10);
+/// How many appends must find no rival before the next is tried without a read. A lost write is billed like many reads.
+const DOUBTS: u8 = 20;
+const SETTLED_KEPT: usize = 16;
+/// Every item of a transaction has landed this long after its first, whatever two clocks disagree by.
+const SWITCH_LASTS: Duration = Duration::from_secs(5 * 60);
+
+/// A partition's tail at some time, the entries that it lists as unsettled, and every later one that has been read.
+/// Positions that are read after that time reflect all other entries.
+#[derive(Clone, Default)]
+pub(super) struct Window(BTreeMap<u64, Arc<Entry>>);
+
+/// A stream's newest pointer in a window.
+#[derive(Clone, Copy)]
+pub(super) struct Newest<'a> {
+    /// The position of its entry.
+    pub entry: u64,
+    pub pointer: &'a Pointer,
+}
+
+impl Window {
+    pub fn add(&mut self, entry: Entry) {
+        self.0.insert(entry.first, Arc::new(entry));
+    }
+
+    fn tail(&self) -> Option<&Arc<Entry>> {
+        self.0.values().next_back()
+    }
+
+    pub fn end(&self) -> u64 {
+        self.tail().map_or(0, |tail| tail.last())
+    }
+
+    /// Once one entry is of format 2, all later ones must be.
+    pub fn ends_in_format_2(&self) -> bool {
+        self.tail().is_some_and(|tail| tail.alone.is_some())
+    }
+
+    pub fn ends_in_format_1(&self) -> bool {
+        self.tail().is_some_and(|tail| tail.alone.is_none())
+    }
+
+    /// When the entries of format 1 ended, unless that was long before `then`. No entry lists those as unsettled,
+    /// and a transaction's items land apart. So a position that was read at that time can still lack one of them.
+    pub fn switch_shortly_before(&self, then: Timestamp) -> Option<Timestamp> {
+        let switched = Timestamp::from_millis(self.tail()?.alone.as_ref()?.switched?);
+        (then.since(switched) < SWITCH_LASTS).then_some(switched)
+    }
+
+    /// What the next entry must list, unless it knows them to be settled. The oldest comes first.
+    pub fn unsettled(&self) -> Vec<Arc<Entry>> {
+        let Some((tail, alone)) = self.tail().and_then(|tail| Some((tail, tail.alone.as_ref()?))) else {
+            return Vec::new();
+        };
+        alone.unsettled.iter().filter_map(|first| self.0.get(first)).chain([tail]).cloned().collect()
+    }
+
+    /// The window of its own tail. It is good only with positions that are read from now on.
+    fn shrunk(&self) -> Self {
+        Self(self.unsettled().into_iter().chain(self.tail().cloned()).map(|entry| (entry.first, entry)).collect())
+    }
+
+    pub fn newest_pointers(&self) -> BTreeMap<&StreamId, Newest<'_>> {
+        let mut newest = BTreeMap::new();
+        for (&entry, stored) in &self.0 {
+            newest.extend(stored.pointers.iter().map(|pointer| (&pointer.stream, Newest { entry, pointer })));
+        }
+        newest
+    }
+}
+
+/// One partition as this process has last seen it.
+#[derive(Default)]
+pub(super) struct Tail {
+    /// Held for an append, so that the process does not race itself.
+    pub turn: tokio::sync::Mutex<()>,
+    known: Mutex<Known>,
+}
+
+#[derive(Default)]
+struct Known {
+    window: Option<(Window, Timestamp)>,
+    doubts: u8,
+    settled: VecDeque<Arc<Entry>>,
+}
+
+impl Tail {
+    pub fn recent_window(&self, now: Timestamp) -> Option<Window> {
+        lock(&self.known).window.clone().filter(|(_, seen)| now.since(*seen) < TRUSTED_FOR).map(|(window, _)| window)
+    }
+
+    pub fn remember(&self, window: &Window, now: Timestamp) {
+        lock(&self.known).window = Some((window.shrunk(), now));
+    }
+
+    pub fn forget(&self) {
+        *lock(&self.known) = Known::default();
+    }
+
+    /// Whether entries may well have come after this window.
+    pub fn doubts(&self, window: &Window) -> bool {
+        let known = lock(&self.known);
+        known.doubts > 0 || known.window.as_ref().is_some_and(|(own, _)| own.end() != window.end())
+    }
+
+    pub fn note_look(&self, found_a_rival: bool) {
+        let mut known = lock(&self.known);
+        known.doubts = if found_a_rival { DOUBTS } else { known.doubts.saturating_sub(1) };
+    }
+
+    pub fn is_settled(&self, entry: &Arc<Entry>) -> bool {
+        lock(&self.known).settled.contains(entry)
+    }
+
+    pub fn note_settled(&self, entry: Arc<Entry>) {
+        let mut known = lock(&self.known);
+        known.settled.truncate(SETTLED_KEPT - 1);
+        known.settled.push_front(entry);
+    }
+}
+
+/// The tails that a process has met lately, by tenant and partition.
+pub(crate) struct Tails(Mutex<LruCache<(Tenant, u32), Arc<Tail>>>);
+
+impl Default for Tails {
+    fn default() -> Self {
+        const KEPT: NonZeroUsize = NonZeroUsize::new(256).unwrap();
+        Self(LruCache::sparse(KEPT).into())
+    }
+}
+
+impl Tails {
+    pub(super) fn of(&self, tenant: &Tenant, partition: u32) -> Arc<Tail> {
+        lock(&self.0).get_or_insert((tenant.clone(), partition), Arc::default).clone()
+    }
+}

@@ -1,0 +1,174 @@
+//! Putting rows together as they are read: their parts and shares, and then their lookups.
+
+use super::{
+    rows::{StoredRow, check_key, piece_key, row_key},
+    serving::{Answering, Served, Serving, not_ready},
+    table::{Paging, RowsTable},
+};
+use crate::{
+    aws::all_of,
+    failure::{Failure, Result},
+    streams::MAX_PAGE_BYTES,
+};
+use foldbook_core::{
+    Caller,
+    erased::{LookupDef, Merge, quoted},
+};
+use futures::{FutureExt, future::try_join_all};
+use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
+
+/// Parts that have been removed count too, since each leaves a tombstone.
+const MAX_PIECES: usize = 10_000;
+const MAX_KEYS: usize = 100;
+/// Each may bring 2 MiB of parts.
+pub(super) const ROWS_AT_ONCE: usize = 16;
+/// What a read counts as against a page's bytes, however little it finds.
+const BYTES_OF_A_READ: usize = 512;
+
+/// A row as it is shown, with its personal values still sealed.
+pub(super) struct Whole {
+    pub key: String,
+    pub version: u64,
+    pub json: String,
+    bytes_of_pieces: usize,
+}
+
+/// Puts together the rows of one answer.
+pub(super) struct Joiner<'a> {
+    table: &'a RowsTable,
+    serving: &'a Serving,
+    answering: &'a Answering<'a>,
+    caller: &'a Caller,
+    /// Each row is looked up once. It is none if it does not exist, or the caller may not read it.
+    found: BTreeMap<(&'a str, String), Option<String>>,
+    /// Besides the rows themselves.
+    pub bytes_read: usize,
+}
+
+impl<'a> Joiner<'a> {
+    pub fn new(table: &'a RowsTable, serving: &'a Serving, answering: &'a Answering<'a>, caller: &'a Caller) -> Self {
+        Self { table, serving, answering, caller, found: BTreeMap::new(), bytes_read: 0 }
+    }
+
+    /// The rows in the same order, with none for a tombstone.
+    pub async fn whole(&mut self, stored: &[StoredRow]) -> Result<Vec<Option<Whole>>> {
+        let Answering { own, looked_up } = self.answering;
+        let merges: Vec<_> = stored.iter().map(|row| with_pieces(self.table, own, row)).collect();
+        let mut rows = try_join_all(merges).await?;
+        self.bytes_read += rows.iter().flatten().map(|row| row.bytes_of_pieces).sum::<usize>();
+        for (lookup, other) in own.view.lookups().zip(looked_up) {
+            self.fill(&mut rows, lookup, other).await?;
+        }
+        Ok(rows)
+    }
+
+    async fn fill(&mut self, rows: &mut [Option<Whole>], lookup: &'a LookupDef, other: &Served<'_>) -> Result<()> {
+        let own = &self.answering.own;
+        let keys = rows.iter().flatten().map(|row| keys_of(row, lookup, own)).collect::<Result<Vec<_>>>()?;
+        let all = Vec::from_iter(keys.iter().flatten().collect::<BTreeSet<_>>());
+        for some in all.chunks(ROWS_AT_ONCE) {
+            self.fetch(some, lookup.view, other).await?;
+            for (row, keys) in rows.iter().flatten().zip(&keys) {
+                let found = self.found_for(keys, lookup.view).into_iter().map(|(_, json)| json.len());
+                if row.json.len() + found.sum::<usize>() > MAX_PAGE_BYTES {
+                    let (row, view) = (quoted(&row.key), own.view.name);
+                    return Err(Failure::fault(format!(
+                        "the row {row} of {view} is over the limit of 2 MiB with its lookups"
+                    )));
+                }
+            }
+        }
+        for (row, keys) in rows.iter_mut().flatten().zip(&keys) {
+            let filled = (lookup.fill)(&row.json, &self.found_for(keys, lookup.view));
+            let unread = if other.version == lookup.version {
+                misread(own, own.view.version)
+            } else {
+                misread(other, lookup.version)
+            };
+            row.json = filled.map_err(unread)?;
+        }
+        Ok(())
+    }
+
+    /// The key and JSON of each of these rows that has been found so far.
+    fn found_for<'k>(&'k self, keys: &'k [String], view: &'a str) -> Vec<(&'k str, &'k str)> {
+        keys.iter().filter_map(|key| Some((key.as_str(), self.found.get(&(view, key.clone()))?.as_deref()?))).collect()
+    }
+
+    async fn fetch(&mut self, keys: &[&String], view: &'a str, other: &Served<'_>) -> Result<()> {
+        let (table, serving, caller, mut reads) = (self.table, self.serving, self.caller, Vec::new());
+        for &key in keys {
+            let Entry::Vacant(slot) = self.found.entry((view, key.clone())) else { continue };
+            slot.insert(None);
+            let read = async move {
+                if check_key(key).is_err() || !serving.may_read(view, key, caller).await? {
+                    return Ok(None);
+                }
+                let Some(row) = table.get(&row_key(&other.generation, key)).await? else { return Ok(None) };
+                with_pieces(table, other, &row).await
+            };
+            reads.push(read.boxed());
+        }
+        self.bytes_read += reads.len() * BYTES_OF_A_READ;
+        for row in all_of(reads).await?.into_iter().flatten() {
+            self.bytes_read += row.json.len() + row.bytes_of_pieces;
+            self.found.insert((view, row.key), Some(row.json));
+        }
+        Ok(())
+    }
+}
+
+fn keys_of(row: &Whole, lookup: &LookupDef, own: &Served<'_>) -> Result<Vec<String>> {
+    let keys = (lookup.keys)(&row.json).map_err(misread(own, own.view.version))?;
+    if keys.len() > MAX_KEYS {
+        let (row, view) = (quoted(&row.key), lookup.view);
+        return Err(Failure::fault(format!("the row {row} is over the limit of {MAX_KEYS} lookups in {view}")));
+    }
+    Ok(keys)
+}
+
+/// The row with its shares and parts; none for a tombstone.
+async fn with_pieces(table: &RowsTable, served: &Served<'_>, stored: &StoredRow) -> Result<Option<Whole>> {
+    let Some(json) = stored.json.clone() else { return Ok(None) };
+    let (view, mut row) = (served.view, Whole { key: stored.key(), version: stored.version, json, bytes_of_pieces: 0 });
+    if !view.has_pieces() {
+        return Ok(Some(row));
+    }
+    let pieces = pieces_of(table, served, &row.key).await?;
+    let size = |piece: &StoredRow| piece.sk.len() + piece.json.as_ref().map_or(0, String::len);
+    row.bytes_of_pieces = BYTES_OF_A_READ + pieces.iter().map(size).sum::<usize>();
+    let of = |aggregate| pieces.iter().filter(move |piece| piece.aggregate() == aggregate);
+    row.version += of(None).map(|share| share.version).sum::<u64>();
+    let shares = view.shares().map(|shares| (None, &shares.merge));
+    let merges: Vec<(_, &Merge)> =
+        shares.into_iter().chain(view.parts().map(|parts| (Some(parts.source), &parts.merge))).collect();
+    for (aggregate, merge) in merges {
+        let pieces: Vec<_> = of(aggregate).filter_map(|piece| piece.json.as_deref()).collect();
+        row.json = merge(&row.json, &pieces).map_err(misread(served, view.version))?;
+    }
+    Ok(Some(row))
+}
+
+async fn pieces_of(table: &RowsTable, served: &Served<'_>, key: &str) -> Result<Vec<StoredRow>> {
+    let page =
+        table.page_under(piece_key(&served.generation, key, ""), Paging { limit: MAX_PIECES, cursor: None }).await?;
+    if page.next.is_some() {
+        return Err(Failure::fault(format!(
+            "the row {} of {} is over the limit of {MAX_PIECES} parts or 2 MiB of them: keep a total in a shared row",
+            quoted(key),
+            served.view.name
+        )));
+    }
+    Ok(page.rows)
+}
+
+/// What is stored for one version need not read as another, and is then no fault.
+fn misread(served: &Served<'_>, wanted: u32) -> impl FnOnce(String) -> Failure + use<> {
+    let (view, built) = (served.view.name, served.version);
+    move |cause| match built == wanted {
+        true => Failure::inner(cause),
+        false => {
+            not_ready(format!("the view {view} is served at version {built}, which does not read as version {wanted}"))
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Removing a tenant: close it, wait until no process can still be working for it, and delete what it has.
+
+use super::operator::Operator;
+use crate::{
+    aws::{KeyShape, Table},
+    error::Error,
+    failure::{Failure, Result},
+    log::objects_of,
+    modules::Modules,
+    tenants::{Closed, LEASE},
+};
+use foldbook_core::{Tenant, Timestamp};
+use futures::TryStreamExt;
+use serde::Serialize;
+use std::time::Duration;
+
+/// What one run of a removal has deleted.
+#[derive(Clone, Debug, Serialize)]
+pub struct RemovedTenant {
+    pub tenant: Tenant,
+    /// Who closed it, and when.
+    pub by: String,
+    pub closed: Timestamp,
+    /// Of all four tables.
+    pub items: u64,
+    /// Versions of objects in the archive.
+    pub objects: u64,
+}
+
+impl Operator<'_> {
+    /// Closes a tenant for good, and gives the time by which every process has noticed. A repeat changes nothing.
+    pub async fn close_tenant(self, tenant: &Tenant, by: &str) -> Result<Timestamp, Error> {
+        if tenant.is_default() {
+            return Err(Error::Invalid("the default tenant cannot be removed".into()));
+        }
+        let leases = &self.modules.process.leases;
+        // Closing is permanent, so a mistyped name must not be closed.
+        if leases.closed(tenant).await?.is_none() {
+            self.on(&self.modules.of(tenant)).require_tenant_has_data().await?;
+        }
+        Ok(leases.close(tenant, by).await?.at + LEASE)
+    }
+
+    /// With no directory of tenants, this is what keeps a mistyped name from passing for an empty tenant.
+    pub(super) async fn require_tenant_has_data(self) -> Result<()> {
+        let tenant = &self.aws().tenant;
+        if tenant.is_default() || has_data(self.modules).await? {
+            return Ok(());
+        }
+        Err(Failure::not_found(format!("there is no tenant {tenant}: no table has anything of it")))
+    }
+
+    /// Deletes all that a closed tenant has. It goes by the tables alone, so a repeat finishes what a
+    /// killed run left. `grace` is how long a call that was sent under the last lease may be on its way.
+    pub async fn delete_tenant(self, tenant: &Tenant, grace: Duration) -> Result<RemovedTenant, Error> {
+        let leases = &self.modules.process.leases;
+        let is_quiet = |closed: &Closed| closed.at + LEASE + grace <= self.now();
+        let early = || Failure::unavailable(format!("the tenant {tenant} has not been closed for long enough"));
+        let closed = leases.closed(tenant).await?.filter(is_quiet).ok_or_else(early)?;
+        let mut removed =
+            RemovedTenant { tenant: tenant.clone(), by: closed.by.clone(), closed: closed.at, items: 0, objects: 0 };
+        while self.delete_once_over(&mut removed).await? {}
+        leases.note_emptied(tenant, closed).await?;
+        Ok(removed)
+    }
+
+    /// Says whether it found anything. The keys go first, since that makes every copy of a personal value unreadable.
+    async fn delete_once_over(self, removed: &mut RemovedTenant) -> Result<bool> {
+        let (whole, before) = (&self.modules.process.aws, removed.items + removed.objects);
+        let (owner, names) = (whole.for_tenant(&removed.tenant), &whole.resources);
+        for (table, shape) in [
+            (&names.keys_table, KeyShape::Record),
+            (&names.events_table, KeyShape::Commit),
+            (&names.views_table, KeyShape::Row),
+            (&names.state_table, KeyShape::Record),
+        ] {
+            removed.items += whole.delete_items_of(&owner, table, shape).await?;
+        }
+        removed.objects += whole.delete_objects_for_good(&objects_of(&removed.tenant)).await?;
+        Ok(removed.items + removed.objects > before)
+    }
+}
+
+async fn has_data(modules: &Modules) -> Result<bool> {
+    Ok(modules.records.scan(Table::State).try_next().await?.is_some()
+        || modules.log.streams(None).try_next().await?.is_some()
+        || modules.records.scan(Table::Keys).try_next().await?.is_some())
+}

@@ -1,0 +1,32 @@
+//! How work that is found for the whole stack, in a batch, a queue or a Scan, reaches its tenant's modules.
+
+use super::leases::Leases;
+use crate::{
+    aws::{Gate, Key, Record},
+    failure::Result,
+};
+use foldbook_core::Tenant;
+use std::sync::Arc;
+
+/// Makes a `T` that is bound to any one tenant.
+pub(crate) struct PerTenant<T> {
+    pub leases: Arc<Leases>,
+    pub make: Box<dyn Fn(&Tenant) -> T + Send + Sync>,
+}
+
+impl<T> PerTenant<T> {
+    /// None if the tenant has been removed. Its work is then to be dropped.
+    pub async fn open(&self, tenant: &Tenant) -> Result<Option<T>> {
+        let is_open = tenant.is_default() || self.leases.is_open(tenant).await?;
+        Ok(is_open.then(|| (self.make)(tenant)))
+    }
+
+    /// The same for the tenant of a record that waits in a queue.
+    pub async fn owner_of<R: Record>(&self, waiting: &Key<R>) -> Result<Option<T>> {
+        let owner = self.open(&waiting.tenant()).await?;
+        if owner.is_none() {
+            self.leases.clear_away(waiting).await?;
+        }
+        Ok(owner)
+    }
+}

@@ -1,0 +1,104 @@
+//! How the time and memory of `adopt` grow with its file, and that it takes a table of the real `dynamo-es`.
+
+use crate::{
+    Result,
+    ours::{self, Balance},
+    peak_megabytes, peer,
+    rig::ensure,
+    table,
+};
+use aws_sdk_dynamodb::Client;
+use foldbook_cli::local::Emulator;
+use foldbook_core::Timestamp;
+use serde_json::{Value, json};
+use std::{
+    fs::File,
+    io::{BufWriter, Write},
+    path::Path,
+    process::{Command, ExitCode},
+    time::Instant,
+};
+
+/// With this variable, the program is the command line of the benchmark's app.
+pub const AS_COMMAND_LINE: &str = "BENCH_AS_COMMAND_LINE";
+const EVENTS_A_STREAM: usize = 20;
+
+fn seconds_into_1995(seconds: usize) -> Timestamp {
+    Timestamp::from_millis(788_918_400_000 + 1000 * seconds as u64)
+}
+
+pub fn command_line() -> Result {
+    let code = foldbook_cli::run(ours::plain().projection::<Balance<false>>());
+    eprint!("{:.0}", peak_megabytes(std::process::id())?);
+    ensure(code == ExitCode::SUCCESS, "the command failed")
+}
+
+/// What a command printed, and its peak memory in MB.
+struct Ran {
+    answer: Value,
+    megabytes: String,
+}
+
+fn foldbook(store: &Path, arguments: &[&str]) -> Result<Ran> {
+    let mut command = Command::new(std::env::current_exe()?);
+    let output =
+        command.env(AS_COMMAND_LINE, "1").args(arguments).arg("--json").arg("--data-dir").arg(store).output()?;
+    let said = String::from_utf8(output.stderr)?;
+    ensure(output.status.success(), &said)?;
+    Ok(Ran { answer: serde_json::from_slice(&output.stdout)?, megabytes: said })
+}
+
+pub async fn run() -> Result {
+    table(&["Adoption of", "Time, with a view and the feed", "Peak memory"]);
+    for streams in [5_000, 50_000] {
+        let (folder, events) = (tempfile::tempdir()?, streams * EVENTS_A_STREAM);
+        let (file, store) = (folder.path().join("history.jsonl"), folder.path().join("store"));
+        write_history(&file, streams)?;
+        let started = Instant::now();
+        let adopted = foldbook(&store, &["adopt", &file.to_string_lossy()])?;
+        println!(
+            "| {events} events in {streams} streams | {:.0} s | {} MB |",
+            started.elapsed().as_secs_f64(),
+            adopted.megabytes
+        );
+        ensure(foldbook(&store, &["verify"])?.answer["events"] == events, "events are missing")?;
+    }
+    let folder = tempfile::tempdir()?;
+    write_with_the_peer(&Client::new(&Emulator::on_disk(folder.path())?.sdk_config()), 600).await?;
+    let adopted = foldbook(folder.path(), &["adopt", "--from-dynamo-es", "Events", "--time-from", "/metadata/time"])?;
+    ensure(adopted.answer["new_events"] == 1200, "the table of dynamo-es was not adopted")
+}
+
+/// As in a log sorted by time, no stream has two events in a row.
+fn write_history(path: &Path, streams: usize) -> Result {
+    let mut file = BufWriter::new(File::create(path)?);
+    for number in 0..streams * EVENTS_A_STREAM {
+        let (stream, data) =
+            (format!("account-{}", number % streams), json!({"amount": 1, "reference": ours::REFERENCE}));
+        writeln!(
+            file,
+            "{}",
+            json!({"stream": stream, "type": "Deposited", "data": data, "time": seconds_into_1995(number)})
+        )?;
+    }
+    Ok(file.flush()?)
+}
+
+async fn write_with_the_peer(client: &Client, commands: usize) -> Result {
+    peer::create_tables(client).await?;
+    let peer = peer::plain(client.clone());
+    for command in 0..commands {
+        peer::deposit_at(&peer, command % 3, 2, seconds_into_1995(command)).await?;
+    }
+    Ok(())
+}
+
+pub async fn print_fixture() -> Result {
+    let folder = tempfile::tempdir()?;
+    let client = Client::new(&Emulator::in_memory(folder.path())?.sdk_config());
+    write_with_the_peer(&client, 6).await?;
+    for item in client.scan().table_name("Events").send().await?.items.unwrap_or_default() {
+        println!("{}", json!(serde_dynamo::Item::from(item)));
+    }
+    Ok(())
+}

@@ -1,0 +1,165 @@
+//! How long quick work waits beside slow work, and how late a timer is. Time is simulated.
+
+mod orders;
+
+use crate::{
+    Result, percentile,
+    rig::{Rig, deadline, deliver_until_done, ensure, shard_of},
+    table,
+};
+use foldbook::{Request, Store, lambda::handlers};
+use foldbook_cli::local::WORK_QUEUE;
+use foldbook_core::Caller;
+use futures::{TryStreamExt, stream::FuturesUnordered};
+use orders::{Deed, Order, app};
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+use std::time::Duration;
+use tokio::{
+    sync::mpsc,
+    task::JoinSet,
+    time::{Instant, sleep},
+};
+
+const SHARDS: usize = 4;
+const ORDERS: u32 = 1000;
+const BUSY_FOR: Duration = Duration::from_secs(20);
+const POLL_EVERY: Duration = Duration::from_millis(5);
+
+/// Whether the stack has a work queue.
+#[derive(Clone, Copy, PartialEq)]
+enum Workers {
+    Own,
+    None,
+}
+
+pub async fn run(delay: Duration) -> Result {
+    table(&["From a command until its saga's step shows in a view", "Median", "p99"]);
+    let loads = [
+        ("Nothing else to do", false, Workers::Own),
+        ("Beside 100 effects that hang and 10,000 unsent messages", true, Workers::Own),
+        ("The same on a stack without workers", true, Workers::None),
+    ];
+    for (work, is_noisy, workers) in loads {
+        let waits = orders(is_noisy, workers, delay).await?;
+        println!("| {work} | {:.0} ms | {:.0} ms |", percentile(&waits, 50), percentile(&waits, 99));
+    }
+    table(&["Lateness of 300 timers, due within five minutes", "Median", "p99"]);
+    for (work, workers) in [("With workers", Workers::Own), ("Without", Workers::None)] {
+        let late = timers(workers, delay).await?;
+        println!("| {work} | {:.0} ms | {:.0} ms |", percentile(&late, 50), percentile(&late, 99));
+    }
+    Ok(())
+}
+
+/// A stack whose functions run by themselves, until this is dropped.
+struct Running {
+    commands: Store,
+    observer: Store,
+    topic: std::path::PathBuf,
+    _functions: JoinSet<Result>,
+}
+
+impl Running {
+    async fn start(workers: Workers, delay: Duration, poll_every: Duration) -> Result<Self> {
+        let mut rig = Rig::on_disk().await?;
+        rig.resources.feed_partitions = 1;
+        rig.resources.work_queue_url = (workers == Workers::Own).then(|| WORK_QUEUE.into());
+        let (maintenance, mut functions) = (rig.deployed(app()).await?, JoinSet::new());
+        let (commands, observer) = (rig.instance(app())?, rig.observer(app())?);
+        let topic = rig.folder.path().join(foldbook_cli::local::PUBLISHED);
+        rig.meter.dial().delay = delay;
+        functions.spawn(tick_each_minute(maintenance));
+        let mut shards = Vec::new();
+        for _ in 0..SHARDS {
+            let (shard, records) = mpsc::unbounded_channel();
+            shards.push(shard);
+            functions.spawn(relay(rig.instance(app())?, records));
+        }
+        functions.spawn(async move {
+            let (sqs, mut workers) = (aws_sdk_sqs::Client::new(&rig.emulator.sdk_config()), JoinSet::new());
+            loop {
+                for record in rig.records().await? {
+                    shards[shard_of(&record, SHARDS)].send(record).map_err(|_| "a relay has ended")?;
+                }
+                let received = sqs.receive_message().queue_url(WORK_QUEUE).max_number_of_messages(10).send().await?;
+                let bodies = Vec::from_iter(received.messages.into_iter().flatten().filter_map(|message| message.body));
+                if !bodies.is_empty() {
+                    let worker = rig.instance(app())?;
+                    workers.spawn(async move { handlers::work(&worker, &bodies, deadline()).await });
+                }
+                sleep(poll_every).await;
+            }
+        });
+        Ok(Self { commands, observer, topic, _functions: functions })
+    }
+
+    async fn send_after(&self, pause: Duration, order: &str, deed: Deed) -> Result {
+        sleep(pause).await;
+        Ok(self.commands.execute::<Order>(order, deed, Request::by(Caller::local())).await.map(drop)?)
+    }
+
+    async fn row(&self, order: &str) -> Result<Order> {
+        Ok(self.observer.row::<Order>(order, &Caller::local()).await?.map(|row| row.data).unwrap_or_default())
+    }
+}
+
+async fn tick_each_minute(maintenance: Store) -> Result {
+    loop {
+        sleep(Duration::from_secs(60)).await;
+        handlers::tick(&maintenance, deadline()).await?;
+    }
+}
+
+async fn relay(store: Store, mut records: mpsc::UnboundedReceiver<aws_lambda_events::dynamodb::EventRecord>) -> Result {
+    let mut batch = Vec::new();
+    while records.recv_many(&mut batch, 99).await > 0 {
+        deliver_until_done(&store, &std::mem::take(&mut batch)).await;
+    }
+    Ok(())
+}
+
+async fn orders(is_noisy: bool, workers: Workers, delay: Duration) -> Result<Vec<Duration>> {
+    let stack = &Running::start(workers, delay, POLL_EVERY).await?;
+    let order = async |number: u32| -> Result<Duration> {
+        let id = number.to_string();
+        stack.send_after(BUSY_FOR * number / ORDERS, &id, Deed::Place).await?;
+        let placed = Instant::now();
+        // A long wait is looked at less often, and so is up to a fiftieth too long.
+        while !stack.row(&id).await?.is_confirmed {
+            sleep(POLL_EVERY.max(placed.elapsed() / 50)).await;
+        }
+        Ok(placed.elapsed())
+    };
+    let noise = async |number: u32| {
+        stack.send_after(BUSY_FOR * number / 100, &format!("card-{number}"), Deed::Charge).await?;
+        stack.send_after(Duration::ZERO, "herald", Deed::Announce { messages: 100 }).await
+    };
+    let noise = FuturesUnordered::from_iter((0..if is_noisy { 100 } else { 0 }).map(noise)).try_collect::<()>();
+    let (waits, ()) = tokio::try_join!(FuturesUnordered::from_iter((0..ORDERS).map(order)).try_collect(), noise)?;
+    for _ in 0..120 {
+        if !is_noisy || std::fs::read_to_string(&stack.topic)?.lines().count() >= 10_000 {
+            return Ok(waits);
+        }
+        sleep(Duration::from_secs(1)).await;
+    }
+    Err("the backlog was not sent".into())
+}
+
+async fn timers(workers: Workers, delay: Duration) -> Result<Vec<Duration>> {
+    // Lambda polls a stream four times a second.
+    let (stack, mut dice) =
+        (Running::start(workers, delay, Duration::from_millis(250)).await?, StdRng::seed_from_u64(1));
+    let ids = Vec::from_iter((0..300).map(|number: u32| number.to_string()));
+    for id in &ids {
+        stack
+            .send_after(Duration::from_millis(100), id, Deed::RemindIn { millis: dice.random_range(0..300_000) })
+            .await?;
+    }
+    sleep(Duration::from_secs(370)).await;
+    let mut late = Vec::new();
+    for id in &ids {
+        late.extend(stack.row(id).await?.lateness_millis.map(Duration::from_millis));
+    }
+    ensure(late.len() == ids.len(), "a timer did not fire")?;
+    Ok(late)
+}
