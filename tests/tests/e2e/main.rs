@@ -11,6 +11,7 @@ mod emulator;
 mod feed;
 mod gateway;
 mod history;
+mod joins;
 mod later_releases;
 mod listings;
 mod messaging;
