@@ -16,6 +16,7 @@ mod later_releases;
 mod listings;
 mod messaging;
 mod personal_data;
+mod postgres;
 mod rebuilds;
 mod relay;
 mod released_claims;
