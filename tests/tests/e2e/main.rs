@@ -27,6 +27,7 @@ mod simulation;
 mod stored_format;
 mod tables;
 mod tally;
+mod tenants;
 mod tickets;
 mod views;
 mod writing;

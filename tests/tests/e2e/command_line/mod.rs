@@ -5,6 +5,7 @@ mod dev;
 mod local_stack;
 pub mod operating;
 mod rebuild_forget_archive;
+mod tenants;
 mod upgrade;
 
 pub const FOLDBOOK: &str = env!("CARGO_BIN_EXE_foldbook-under-test");

@@ -1,0 +1,43 @@
+"""The ledger with tenants. A user's one Cognito group is their tenant."""
+
+import json
+
+import pytest
+
+from harness.cognito import Pool
+from harness.http import Api
+from harness.stack import Stack
+from harness.subscriber import Subscriber
+from harness.waiting import until
+
+
+@pytest.fixture(scope="module")
+def pool(account):
+    return Pool(account)
+
+
+@pytest.fixture(scope="module")
+def saas(account, pool):
+    return Stack(account, "saas", TenantClaim="cognito:groups", AllowIamCallers="true", **pool.parameters)
+
+
+def test_two_tenants_have_the_same_account_id_and_see_only_their_own(saas, pool):
+    subscriber, service = Subscriber(saas), Api(saas.url + "/_iam", saas.caller("billing"))
+    users = {name: Api(saas.url, headers=pool.sign_in(f"at-{name}", group=name)) for name in ["acme", "acme2"]}
+    for amount, (tenant, user) in enumerate(users.items(), start=1):
+        assert service.send("GET", "/accounts/1", headers={"X-Foldbook-Tenant": tenant}).status == 404
+        user.post("/accounts/1/open", {"currency": "EUR", "holder": {"name": tenant, "email": "a@example.com"}})
+        service.post("/accounts/1/deposit", {"amount": amount}, {"X-Foldbook-Tenant": tenant})
+
+    for amount, (tenant, user) in enumerate(users.items(), start=1):
+        row = until(
+            "the view", lambda user=user: user.send("GET", "/views/account-summary/1?min_version=2").body.get("data")
+        )
+        assert (row["balance"], user.get("/accounts/1")["state"]["holder"]["name"]) == (amount, tenant)
+        assert [event["tenant"] for event in subscriber.wait_for(f"{tenant}/account-1", 1)] == [tenant]
+
+    assert users["acme"].send("GET", "/accounts/1", headers={"X-Foldbook-Tenant": "acme2"}).status == 403
+    assert Api(saas.url, headers=pool.sign_in("nobody")).send("GET", "/accounts/1").body["code"] == "no-tenant"
+    assert service.send("GET", "/accounts/1").status == 400
+    answered = [json.loads(line) for line in saas.logs() if '"answered"' in line]
+    assert {"acme", "acme2"} <= {line["span"].get("tenant") for line in answered}

@@ -1,0 +1,93 @@
+//! How a request, a message or a Rust caller comes to its tenant.
+
+use super::*;
+use crate::messaging::support;
+use foldbook::{Error, Request, operate::InboxStatus};
+use foldbook_cli::testing::TestStack;
+use foldbook_core::Caller;
+use foldbook_tests::{Gateway, Identity};
+use ledger::account::{Account, AccountCommand};
+
+fn open() -> AccountCommand {
+    serde_json::from_value(json!({"Open": {"currency": "USD"}})).unwrap()
+}
+
+#[tokio::test]
+async fn a_token_has_the_tenant_of_its_claim_and_no_other() {
+    let stack = with_tenants(ledger::app).await;
+    let uuid = "0B2D8F4E-3C1A-4F6B-9D7E-5A8C2E1F0D3B";
+    staff(&stack.api, uuid).open_account("1", 5).await;
+    assert_eq!(staff(&stack.api, &uuid.to_lowercase()).account("1").await, (2, 5));
+    for claims in
+        [json!({}), json!({"org": ""}), json!({"org": "a/b"}), json!({"org": ["a", "b"]}), json!({"org": "Default"})]
+    {
+        let api = stack.api.caller("sam", "ledger/staff").with("X-Dev-Claims", &claims.to_string());
+        assert_eq!(api.get("/accounts/1").await.problem(403)["code"], "no-tenant", "{claims}");
+    }
+    staff(&stack.api, "acme").with("X-Foldbook-Tenant", uuid).get("/accounts/1").await.problem(403);
+    staff(&stack.api, uuid).with("X-Foldbook-Tenant", uuid).get("/accounts/1").await.ok();
+    stack.api.get("/accounts/1").await.problem(404);
+}
+
+#[tokio::test]
+async fn a_service_names_its_tenant_in_a_header_and_an_app_without_tenants_refuses_that() {
+    let (stack, plain) = (with_tenants(ledger::app).await, Stack::ledger().await);
+    staff(&stack.api, "acme").open_account("1", 5).await;
+    let status = async |stack: &Stack, tenant: Option<&str>| {
+        let mut payload = Gateway::HttpApi.payload(&Identity::Iam("arn:aws:iam::1:role/r"), "GET /accounts/1", "");
+        tenant.inspect(|tenant| payload["headers"]["x-foldbook-tenant"] = (*tenant).into());
+        stack.invoke(payload).await["statusCode"].as_u64().unwrap()
+    };
+    let mut statuses = Vec::new();
+    for tenant in [Some("acme"), Some("other"), None, Some("a b")] {
+        statuses.push(status(&stack, tenant).await);
+    }
+    assert_eq!(statuses, [200, 404, 400, 400]);
+    assert_eq!([status(&plain, Some("acme")).await, status(&plain, None).await], [400, 404]);
+}
+
+#[tokio::test]
+async fn a_bound_store_cannot_reach_another_tenant_and_an_unbound_one_needs_to_be_told() {
+    let stack = with_tenants(ledger::app).await;
+    let (acme, of_other) =
+        (store_of(&stack.store, "acme"), Caller::jwt("o", ["ledger/staff"]).with_claim("org", "other"));
+    acme.execute::<Account>("1", open(), Request::by(Caller::system("job"))).await.unwrap();
+    assert!(matches!(acme.for_tenant(&"other".parse().unwrap()), Err(Error::Forbidden)));
+    assert!(matches!(acme.load::<Account>("1", &of_other).await, Err(Error::Forbidden)));
+    assert!(stack.store.load::<Account>("1", &of_other).await.unwrap().is_none());
+    assert!(matches!(stack.store.load::<Account>("1", &Caller::system("job")).await, Err(Error::Invalid(_))));
+    assert!(matches!(stack.store.subscribe(0, 0).next().await, Err(Error::Invalid(_))));
+}
+
+#[tokio::test]
+async fn a_message_that_does_not_say_whose_it_is_is_parked() {
+    let stack = with_tenants(ledger::app).await;
+    staff(&stack.api, "acme").open_account("a", 0).await;
+    let bodies = [support::payment("1", "a", 1), payment("a/b", "2", "a", 1), payment("acme", "3", "a", 7)];
+    let batch = bodies.iter().map(|body| support::message(body["id"].as_str().unwrap(), body)).collect();
+    assert_eq!(support::receive(&stack, batch).await, [""; 0]);
+    assert_eq!(staff(&stack.api, "acme").account("a").await.1, 7);
+    let parked = stack.store.operator().inbox(InboxStatus::Parked, 9).await.unwrap();
+    let mut reasons = Vec::from_iter(parked.into_iter().map(|message| message.reason.unwrap()));
+    reasons.sort();
+    assert!(reasons.len() == 2 && reasons[0].contains("whose it is") && reasons[1].contains("a/b"), "{reasons:?}");
+}
+
+#[tokio::test]
+async fn an_apps_own_routes_sagas_and_timers_stay_in_the_tenant_that_its_function_finds() {
+    let app = tickets::app().tenants(|caller| Some(caller.subject()?.split_once('@')?.1.into()));
+    let stack = TestStack::start(app).await;
+    for (tenant, price) in [("north", 10), ("south", 20)] {
+        let show = json!({"venue": "opera", "price": price, "seats": 1});
+        stack.tenant(tenant).api(Caller::local()).post("/shows/tosca/announce", show).await.ok();
+        let buyer = stack.api(Caller::jwt(&format!("ada@{tenant}"), [""; 0]));
+        buyer.post("/orders/o/buy", json!({"show": "tosca", "seats": 1, "email": "ada@example.com"})).await.ok();
+        stack.settle().await;
+        let order = buyer.get("/orders/o").await.ok();
+        assert_eq!((&order["state"]["status"], &order["state"]["terms"]["total"]), (&json!("held"), &json!(price)));
+    }
+    assert_eq!(stack.api(Caller::jwt("ada", [""; 0])).get("/orders/o").await.status, 403);
+    stack.advance(std::time::Duration::from_secs(3600)).await;
+    assert_eq!(stack.tenant("south").api(Caller::local()).get("/orders/o").await.ok()["state"]["status"], "lapsed");
+    assert_eq!(stack.problems().await, [""; 0]);
+}
