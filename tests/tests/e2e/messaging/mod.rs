@@ -3,6 +3,7 @@
 mod effects;
 mod foreign_messages;
 mod inbox;
+mod lanes;
 mod ledger_sagas;
 mod native_messages;
 mod outbox;
@@ -14,4 +15,5 @@ mod shop;
 mod steps;
 pub mod support;
 mod timers;
+mod traces;
 mod transfers;

@@ -1,0 +1,150 @@
+//! A slow consumer delays only itself: effects, backlogs and near timers go to workers.
+
+use super::{
+    shop::{self, Command, Event, Expiry, ItemAdded, Order, TIME_TO_PAY, Total},
+    support::parked,
+};
+use foldbook::{Request, lambda::handlers};
+use foldbook_core::prelude::*;
+use foldbook_tests::{Fault, Stack, column, deadline};
+use futures::future::join_all;
+use serde_json::json;
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+use tokio::time::{Instant, sleep};
+
+const CALL: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+struct Calls {
+    begun: Vec<String>,
+    under_way: u32,
+    most_at_once: u32,
+}
+
+/// An outside service that takes three seconds. `CAP` 0 is no cap.
+struct Slow<const CAP: u32>(Arc<Mutex<Calls>>);
+
+impl<const CAP: u32> Effect for Slow<CAP> {
+    type Source = Order;
+    const NAME: &str = "slow";
+    const MAX_CONCURRENCY: Option<u32> = if CAP == 0 { None } else { Some(CAP) };
+
+    fn wants(event: &Event) -> bool {
+        matches!(event, Event::Paid {})
+    }
+
+    async fn run(&self, call: Call<Order>) -> Result<Steps, EffectError> {
+        {
+            let mut calls = self.0.lock().unwrap();
+            calls.begun.push(format!("{} {}", call.event.stream.id(), call.event.version));
+            calls.under_way += 1;
+            calls.most_at_once = calls.most_at_once.max(calls.under_way);
+        }
+        sleep(CALL).await;
+        self.0.lock().unwrap().under_way -= 1;
+        Ok(Steps::default())
+    }
+}
+
+async fn shop<const CAP: u32>() -> (Stack, Arc<Mutex<Calls>>) {
+    let calls = Arc::<Mutex<Calls>>::default();
+    let noted = calls.clone();
+    let app =
+        move || shop::app().projection::<Total<false>>().publisher::<ItemAdded>().effect(Slow::<CAP>(noted.clone()));
+    (Stack::with_workers(app).await, calls)
+}
+
+async fn send(stack: &Stack, order: &str, command: Command) {
+    stack.store.execute::<Order>(order, command, Request::by(Caller::local())).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_relay_leaves_an_effect_to_one_worker_and_raises_no_alarm() {
+    let ((stack, calls), started) = (shop::<0>().await, Instant::now());
+    for command in [Command::Pay, Command::Add { amount: 5 }, Command::Pay] {
+        send(&stack, "1", command).await;
+        stack.relay().await;
+    }
+    assert!(started.elapsed() < CALL && calls.lock().unwrap().begun.is_empty());
+    let row = stack.store.row::<Total<false>>("1", &Caller::local()).await.unwrap().unwrap();
+    assert_eq!((json!(row.data), stack.published().len()), (json!({"total": 5}), 1));
+    assert!(stack.store.operator().status(10).await.unwrap().healthy && parked(&stack).await.is_empty());
+
+    let (bodies, workers) = (stack.summonses().await, [stack.another().await, stack.another().await]);
+    join_all(workers.iter().map(|worker| handlers::work(&worker.store, &bodies, deadline()))).await;
+    stack.work().await;
+    assert_eq!(calls.lock().unwrap().begun, ["1 1", "1 3"]);
+    stack.clock.advance(Duration::from_secs(3600));
+    assert_eq!(stack.tick().await.parked, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_message_is_sent_again_and_work_that_no_worker_takes_shows_as_stuck() {
+    let (stack, calls) = shop::<0>().await;
+    send(&stack, "1", Command::Pay).await;
+    stack.relay().await;
+    for minute in 1..=6 {
+        assert_eq!((stack.summonses().await.len(), parked(&stack).await.len()), (1, 0), "minute {minute}");
+        stack.clock.advance(Duration::from_secs(60));
+        stack.tick().await;
+    }
+    assert_eq!(parked(&stack).await.len(), 1);
+    assert!(calls.lock().unwrap().begun.is_empty(), "maintenance made the call itself");
+    stack.work().await;
+    assert_eq!((parked(&stack).await.len(), calls.lock().unwrap().begun.len()), (0, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backlog_and_a_topic_that_hangs_go_to_a_worker_which_keeps_the_order() {
+    for (messages, hangs) in [(40, false), (2, true)] {
+        let (stack, _) = shop::<0>().await;
+        for amount in 0..messages {
+            send(&stack, "1", Command::Add { amount }).await;
+        }
+        stack.faults.always(Fault::Hang, move |call| hangs && call.operation == "PublishBatch");
+        let started = Instant::now();
+        stack.relay().await;
+        assert!(stack.published().is_empty() && started.elapsed() < Duration::from_secs(2));
+        stack.faults.heal();
+        stack.work().await;
+        assert_eq!(column(&stack.published(), "/data/amount"), Vec::from_iter(0..messages));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_effect_s_cap_holds_over_all_workers() {
+    let (stack, calls) = shop::<2>().await;
+    for order in 0..7 {
+        send(&stack, &order.to_string(), Command::Pay).await;
+    }
+    stack.relay().await;
+    let workers = join_all((0..7).map(|_| stack.another())).await;
+    for _ in 0..10 {
+        let bodies = stack.summonses().await;
+        join_all(bodies.chunks(1).zip(&workers).map(|(body, worker)| handlers::work(&worker.store, body, deadline())))
+            .await;
+        sleep(Duration::from_secs(5)).await;
+    }
+    let calls = calls.lock().unwrap();
+    assert_eq!((calls.begun.len(), calls.most_at_once), (7, 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_near_timer_is_fired_by_a_message_at_its_time() {
+    let stack = Stack::with_workers(|| shop::app().saga::<Expiry>()).await;
+    let version = async || stack.store.load::<Order>("1", &Caller::local()).await.unwrap().unwrap().version.get();
+    send(&stack, "1", Command::Add { amount: 1 }).await;
+    stack.relay().await;
+    stack.clock.advance(TIME_TO_PAY - Duration::from_secs(70));
+    stack.tick().await;
+    for (seconds, due_version) in [(69, 1), (1, 2)] {
+        sleep(Duration::from_secs(seconds)).await;
+        stack.clock.advance(Duration::from_secs(seconds));
+        stack.work().await;
+        assert_eq!(version().await, due_version);
+    }
+    assert_eq!(stack.tick().await.timers, 0);
+}

@@ -1,0 +1,99 @@
+//! Spans from a request through relay, saga and effect, as a collector gets them over OTLP.
+
+use super::shop::{self, Event, Order, Step};
+use axum::{Json, http::HeaderMap, routing::post};
+use foldbook::lambda::handlers;
+use foldbook_core::prelude::*;
+use foldbook_tests::Stack;
+use serde_json::{Value, json};
+use std::sync::{Arc, Mutex};
+
+const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
+const CALLERS_SPAN: &str = "00f067aa0ba902b7";
+
+struct PayAtOnce;
+
+impl Saga for PayAtOnce {
+    type Source = Order;
+    const NAME: &str = "pay";
+
+    fn react(event: &Recorded<Event>, _: &Order, steps: &mut Steps) {
+        if let Event::Added { .. } = event.data {
+            steps.send::<Order>("pay", event.stream.id(), shop::Command::Pay);
+        }
+    }
+}
+
+/// It stores the `traceparent` that it was given as the charge.
+struct Charge;
+
+impl Effect for Charge {
+    type Source = Order;
+    const NAME: &str = "charge";
+
+    fn wants(event: &Event) -> bool {
+        matches!(event, Event::Paid {})
+    }
+
+    async fn run(&self, call: Call<Order>) -> Result<Steps, EffectError> {
+        let mut steps = Steps::default();
+        steps.send_internal::<Order>("note", "1", Step::NoteCharge(call.traceparent.unwrap_or_default()));
+        Ok(steps)
+    }
+}
+
+/// Runs an order to its end under a caller's trace. Gives the spans, and what the effect was given.
+async fn spans_of_an_order(flags: &str) -> (Vec<Value>, Value) {
+    let spans = Arc::new(Mutex::new(Vec::new()));
+    let kept = spans.clone();
+    let collect = async move |headers: HeaderMap, Json(export): Json<Value>| {
+        let resource = &export["resourceSpans"][0];
+        assert_eq!(headers["x-team"], "a b");
+        assert_eq!(
+            resource["resource"]["attributes"],
+            json!([{"key": "service.name", "value": {"stringValue": "shop"}}])
+        );
+        kept.lock().unwrap().extend(resource["scopeSpans"][0]["spans"].as_array().unwrap().clone());
+    };
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let stack = Stack::with_workers(|| shop::app().saga::<PayAtOnce>().effect(Charge)).await;
+    stack.set("OTEL_EXPORTER_OTLP_ENDPOINT", &format!("http://{}/", listener.local_addr().unwrap()));
+    stack.set("OTEL_EXPORTER_OTLP_HEADERS", "x-team=a%20b");
+    tokio::spawn(axum::serve(listener, axum::Router::new().route("/v1/traces", post(collect))).into_future());
+
+    let instance = stack.another().await;
+    let api = instance.api.with("traceparent", &format!("00-{TRACE}-{CALLERS_SPAN}-{flags}"));
+    api.post("/orders/1/add", json!({"amount": 1})).await.ok();
+    stack.relay_on(&instance).await;
+    handlers::work(&instance.store, &stack.summonses().await, foldbook_tests::deadline()).await;
+    handlers::export_spans(&instance.store).await;
+    let given = api.get("/orders/1").await.ok()["state"]["charges"][0].clone();
+    (spans.lock().unwrap().clone(), given)
+}
+
+#[tokio::test]
+async fn spans_form_one_chain_from_the_caller_to_the_effect_s_command() {
+    let (spans, given) = spans_of_an_order("01").await;
+    let effect = spans.iter().find(|span| span["name"] == "effect:charge").unwrap();
+    assert_eq!(given, format!("00-{TRACE}-{}-01", effect["spanId"].as_str().unwrap()));
+
+    let (mut chain, mut at) = (Vec::new(), spans.iter().find(|span| span["parentSpanId"] == effect["spanId"]));
+    while let Some(span) = at {
+        chain.insert(0, span);
+        at = spans.iter().find(|parent| parent["spanId"] == span["parentSpanId"]);
+    }
+    let names = Vec::from_iter(chain.iter().map(|span| &span["name"]));
+    assert_eq!(names, ["command:order", "saga:pay", "command:order", "effect:charge", "command:order"]);
+    assert_eq!(chain[0]["parentSpanId"], CALLERS_SPAN);
+    assert!(spans.iter().any(|span| span["name"] == "relay" && span["parentSpanId"] == chain[0]["spanId"]));
+    for span in &spans {
+        let nanos = |field: &str| span[field].as_str().unwrap().parse::<u64>().unwrap();
+        assert!(span["traceId"] == TRACE && span["status"] == json!({}), "{span}");
+        assert!(nanos("startTimeUnixNano") < nanos("endTimeUnixNano"), "{span}");
+    }
+}
+
+#[tokio::test]
+async fn a_trace_that_is_not_sampled_has_no_spans_and_is_still_passed_on() {
+    assert_eq!(spans_of_an_order("00").await, (Vec::new(), format!("00-{TRACE}-{CALLERS_SPAN}-00").into()));
+}
