@@ -2,6 +2,7 @@
 //! link the SDK again.
 
 mod access;
+mod adoption;
 mod aws_limits;
 mod bad_input;
 mod command_line;

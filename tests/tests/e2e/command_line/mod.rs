@@ -1,5 +1,6 @@
 //! The real binary, run as a user runs it.
 
+mod adopting;
 mod auditing;
 mod dev;
 mod local_stack;
