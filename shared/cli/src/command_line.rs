@@ -37,6 +37,8 @@ enum Command {
     New(crate::scaffold::new::Options),
     /// Bring a project's template and functions to this release, and keep its own changes
     Upgrade(crate::scaffold::upgrade::Options),
+    /// Check a stack's setup, and send a probe through each of its functions
+    Doctor(crate::doctor::Options),
     /// Show lag, parked work, and the inbox and outbox backlogs
     Status(crate::operate::status::Options),
     /// List, retry or skip the work of consumers that have failed
@@ -118,6 +120,7 @@ fn show_usage(usage: &clap::Error) -> ExitCode {
 async fn dispatch(command: Command, app: App, routes: Routes) -> Result<(), Failure> {
     match command {
         Command::Dev(options) => dev::run(app, routes, options).await,
+        Command::Doctor(options) => crate::doctor::run(app, options).await,
         Command::Status(options) => crate::operate::status::run(app, options).await,
         Command::Parked(options) => crate::operate::parked::run(app, options).await,
         Command::Refused(options) => crate::operate::refused::run(app, options).await,

@@ -13,6 +13,7 @@ mod command_line;
 mod console;
 #[doc(hidden)]
 pub mod dev;
+mod doctor;
 mod failure;
 #[doc(hidden)]
 pub mod local;

@@ -8,6 +8,7 @@ mod bad_input;
 mod command_line;
 mod copies;
 mod decisions;
+mod doctor;
 mod emulator;
 mod feed;
 mod gateway;

@@ -1,0 +1,53 @@
+//! What CloudFormation says of a deployed stack.
+
+use super::findings::Fault;
+use crate::{Failure, causes};
+use aws_config::{SdkConfig, retry::RetryConfig, timeout::TimeoutConfig};
+use std::{collections::BTreeMap, time::Duration};
+
+/// A probe's calls end well within this, even on a cold start.
+const INVOCATION: Duration = Duration::from_secs(40);
+
+pub(super) struct Stack {
+    pub lambda: aws_sdk_lambda::Client,
+    /// Physical ids, by logical id.
+    resources: BTreeMap<String, String>,
+    parameters: BTreeMap<String, String>,
+}
+
+impl Stack {
+    pub async fn read(config: &SdkConfig, name: &str) -> Result<Self, Failure> {
+        let read = Self::try_reading(config, name).await;
+        Ok(read.map_err(|error| format!("cannot list the stack {name:?}: {}", causes(&*error)))?)
+    }
+
+    async fn try_reading(config: &SdkConfig, name: &str) -> Result<Self, Failure> {
+        let cloudformation = aws_sdk_cloudformation::Client::new(config);
+        let listed = cloudformation.list_stack_resources().stack_name(name).into_paginator().items().send();
+        let resources = listed.try_collect().await?.into_iter();
+        let described = cloudformation.describe_stacks().stack_name(name).send().await?.stacks;
+        let parameters = described.into_iter().flatten().flat_map(|stack| stack.parameters).flatten();
+        // A second invocation would find the first one's append in its way.
+        let lambda = aws_sdk_lambda::config::Builder::from(config).retry_config(RetryConfig::disabled());
+        let lambda = lambda.timeout_config(TimeoutConfig::builder().operation_timeout(INVOCATION).build());
+        Ok(Self {
+            lambda: aws_sdk_lambda::Client::from_conf(lambda.build()),
+            resources: resources.filter_map(|made| made.logical_resource_id.zip(made.physical_resource_id)).collect(),
+            parameters: parameters.filter_map(|given| given.parameter_key.zip(given.parameter_value)).collect(),
+        })
+    }
+
+    pub fn has(&self, logical_id: &str) -> bool {
+        self.resources.contains_key(logical_id)
+    }
+
+    pub fn id_of(&self, logical_id: &str) -> Result<&str, Fault> {
+        let missing = || Fault::new(format!("the stack has no {logical_id}"), "keep that logical id in the template");
+        self.resources.get(logical_id).map(String::as_str).ok_or_else(missing)
+    }
+
+    /// Zero for a parameter that the stack's template lacks.
+    pub fn number(&self, parameter: &str) -> i32 {
+        self.parameters.get(parameter).and_then(|value| value.parse().ok()).unwrap_or_default()
+    }
+}
