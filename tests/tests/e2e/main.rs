@@ -15,6 +15,7 @@ mod gateway;
 mod history;
 mod joins;
 mod later_releases;
+mod linearizability;
 mod listings;
 mod messaging;
 mod personal_data;
