@@ -11,6 +11,7 @@ mod decisions;
 mod doctor;
 mod emulator;
 mod feed;
+mod fuzzed;
 mod gateway;
 mod history;
 mod joins;
