@@ -24,6 +24,7 @@ mod postgres;
 mod rebuilds;
 mod relay;
 mod released_claims;
+mod released_code;
 mod running_sum;
 mod scenario;
 mod service;
