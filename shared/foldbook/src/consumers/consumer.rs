@@ -16,7 +16,7 @@ use crate::{
     commands::Trace,
     failure::Result,
     log::Commit,
-    progress::{ConsumerId, GenerationId, Position, Registry},
+    progress::{ConsumerId, GenerationId, Partly, Position, Registry},
     streams::failed_at,
 };
 use foldbook_core::{
@@ -46,12 +46,13 @@ pub(crate) struct Consumer<'a> {
     /// Whether it is a generation that is being built beside the one that is served.
     pub is_candidate: bool,
     pub at: Position,
+    pub partly: Option<Partly>,
     pub stop: Option<Stop>,
 }
 
 impl<'a> Consumer<'a> {
     fn new(id: ConsumerId, kind: Kind<'a>) -> Self {
-        Self { id, kind, is_candidate: false, at: Position::default(), stop: None }
+        Self { id, kind, is_candidate: false, at: Position::default(), partly: None, stop: None }
     }
 
     /// Whether it has not stopped, and has yet to handle this version.
@@ -76,7 +77,7 @@ impl<'a> Consumer<'a> {
 
 /// One thing to do for an event. It has been worked out by the domain's pure code, and not done yet.
 pub(crate) enum Work<'a> {
-    Row(Version, RowChange),
+    Row(RowChange),
     Message(Message),
     Reaction(Reaction<'a>),
     Call(Call<'a>),
@@ -85,7 +86,24 @@ pub(crate) enum Work<'a> {
 /// What one commit gives one consumer to do, in order.
 pub(crate) struct Task<'a> {
     pub commit: &'a Commit,
-    pub work: Vec<Work<'a>>,
+    events: Vec<EventWork<'a>>,
+}
+
+struct EventWork<'a> {
+    version: Version,
+    work: Vec<Work<'a>>,
+}
+
+impl<'a> Task<'a> {
+    pub fn new(commit: &'a Commit) -> Self {
+        Self { commit, events: Vec::new() }
+    }
+
+    pub fn add(&mut self, version: Version, work: Vec<Work<'a>>) {
+        if !work.is_empty() {
+            self.events.push(EventWork { version, work });
+        }
+    }
 }
 
 pub(crate) struct Consumers {
@@ -145,7 +163,7 @@ impl Consumers {
             _ if commit.adopted && consumer.id.has_side_effects() => Ok(Vec::new()),
             Kind::View(view) => view
                 .project(at.stream.aggregate(), &**event, state.state())
-                .map(|rows| rows.into_iter().map(|row| Work::Row(at.version, row)).collect()),
+                .map(|rows| rows.into_iter().map(Work::Row).collect()),
             Kind::Outbox => (self.messages.to_send(registry, commit, at, &**event, state))
                 .map(|messages| messages.into_iter().map(Work::Message).collect()),
             Kind::Saga(saga) => Reaction::to(saga, registry, at, event, state)
@@ -177,7 +195,7 @@ impl Consumers {
             return self.perform_in_order(consumer, tasks, lane, deadline).await;
         }
         let most = if let Kind::Effect(_) = consumer.kind { 0 } else { QUICK_CALLS };
-        if tasks.iter().map(|task| task.work.len()).sum::<usize>() > most {
+        if tasks.iter().flat_map(|task| &task.events).map(|event| event.work.len()).sum::<usize>() > most {
             return Err(Stop::Handed);
         }
         // Work may be cut short at any point, since its process could also die there.
@@ -196,7 +214,7 @@ impl Consumers {
             if let Some(span) = self.span(&consumer.id, &task) {
                 let mut trace = Trace::after(task.commit);
                 trace.traceparent = span.traceparent().or(trace.traceparent);
-                let done = self.perform_one(task, &trace, lane, deadline).await;
+                let done = self.perform_task(task, &mut consumer.partly, &trace, lane, deadline).await;
                 span.end(Stop::failure_in(&done));
                 done?;
             }
@@ -205,27 +223,49 @@ impl Consumers {
         Ok(())
     }
 
-    async fn perform_one(&self, task: Task<'_>, trace: &Trace, lane: Lane, deadline: Deadline) -> Result<(), Stop> {
-        for work in task.work {
-            deadline.check()?;
-            // What reaches outside the store has no other call to stop it once its tenant is closed.
-            self.aws.require_open().await?;
-            // Even a passing failure parks: an outage elsewhere must not block the shard.
-            match work {
-                Work::Message(message) => self.outbox.publish(message).await.map_err(Stop::Failed)?,
-                Work::Reaction(reaction) => {
-                    self.sagas.react(task.commit, trace, reaction).await.map_err(Stop::Failed)?
-                }
-                Work::Call(call) => self.effects.call_in_turn(task.commit, trace, call, lane, deadline).await?,
-                Work::Row(..) => {}
+    /// Goes on from `partly`, and moves it past each event whose work is done.
+    async fn perform_task(
+        &self,
+        Task { commit, events }: Task<'_>,
+        partly: &mut Option<Partly>,
+        trace: &Trace,
+        lane: Lane,
+        deadline: Deadline,
+    ) -> Result<(), Stop> {
+        let end = Position::after(commit);
+        let done = partly.filter(|partly| partly.commit == end).map_or(Version::ZERO, |partly| partly.through);
+        for event in events.into_iter().filter(|event| event.version > done) {
+            for work in event.work {
+                self.perform_one(commit, work, trace, lane, deadline).await?;
             }
+            *partly = Some(Partly { commit: end, through: event.version });
         }
         Ok(())
     }
 
+    async fn perform_one(
+        &self,
+        commit: &Commit,
+        work: Work<'_>,
+        trace: &Trace,
+        lane: Lane,
+        deadline: Deadline,
+    ) -> Result<(), Stop> {
+        deadline.check()?;
+        // What reaches outside the store has no other call to stop it once its tenant is closed.
+        self.aws.require_open().await?;
+        // Even a passing failure parks: an outage elsewhere must not block the shard.
+        match work {
+            Work::Message(message) => self.outbox.publish(message).await.map_err(Stop::Failed),
+            Work::Reaction(reaction) => self.sagas.react(commit, trace, reaction).await.map_err(Stop::Failed),
+            Work::Call(call) => self.effects.call_in_turn(commit, trace, call, lane, deadline).await,
+            Work::Row(_) => Ok(()),
+        }
+    }
+
     /// None if the commit gives the consumer nothing to do.
-    fn span(&self, consumer: &ConsumerId, Task { commit, work }: &Task<'_>) -> Option<TraceSpan<'_>> {
-        (!work.is_empty()).then(|| self.aws.span_under(consumer, &commit.stream, commit.traceparent.as_deref()))
+    fn span(&self, consumer: &ConsumerId, Task { commit, events }: &Task<'_>) -> Option<TraceSpan<'_>> {
+        (!events.is_empty()).then(|| self.aws.span_under(consumer, &commit.stream, commit.traceparent.as_deref()))
     }
 }
 
@@ -240,7 +280,9 @@ fn live_generations<'a>(registry: &Registry, view: &str, version: u32, kind: Kin
         .collect()
 }
 
-fn rows_of(Task { commit, work }: Task<'_>) -> CommitRows<'_> {
-    let row = |work| if let Work::Row(version, row) = work { Some((version, row)) } else { None };
-    CommitRows { commit, rows: work.into_iter().filter_map(row).collect() }
+fn rows_of(Task { commit, events }: Task<'_>) -> CommitRows<'_> {
+    let rows = events.into_iter().flat_map(|EventWork { version, work }| {
+        work.into_iter().filter_map(move |work| if let Work::Row(row) = work { Some((version, row)) } else { None })
+    });
+    CommitRows { commit, rows: rows.collect() }
 }

@@ -17,7 +17,7 @@ pub(crate) use consumer_id::{ConsumerId, GenerationId};
 pub(crate) use format::{Format, NEWEST_FORMAT};
 pub(crate) use generations::Generations;
 pub(crate) use position_records::{ParkedStream, PositionRecords};
-pub(crate) use positions::{InlineState, OVERDUE_AFTER, Parked, Position, Positions};
+pub(crate) use positions::{InlineState, OVERDUE_AFTER, Parked, Partly, Position, Positions};
 pub(crate) use registrar::{JobTerms, Registrar};
 pub(crate) use registry::{Job, Registry, Scope};
 pub(crate) use signature::Signature;

@@ -68,6 +68,14 @@ impl From<Position> for (Version, u64, u32) {
     }
 }
 
+/// How far a consumer has come inside one commit, whose work may be more than one invocation can do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Partly {
+    pub commit: Position,
+    /// The work of its events up to this one is done.
+    pub through: Version,
+}
+
 /// A consumer that waits on a stream: after a failure, or with no attempts yet, for a worker.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Parked {
@@ -83,6 +91,8 @@ pub(crate) struct Parked {
     /// Until then a worker has it. This spares calls; no promise rests on it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     claimed_until: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    partly: Option<Partly>,
     #[serde(flatten)]
     unknown: UnknownFields,
 }
@@ -94,7 +104,7 @@ impl Parked {
 
     /// A worker that gets on has left any failure behind, and is only as late as the event that it has come to.
     fn note_progress(&mut self, to: Position) {
-        self.version = to.version.next();
+        (self.version, self.partly) = (to.version.next(), None);
         if self.claimed_until.is_some() {
             (self.attempts, self.error, self.since) = (0, WAITS.into(), self.since.max(to.time()));
         }
@@ -173,6 +183,19 @@ impl Positions {
             _ => drop(self.parked.remove(consumer)),
         }
         true
+    }
+
+    pub fn partly(&self, consumer: &ConsumerId) -> Option<Partly> {
+        self.parked.get(consumer)?.partly
+    }
+
+    /// Moves a waiting consumer on inside the commit that comes next for it.
+    pub fn advance_partly(&mut self, consumer: &ConsumerId, to: Partly) {
+        let is_stale = to.through <= self.of(consumer).version
+            || self.partly(consumer).is_some_and(|stored| stored.commit == to.commit && stored.through >= to.through);
+        if let Some(parked) = self.parked.get_mut(consumer).filter(|_| !is_stale) {
+            parked.partly = Some(to);
+        }
     }
 
     /// Parks a consumer where it stands, or puts off its next try if it is parked already.

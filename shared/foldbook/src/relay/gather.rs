@@ -52,13 +52,13 @@ fn gather_commit<'c, 'p: 'c>(
     commit: &'c Commit,
 ) -> Result<Vec<Option<Task<'c>>>> {
     let needed = pass.consumers.iter().map(|consumer| consumer.needs(commit.last()));
-    let mut tasks: Vec<_> = needed.map(|needed| needed.then(|| Task { commit, work: Vec::new() })).collect();
+    let mut tasks: Vec<_> = needed.map(|needed| needed.then(|| Task::new(commit))).collect();
     evolve(&mut *fold.state, commit.occurrences(), |Evolved { at, event, state }| {
         let event = Arc::from(event);
         for (consumer, slot) in pass.consumers.iter_mut().zip(&mut tasks) {
             let Some(task) = slot else { continue };
             match consumers.work_for(consumer, pass.round.registry, commit, at, &event, state) {
-                Ok(work) => task.work.extend(work),
+                Ok(work) => task.add(at.version, work),
                 Err(failure) => {
                     consumer.stop = Some(Stop::Failed(failure));
                     *slot = None;

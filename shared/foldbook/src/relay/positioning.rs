@@ -54,6 +54,7 @@ impl Positioner {
                 continue;
             }
             consumer.at = pass.seen.record.of(&consumer.id);
+            consumer.partly = pass.seen.record.partly(&consumer.id);
             if diverged_views.contains(&consumer.id) {
                 consumer.stop = Some(Stop::Failed(Failure::fault(DIVERGED_VIEW)));
             } else if round.lane == Lane::Quick

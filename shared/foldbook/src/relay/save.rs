@@ -150,6 +150,9 @@ fn merged(pass: &Pass<'_>, snapshot: Option<&Taken>, aws: &Aws) -> Merged {
         }
         new.keep_parked_until(&consumer.id, target);
     }
+    for consumer in &pass.consumers {
+        consumer.partly.inspect(|partly| new.advance_partly(&consumer.id, *partly));
+    }
     for Waiting { id, was } in pass.waiting.iter().filter(|waiting| pass.seen.record.of(&waiting.id).version < target) {
         match new.parked.contains_key(id) {
             true => {}

@@ -9,7 +9,7 @@ use crate::{
     consumers::{Lane, Summons},
     failure::{Failure, Result},
     log::TenantStream,
-    progress::ConsumerId,
+    progress::{ConsumerId, Positions},
     tenants::PerTenant,
 };
 use foldbook_core::Timestamp;
@@ -54,7 +54,8 @@ async fn catch_up(owner: &Firing, name: &TenantStream, consumer: &ConsumerId, de
         is_ours = positions.claim(consumer, aws.now(), until);
         is_ours
     });
-    let from = claim.await?.of(consumer);
+    let progress = |positions: &Positions| (positions.of(consumer), positions.partly(consumer));
+    let from = progress(&claim.await?);
     if !is_ours {
         return Ok(());
     }
@@ -66,7 +67,7 @@ async fn catch_up(owner: &Firing, name: &TenantStream, consumer: &ConsumerId, de
     let mut next = None;
     let release = positions.update(stream, |positions| {
         let has_more = positions.release(consumer, until);
-        next = match positions.of(consumer) != from {
+        next = match progress(positions) != from {
             true => Some(Duration::ZERO),
             false => outcome.as_ref().is_err_and(Failure::is_transient).then_some(PAUSE),
         }

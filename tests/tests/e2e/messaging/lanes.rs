@@ -4,6 +4,7 @@ use super::{
     shop::{self, Command, Event, Expiry, ItemAdded, Order, TIME_TO_PAY, Total},
     support::parked,
 };
+use crate::tally::{self, Tally};
 use foldbook::{Request, lambda::handlers};
 use foldbook_core::prelude::*;
 use foldbook_tests::{Fault, Stack, column, deadline};
@@ -147,4 +148,62 @@ async fn a_near_timer_is_fired_by_a_message_at_its_time() {
         assert_eq!(version().await, due_version);
     }
     assert_eq!(stack.tick().await.timers, 0);
+}
+
+/// Notes each call's generation and version. With `FLAKY`, every third call of all fails.
+#[derive(Clone, Default)]
+struct Index<const FLAKY: bool>(Arc<Mutex<Vec<(u32, u64)>>>);
+
+impl<const FLAKY: bool> Effect for Index<FLAKY> {
+    type Source = Tally;
+    const NAME: &str = "search";
+    const REPLAYABLE: Option<u32> = Some(1);
+
+    fn wants(_: &tally::Event) -> bool {
+        true
+    }
+
+    async fn run(&self, call: Call<Tally>) -> Result<Steps, EffectError> {
+        sleep(CALL).await;
+        let mut calls = self.0.lock().unwrap();
+        calls.push((call.generation, call.event.version.get()));
+        if FLAKY && calls.len().is_multiple_of(3) { Err("the index is busy".into()) } else { Ok(Steps::default()) }
+    }
+}
+
+impl<const FLAKY: bool> Index<FLAKY> {
+    async fn stack(&self) -> Stack {
+        let index = self.clone();
+        Stack::with_workers(move || tally::bare().effect(index.clone())).await
+    }
+
+    fn versions(&self, generation: u32) -> Vec<u64> {
+        self.0.lock().unwrap().iter().filter(|call| call.0 == generation).map(|call| call.1).collect()
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_with_more_work_than_fits_a_turn_is_done_over_several_with_no_repeat() {
+    let index = Index::<false>::default();
+    let stack = index.stack().await;
+    tally::add(&stack.store, "a", 100).await;
+    tally::add(&stack.store, "a", 1).await;
+    stack.relay().await;
+    stack.work().await;
+    assert_eq!(index.versions(1), Vec::from_iter(1..=101));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_inside_a_commit_is_tried_again_from_its_event() {
+    let index = Index::<true>::default();
+    let stack = index.stack().await;
+    tally::add(&stack.store, "a", 6).await;
+    stack.relay().await;
+    for _ in 0..3 {
+        stack.work().await;
+        stack.clock.advance(Duration::from_secs(60));
+        stack.tick().await;
+    }
+    assert_eq!(index.versions(1), [1, 2, 3, 3, 4, 5, 5, 6]);
+    assert!(parked(&stack).await.is_empty());
 }
