@@ -24,13 +24,15 @@ pub(crate) struct Code {
 struct ViewVersion {
     name: &'static str,
     version: u32,
+    is_effect: bool,
 }
 
 impl Code {
     pub fn of(domain: &Domain, feed_partitions: u32) -> Self {
-        let views = domain.views.iter().map(|view| ViewVersion { name: view.name, version: view.version });
+        let views =
+            domain.views.iter().map(|view| ViewVersion { name: view.name, version: view.version, is_effect: false });
         let replayable = (domain.effects.iter())
-            .filter_map(|effect| Some(ViewVersion { name: effect.name, version: effect.replayable? }));
+            .filter_map(|effect| Some(ViewVersion { name: effect.name, version: effect.replayable?, is_effect: true }));
         let joiners = (domain.sagas.iter().map(|saga| saga.name))
             .chain(domain.effects.iter().map(|effect| effect.name))
             .chain(domain.publishers.iter().map(|publisher| publisher.kind));
@@ -39,6 +41,11 @@ impl Code {
 
     pub fn view_names(&self) -> impl Iterator<Item = &'static str> {
         self.views.iter().map(|view| view.name)
+    }
+
+    /// Whether these generations are a replayable effect's.
+    pub fn is_effect(&self, view: &str) -> bool {
+        self.views.iter().any(|known| known.name == view && known.is_effect)
     }
 
     pub fn has_version(&self, view: &str, version: u32) -> bool {
@@ -72,7 +79,7 @@ impl Code {
 
     fn add_new_versions(&self, registry: &mut Registry) -> Vec<Scope> {
         let mut jobs = Vec::new();
-        for &ViewVersion { name, version } in &self.views {
+        for &ViewVersion { name, version, .. } in &self.views {
             let generations = registry.views.entry(name.into()).or_default();
             let is_new =
                 self.latest_version(name) == Some(version) && generations.live().all(|live| live.version < version);
@@ -132,7 +139,7 @@ mod tests {
     use proptest::{collection::vec, prelude::*};
 
     fn code(versions: &[u32], sagas: &[&'static str], feed_partitions: u32) -> Code {
-        let views = versions.iter().map(|&version| ViewVersion { name: "total", version }).collect();
+        let views = versions.iter().map(|&version| ViewVersion { name: "total", version, is_effect: false }).collect();
         Code { app: "bank", views, joiners: sagas.iter().copied().collect(), feed_partitions }
     }
 

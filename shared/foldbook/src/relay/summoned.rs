@@ -59,8 +59,9 @@ async fn catch_up(owner: &Firing, name: &TenantStream, consumer: &ConsumerId, de
     if !is_ours {
         return Ok(());
     }
-    // A view's candidate must never be behind the generation that is served.
-    let only = consumer.generation().map_or(Only::One(consumer), |generation| Only::View(&generation.view));
+    // A view's candidate must never be behind the generation that is served. Each of an effect's has its own worker.
+    let of_a_view = consumer.generation().filter(|of| !relay.registrar.code.is_effect(&of.view));
+    let only = of_a_view.map_or(Only::One(consumer), |generation| Only::View(&generation.view));
     let outcome = relay.catch_up_to_head(stream, only, Thoroughness::Usual, Lane::Worker, deadline.within(TURN)).await;
 
     // Commits that came meanwhile called no worker, since this one had the claim.

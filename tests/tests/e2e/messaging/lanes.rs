@@ -207,3 +207,14 @@ async fn a_failure_inside_a_commit_is_tried_again_from_its_event() {
     assert_eq!(index.versions(1), [1, 2, 3, 3, 4, 5, 5, 6]);
     assert!(parked(&stack).await.is_empty());
 }
+
+#[tokio::test(start_paused = true)]
+async fn during_a_rebuild_each_generation_of_an_effect_gets_one_call_for_an_event() {
+    let index = Index::<false>::default();
+    let stack = index.stack().await;
+    stack.store.operator().start_rebuild("search", Default::default()).await.unwrap();
+    tally::add(&stack.store, "a", 1).await;
+    stack.relay().await;
+    stack.work().await;
+    assert_eq!([index.versions(1), index.versions(2)], [[1], [1]]);
+}
