@@ -3,7 +3,7 @@
 use crate::tally::{self, add, killed_after};
 use foldbook::{Event, Platform, Store};
 use foldbook_core::Caller;
-use foldbook_tests::{Fault, Stack, column, deadline};
+use foldbook_tests::{Fault, Instance, Stack, column, deadline};
 use futures::future::join_all;
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::SliceRandom};
 use serde_json::Value;
@@ -189,4 +189,39 @@ async fn a_reader_goes_on_from_a_position_of_the_first_release_across_the_raise_
     let read = [&old[..stored], &api.items(&format!("/feed?after={stored}&limit=1000")).await].concat();
     let events = instance.store.operator().verify(None, std::io::sink()).await.unwrap().events;
     assert_eq!((heads_in(&read).values().sum::<u64>(), read.len()), (events, old.len() + 4));
+}
+
+#[tokio::test]
+async fn a_position_that_a_restore_has_lost_does_not_settle_the_entry_that_takes_its_versions() {
+    let stack = Stack::new(tally::bare).await;
+    let fail_to_save_after_the_append = async |relay: &Instance, records| {
+        let mut has_appended = false;
+        relay.faults.rule(move |call| {
+            let is_put_of = |key| call.is("PutItem", "state") && call.body.contains(key);
+            has_appended |= is_put_of("\"feed#");
+            (has_appended && is_put_of("\"positions#")).then(|| Fault::dynamodb("AccessDeniedException"))
+        });
+        relay.deliver(records).await;
+        assert!(relay.faults.injected() > 0);
+        relay.faults.heal();
+    };
+    add(&stack.store, "a", 1).await;
+    stack.relay().await;
+    let backup = stack.scan("events").await;
+    add(&stack.store, "a", 1).await;
+    fail_to_save_after_the_append(&stack, stack.records().await).await;
+    for mut lost in stack.scan("events").await.into_iter().filter(|item| !backup.contains(item)) {
+        lost.retain(|name, _| name == "s" || name == "v");
+        stack.dynamodb().delete_item().table_name(stack.table("events")).set_key(Some(lost)).send().await.unwrap();
+    }
+
+    stack.clock.advance(std::time::Duration::from_secs(5));
+    let restored = stack.another().await;
+    add(&restored.store, "a", 1).await;
+    let records = stack.records().await;
+    fail_to_save_after_the_append(&restored, records.clone()).await;
+    add(&restored.store, "b", 1).await;
+    stack.relay_on(&restored).await;
+    assert!(stack.another().await.deliver(records).await.is_empty());
+    assert_eq!(column(&restored.api.items("/feed").await, "/stream"), ["tally-a", "tally-a", "tally-b"]);
 }

@@ -2,7 +2,7 @@
 //! them, its own or not, so that no background task is needed.
 
 use super::{
-    entries::FeedLog,
+    entries::{FeedLog, Pointer},
     writer::{Appending, Entered, FeedWriter, Run},
 };
 use crate::{
@@ -10,7 +10,7 @@ use crate::{
     failure::{Failure, Result},
     progress::{Format, Position, Positions},
 };
-use foldbook_core::{StreamId, Version};
+use foldbook_core::StreamId;
 use std::{
     collections::BTreeMap,
     sync::{
@@ -44,7 +44,7 @@ struct Partition {
     expected: AtomicUsize,
     all_have_come: Notify,
     /// How far each stream's stored position is known to be.
-    confirmed: Mutex<BTreeMap<StreamId, Version>>,
+    confirmed: Mutex<BTreeMap<StreamId, Position>>,
 }
 
 /// One pass's place in the batch.
@@ -110,8 +110,9 @@ impl Drop for FeedBatch<'_> {
 impl Partition {
     fn note_the_settled(&self, appending: &Appending) {
         let confirmed = lock(&self.confirmed);
+        let shows = |pointer: &Pointer| confirmed.get(&pointer.stream).is_some_and(|stored| pointer.shows_in(*stored));
         for entry in appending.window.unsettled() {
-            if entry.pointers.iter().all(|pointer| confirmed.get(&pointer.stream) >= Some(&pointer.last)) {
+            if entry.pointers.iter().all(shows) {
                 appending.tail.note_settled(entry);
             }
         }
@@ -165,7 +166,7 @@ impl FeedPlace<'_> {
 
     /// Notes what has been read or written as the stream's positions.
     pub fn confirm(&self, stored: &Positions) {
-        lock(&self.partition.confirmed).insert(self.stream.clone(), stored.of(&self.writer.log.consumer()).version);
+        lock(&self.partition.confirmed).insert(self.stream.clone(), stored.of(&self.writer.log.consumer()));
     }
 }
 

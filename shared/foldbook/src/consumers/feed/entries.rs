@@ -23,6 +23,13 @@ pub(super) struct Pointer {
     pub end: Option<Position>,
 }
 
+impl Pointer {
+    /// Whether its stream's position includes it. One from before a restore may have its versions, but is older.
+    pub fn shows_in(&self, stored: Position) -> bool {
+        self.end == Some(stored) || (stored.version > self.last && stored.time() >= self.time)
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
 enum StoredPointer {
