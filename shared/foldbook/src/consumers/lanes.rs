@@ -19,7 +19,7 @@ pub(crate) enum Lane {
     Quick,
     /// It has claimed one consumer that was handed off.
     Worker,
-    /// All that no worker has claimed: a job, an operator, or a stack with no workers.
+    /// Sagas, and all else that no worker has claimed: a timer, a job, an operator, or a stack with no workers.
     Any,
 }
 

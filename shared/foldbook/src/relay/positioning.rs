@@ -16,11 +16,13 @@ const DIVERGED_VIEW: &str = "the view holds events that the table no longer has,
 /// A consumer that lacks more events than this, besides those at hand, has a backlog.
 const QUICK_GAP: u64 = 250;
 
-fn must_wait(parked: &Parked, round: Round<'_>, now: Timestamp) -> bool {
+fn must_wait(consumer: &ConsumerId, parked: &Parked, round: Round<'_>, now: Timestamp) -> bool {
     let is_early = parked.retry_at > now && round.thoroughness == Thoroughness::Usual;
     match round.lane {
         Lane::Worker => false,
         Lane::Quick => parked.is_claimed(now) || is_early,
+        // A timer that is due needs its saga at the head now, and a step that two send at once counts once.
+        Lane::Any if matches!(consumer, ConsumerId::Saga(_)) => is_early && parked.has_failed(),
         Lane::Any => parked.is_claimed(now) || (is_early && parked.has_failed()),
     }
 }
@@ -48,7 +50,7 @@ impl Positioner {
         let now = self.aws.now();
         for mut consumer in consumers {
             if let Some(parked) = pass.seen.record.parked.get(&consumer.id)
-                && must_wait(parked, round, now)
+                && must_wait(&consumer.id, parked, round, now)
             {
                 pass.waiting.push(Waiting { id: consumer.id, was: parked.clone() });
                 continue;

@@ -2,7 +2,7 @@
 
 use super::{
     shop::{self, Command, Event, Expiry, ItemAdded, Order, TIME_TO_PAY, Total},
-    support::parked,
+    support::{crashing, parked, state},
 };
 use crate::tally::{self, Tally};
 use foldbook::{Request, lambda::handlers};
@@ -217,4 +217,27 @@ async fn during_a_rebuild_each_generation_of_an_effect_gets_one_call_for_an_even
     stack.relay().await;
     stack.work().await;
     assert_eq!([index.versions(1), index.versions(2)], [[1], [1]]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_timer_fires_on_time_while_a_worker_has_its_saga() {
+    let stack = Stack::with_workers(|| shop::app().saga::<Expiry>()).await;
+    send(&stack, "1", Command::Add { amount: 1 }).await;
+    stack.relay().await;
+    stack.clock.advance(TIME_TO_PAY - Duration::from_secs(1));
+    stack.tick().await;
+    // A long gap hands the saga off, and its worker dies with the claim.
+    for _ in 0..300 {
+        send(&stack, "1", Command::Echo).await;
+    }
+    stack.deliver(stack.records().await.split_off(299)).await;
+    let (mut bodies, worker) = (stack.summonses().await, stack.another().await);
+    bodies.retain(|body| body.contains("saga:expiry"));
+    let work = handlers::work(&worker.store, &bodies, deadline());
+    assert!(crashing(&worker, |call| call.is("Query", "events"), work).await.is_none());
+
+    sleep(Duration::from_secs(1)).await;
+    stack.clock.advance(Duration::from_secs(1));
+    stack.work().await;
+    assert_eq!(state(&stack, "/orders/1").await["expiries"], 1);
 }
