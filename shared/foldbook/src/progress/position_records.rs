@@ -9,6 +9,10 @@ use crate::{
 use foldbook_core::{StreamId, Timestamp};
 use futures::FutureExt;
 
+/// Work that merely waits for a worker shares the queue, and mostly comes first. This many streams are looked through.
+const WAITING_READ: usize = 10_000;
+const READ_AT_ONCE: usize = 100;
+
 #[derive(Clone)]
 pub(crate) struct PositionRecords {
     pub records: Records,
@@ -70,17 +74,22 @@ impl PositionRecords {
 
     /// The consumers that are stuck, on up to `limit` streams, by name. One that only waits for a worker is not.
     pub async fn parked(&self, now: Timestamp, limit: usize) -> Result<Vec<ParkedStream>> {
-        let mut reads = Vec::new();
-        for key in self.records.waiting::<Positions>(PARKED, limit).await? {
-            let read = async move {
-                Ok(ParkedStream { positions: self.records.get(&key).await?.unwrap_or_default(), name: key.stream()? })
-            };
-            reads.push(read.boxed());
+        let mut found = Vec::new();
+        for keys in self.records.waiting::<Positions>(PARKED, limit.max(WAITING_READ)).await?.chunks(READ_AT_ONCE) {
+            if found.len() >= limit {
+                break;
+            }
+            let reads = keys.iter().map(|key| self.stuck(key, now).boxed());
+            found.extend(all_of(reads.collect()).await?.into_iter().flatten());
         }
-        let mut found = all_of(reads).await?;
-        found.iter_mut().for_each(|stream| stream.positions.parked.retain(|_, parked| parked.is_stuck(now)));
-        found.retain(|parked| !parked.positions.parked.is_empty());
+        found.truncate(limit);
         found.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(found)
+    }
+
+    async fn stuck(&self, key: &Key<Positions>, now: Timestamp) -> Result<Option<ParkedStream>> {
+        let (mut positions, name) = (self.records.get(key).await?.unwrap_or_default(), key.stream()?);
+        positions.parked.retain(|_, parked| parked.is_stuck(now));
+        Ok((!positions.parked.is_empty()).then_some(ParkedStream { name, positions }))
     }
 }

@@ -241,3 +241,18 @@ async fn a_timer_fires_on_time_while_a_worker_has_its_saga() {
     stack.work().await;
     assert_eq!(state(&stack, "/orders/1").await["expiries"], 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn work_that_merely_waits_for_a_worker_hides_no_failure() {
+    let stack = Stack::with_workers(|| shop::app().projection::<Total<true>>().effect(Slow::<0>(Arc::default()))).await;
+    for order in 0..120 {
+        send(&stack, &order.to_string(), Command::Pay).await;
+    }
+    stack.relay().await;
+    // Its next try now comes after theirs.
+    stack.clock.advance(Duration::from_secs(61));
+    send(&stack, "bad", Command::Add { amount: shop::UNLUCKY }).await;
+    stack.relay().await;
+    let listed = stack.store.operator().parked(1).await.unwrap();
+    assert_eq!(Vec::from_iter(listed.iter().map(|work| work.stream.id())), ["bad"]);
+}
