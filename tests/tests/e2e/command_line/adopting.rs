@@ -109,6 +109,8 @@ async fn a_table_of_dynamo_es_is_adopted_with_the_times_in_its_metadata() {
 
     let adopt = "adopt --from-dynamo-es Events --actor-from /metadata/user --time-from";
     assert!(run(folder.path(), &format!("{adopt} /metadata/at"), 1).1.contains(r#"its metadata has ["time","user"]"#));
+    let mistyped = format!("{adopt} /metadata/time").replace("/user", "/usr");
+    assert!(run(folder.path(), &mistyped, 1).1.contains(r#"no event has an actor at "/metadata/usr""#));
     assert_eq!(value(folder.path(), &format!("{adopt} /metadata/time"), 0)["new_events"], 12);
     let event =
         events(folder.path()).into_iter().find(|one| one["stream"] == "account-1" && one["version"] == 3).unwrap();

@@ -13,7 +13,7 @@ use foldbook_core::{
 };
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
-use std::collections::HashMap;
+use std::{cell::Cell, collections::HashMap};
 
 struct Item(HashMap<String, AttributeValue>);
 
@@ -24,6 +24,8 @@ pub(super) struct Source<'a> {
     pub time_from: &'a str,
     pub actor_from: Option<&'a str>,
     pub times: &'a Times,
+    /// None until an event has been read.
+    pub has_met_an_actor: Cell<Option<bool>>,
 }
 
 impl Item {
@@ -49,7 +51,16 @@ impl Source<'_> {
                 |error| Error::Invalid(format!("cannot scan the table {}: {}", quoted(self.table), causes(&error)));
             item.map(Item).map(|item| Entry { place: item.place(), event: self.event(&item) }).map_err(unread)
         };
-        stream::poll_fn(move |context| items.poll_next(context)).map(entry).boxed_local()
+        let ending = stream::once(async { stream::iter(self.check_has_met_an_actor().err().map(Err)) }).flatten();
+        stream::poll_fn(move |context| items.poll_next(context)).map(entry).chain(ending).boxed_local()
+    }
+
+    /// Some events may have no actor. If none has, the pointer is mistyped, and a later run could not add them.
+    fn check_has_met_an_actor(&self) -> Result<(), Error> {
+        let Some(pointer) = self.actor_from.filter(|_| self.has_met_an_actor.get() == Some(false)) else {
+            return Ok(());
+        };
+        Err(Error::Invalid(format!("no event has an actor at {}: correct --actor-from, or omit it", quoted(pointer))))
     }
 
     fn event(&self, item: &Item) -> Result<RawEvent, String> {
@@ -68,11 +79,13 @@ impl Source<'_> {
             format!("it has no time at {}; its metadata has {}", quoted(self.time_from), keys_of(&whole["metadata"]))
         })?;
         let sequence = item.text("AggregateIdSequence")?.parse().map_err(|_| "its sequence is not a whole number")?;
+        let actor = self.actor_from.and_then(found);
+        self.has_met_an_actor.update(|met| Some(met == Some(true) || actor.is_some()));
         Ok(RawEvent {
             stream: format!("{}-{}", snake_case(item.text("AggregateType")?), item.text("AggregateId")?),
             version: Some(Version::new(sequence)),
             time: self.times.read(&time)?,
-            actor: self.actor_from.and_then(found).unwrap_or_else(|| NO_ACTOR.into()),
+            actor: actor.unwrap_or_else(|| NO_ACTOR.into()),
             schema: schema_of(item.text("EventVersion")?),
             kind,
             data,

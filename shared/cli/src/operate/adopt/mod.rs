@@ -61,6 +61,7 @@ pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
         time_from: time_from.as_deref().unwrap_or_default(),
         actor_from: actor_from.as_deref(),
         times,
+        has_met_an_actor: None.into(),
     };
     let (operator, open) =
         (connection.store.operator(), || file.as_ref().map_or_else(|| table.entries(), |file| file.entries()));
