@@ -7,7 +7,7 @@ use crate::{
     failure::{Failure, Result},
     log::objects_of,
     modules::Modules,
-    tenants::{Closed, LEASE},
+    tenants::{Closed, LEASE, Leases},
 };
 use foldbook_core::{Tenant, Timestamp};
 use futures::TryStreamExt;
@@ -33,12 +33,17 @@ impl Operator<'_> {
         if tenant.is_default() {
             return Err(Error::Invalid("the default tenant cannot be removed".into()));
         }
-        let leases = &self.modules.process.leases;
+        let leases = self.leases_for(tenant)?;
         // Closing is permanent, so a mistyped name must not be closed.
         if leases.closed(tenant).await?.is_none() {
             self.on(&self.modules.of(tenant)).require_tenant_has_data().await?;
         }
         Ok(leases.close(tenant, by).await?.at + LEASE)
+    }
+
+    /// A store that is bound to one tenant cannot remove another.
+    fn leases_for(&self, tenant: &Tenant) -> Result<&Leases, Error> {
+        if self.aws().sees(tenant) { Ok(&self.modules.process.leases) } else { Err(Error::Forbidden) }
     }
 
     /// With no directory of tenants, this is what keeps a mistyped name from passing for an empty tenant.
@@ -53,7 +58,7 @@ impl Operator<'_> {
     /// Deletes all that a closed tenant has. It goes by the tables alone, so a repeat finishes what a
     /// killed run left. `grace` is how long a call that was sent under the last lease may be on its way.
     pub async fn delete_tenant(self, tenant: &Tenant, grace: Duration) -> Result<RemovedTenant, Error> {
-        let leases = &self.modules.process.leases;
+        let leases = self.leases_for(tenant)?;
         let is_quiet = |closed: &Closed| closed.at + LEASE + grace <= self.now();
         let early = || Failure::unavailable(format!("the tenant {tenant} has not been closed for long enough"));
         let closed = leases.closed(tenant).await?.filter(is_quiet).ok_or_else(early)?;

@@ -54,6 +54,9 @@ async fn a_bound_store_cannot_reach_another_tenant_and_an_unbound_one_needs_to_b
     acme.execute::<Account>("1", open(), Request::by(Caller::system("job"))).await.unwrap();
     assert!(matches!(acme.for_tenant(&"other".parse().unwrap()), Err(Error::Forbidden)));
     assert!(matches!(acme.load::<Account>("1", &of_other).await, Err(Error::Forbidden)));
+    let (other, acme) = (store_of(&stack.store, "other"), acme.tenant().unwrap());
+    assert!(matches!(other.operator().close_tenant(acme, "eve").await, Err(Error::Forbidden)));
+    assert!(matches!(other.operator().delete_tenant(acme, Default::default()).await, Err(Error::Forbidden)));
     assert!(stack.store.load::<Account>("1", &of_other).await.unwrap().is_none());
     assert!(matches!(stack.store.load::<Account>("1", &Caller::system("job")).await, Err(Error::Invalid(_))));
     assert!(matches!(stack.store.subscribe(0, 0).next().await, Err(Error::Invalid(_))));
