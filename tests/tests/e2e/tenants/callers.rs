@@ -1,12 +1,16 @@
 //! How a request, a message or a Rust caller comes to its tenant.
 
 use super::*;
-use crate::messaging::support;
-use foldbook::{Error, Request, operate::InboxStatus};
+use crate::{
+    messaging::support,
+    tally::{self, Tally},
+};
+use foldbook::{Error, Receipt, Request, operate::InboxStatus};
 use foldbook_cli::testing::TestStack;
-use foldbook_core::Caller;
+use foldbook_core::prelude::*;
 use foldbook_tests::{Gateway, Identity};
 use ledger::account::{Account, AccountCommand};
+use serde_json::Value;
 
 fn open() -> AccountCommand {
     serde_json::from_value(json!({"Open": {"currency": "USD"}})).unwrap()
@@ -93,4 +97,62 @@ async fn an_apps_own_routes_sagas_and_timers_stay_in_the_tenant_that_its_functio
     stack.advance(std::time::Duration::from_secs(3600)).await;
     assert_eq!(stack.tenant("south").api(Caller::local()).get("/orders/o").await.ok()["state"]["status"], "lapsed");
     assert_eq!(stack.problems().await, [""; 0]);
+}
+
+/// A sale, whose data names its tenant. The handler finds that only if `READS_THE_SHOP`.
+#[derive(Deserialize, JsonSchema)]
+struct Sold<const READS_THE_SHOP: bool> {
+    id: String,
+    shop: Option<String>,
+}
+
+impl<const READS_THE_SHOP: bool> Inbox for Sold<READS_THE_SHOP> {
+    const TYPE: &str = "sold.v1";
+
+    fn handle(self, _: &Message, steps: &mut Steps) -> Result<(), Refusal> {
+        steps.send::<Tally>("count", "sales", tally::Command::Add { times: 1 });
+        Ok(())
+    }
+
+    fn identify(&self) -> Option<Message> {
+        Some(Message::new("till", &self.id))
+    }
+
+    fn tenant(&self) -> Option<String> {
+        self.shop.clone().filter(|_| READS_THE_SHOP)
+    }
+}
+
+async fn sales(stack: &Stack, tenant: &str) -> u64 {
+    let loaded = store_of(&stack.store, tenant).load::<Tally>("sales", &Caller::local()).await.unwrap();
+    loaded.map_or(0, |sales| sales.version.get())
+}
+
+#[tokio::test]
+async fn a_webhook_is_of_the_tenant_that_its_data_or_its_route_names() {
+    let stack = with_tenants(|| tally::bare().inbox::<Sold<true>>()).await;
+    let send = async |store: &Store, body: Value| store.receive::<Sold<true>>(body.to_string().as_bytes()).await;
+    for shop in ["north", "south", "north"] {
+        assert_eq!(send(&stack.store, json!({"id": "1", "shop": shop})).await.unwrap(), Receipt::Handled);
+    }
+    assert_eq!(send(&store_of(&stack.store, "north"), json!({"id": "2"})).await.unwrap(), Receipt::Handled);
+    assert_eq!(send(&stack.store, json!({"id": "3"})).await.unwrap(), Receipt::Waiting);
+    assert_eq!([sales(&stack, "north").await, sales(&stack, "south").await, sales(&stack, "default").await], [2, 1, 0]);
+}
+
+#[tokio::test]
+async fn a_message_of_two_tenants_is_parked_and_one_of_none_moves_once_the_code_can_tell() {
+    let stack = with_tenants(|| tally::bare().inbox::<Sold<false>>()).await;
+    let mended = stack.another_with(tally::bare().inbox::<Sold<true>>(), Default::default()).await;
+    let data = json!({"id": "1", "shop": "north"});
+    let mut event = json!({"specversion": "1.0", "source": "till", "id": "1", "type": "sold.v1", "data": data});
+    let unnamed = stack.store.operator().receive(&event.to_string()).await.unwrap();
+    event["tenant"] = "south".into();
+    let of_two = mended.store.operator().receive(&event.to_string()).await.unwrap();
+    assert!(of_two.reason.unwrap().contains("two tenants, north and south"));
+    assert_eq!(sales(&stack, "north").await, 0);
+
+    mended.store.operator().retry_message(&unnamed.source, &unnamed.id).await.unwrap();
+    assert_eq!([sales(&stack, "north").await, sales(&stack, "south").await], [1, 0]);
+    assert_eq!(stack.store.operator().inbox(InboxStatus::Parked, 9).await.unwrap().len(), 1);
 }

@@ -102,16 +102,17 @@ async fn two_tenants_with_the_same_names_never_touch_one_anothers_items() {
         let cursor = acme.get(path).await.ok()["next"].as_str().unwrap().to_owned();
         acme.get(&format!("{path}&cursor={cursor}")).await.ok();
         other.get(&format!("{path}&cursor={cursor}")).await.problem(400);
-        assert_ne!(stack.api.get(&format!("{path}&cursor={cursor}")).await.status, 200);
+        assert!(matches!(stack.api.get(&format!("{path}&cursor={cursor}")).await.status, 400 | 404));
     }
     // The default tenant's keys have no lead, so it is the one that could spell another's.
     for api in [&other, &stack.api] {
         for path in ["/accounts/acme%2Faccount-a", "/views/account-summary/acme%2Fa", "/views/acme%2Faccount-summary/a"]
         {
-            assert_ne!(api.get(path).await.status, 200, "{path}");
+            assert!(matches!(api.get(path).await.status, 400 | 404), "{path}");
         }
         for path in ["/views/monthly-statement?prefix=acme/a", "/views/overdrawn-accounts?group=acme/"] {
-            assert_eq!(api.get(path).await.json["items"].as_array().map_or(0, Vec::len), 0, "{path}");
+            let answer = api.get(path).await;
+            assert!(answer.status == 400 || answer.json["items"] == json!([]), "{path}: {}", answer.text);
         }
         let stray = json!({"path": "/accounts/acme%2Faccount-a/deposit", "body": {"amount": 1}});
         api.post("/batch", json!({"commands": [stray]})).await.problem(400);
