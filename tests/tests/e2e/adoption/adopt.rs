@@ -140,9 +140,11 @@ async fn another_run_adds_only_what_is_new_and_notices_a_changed_past() {
 async fn killed_at_random_and_run_again_it_ends_equal_to_one_clean_run() {
     let mut events =
         Vec::from_iter((0..6).map(|id| opened(&id.to_string(), if id == 0 { "a@example.com" } else { "" })));
-    events.extend((0..30).map(|number| deposited(&(number % 6).to_string(), number, "2000-01-01")));
+    events.extend((1..=30).map(|number| deposited(&(number % 6).to_string(), number, "2000-01-01")));
     let ending = async |stack: &Stack| {
         stack.settle().await;
+        assert_views_match_history(&stack.api, &["0", "1", "2", "3", "4", "5"]).await;
+        assert_eq!(stack.store.operator().verify(None, std::io::sink()).await.unwrap().problem_count, 0);
         let mut feed = stack.api.items("/feed").await;
         feed.iter_mut().for_each(|event| drop(event["position"].take()));
         feed.sort_by_key(Value::to_string);
@@ -185,4 +187,21 @@ async fn a_store_that_the_first_release_may_still_work_on_takes_no_history() {
     let (_stack, instance) = crate::stored_format::opened().await;
     let refusal = instance.store.operator().adopt(|| stream::empty().boxed_local(), Adoption::default()).await;
     assert!(refusal.unwrap_err().to_string().contains("raise-format"));
+}
+
+#[tokio::test]
+async fn a_unique_value_goes_to_its_last_holder_and_a_clash_names_both_lines() {
+    let stack = Stack::new(|| foldbook_core::App::new("shop").aggregate::<decisions::products::Product>()).await;
+    let sku = |id, kind| event(&format!("product-{id}"), kind, json!({"shop": "s", "sku": "A"}), "1999-01-01");
+    let mut events = vec![sku("mug", "SkuAdded"), sku("cup", "SkuAdded")];
+    stack.faults.take_calls();
+    let problems = adopt(&stack.store, &events).await.problems;
+    assert!(matches!(&problems[..], [one] if one.contains("line 1") && one.contains("line 2")), "{problems:?}");
+    assert!(stack.faults.take_calls().iter().all(|call| call.is_read()));
+
+    events.push(sku("mug", "SkuRemoved"));
+    assert_eq!(adopt(&stack.store, &events).await.new_events, 3);
+    assert_eq!(stack.api.get("/unique-values/sku?value=A&within=s").await.ok()["id"], "cup");
+    let taken = stack.api.post("/products/jug/add-skus", json!({"shop": "s", "skus": ["A"]})).await;
+    assert_eq!(taken.json["code"], "sku-taken");
 }
