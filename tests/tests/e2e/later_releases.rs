@@ -48,3 +48,15 @@ async fn unknown_fields_jobs_and_consumers_outlive_a_rebuild_and_a_relay() {
     assert_eq!(positions["c"]["account-summary@2"][0], 3);
     assert_eq!((&positions["lanes"], &positions["c"]["lane:slow"]), (&json!(["slow"]), &json!([1, 2, 3])));
 }
+
+#[tokio::test]
+async fn the_relay_stops_with_an_error_at_a_format_that_it_does_not_know() {
+    let stack = Stack::ledger().await;
+    stack.api.open_account("42", 5).await;
+    change(&stack, "registry", "registry", |registry| registry["format"]["level"] = 3.into()).await;
+    stack.faults.take_calls();
+    assert!(!stack.deliver(stack.records().await).await.is_empty());
+    assert!(stack.faults.take_calls().iter().all(|call| call.is_read()));
+    let error = stack.store.operator().status(0).await.err().unwrap().to_string();
+    assert!(error.contains("the store has format 3"), "{error}");
+}
