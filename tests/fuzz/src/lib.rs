@@ -1,4 +1,4 @@
-//! Hands any bytes to one of Foldbook's parsers. None may panic, and none may make the API answer 5xx.
+//! Hands any bytes to one of Foldbook's parsers. None may panic, and none may make the API answer a 5xx other than 503.
 
 use axum::Router;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
