@@ -2,7 +2,10 @@
 
 use foldbook_core::prelude::*;
 use serde_json::json;
-use std::time::Duration;
+use std::{
+    panic::{RefUnwindSafe, UnwindSafe},
+    time::Duration,
+};
 
 /// The amount on which the buggy consumers panic.
 pub const UNLUCKY: i64 = 13;
@@ -171,3 +174,8 @@ impl Inbox for MoneyMoved {
         Ok(())
     }
 }
+
+/// As in the first release, an effect may take its call into `catch_unwind`. Otherwise this does not compile.
+const _: () = is_unwind_safe::<Call<Order>>();
+
+const fn is_unwind_safe<T: UnwindSafe + RefUnwindSafe>() {}
