@@ -22,13 +22,11 @@ pub struct Transactions {
     /// The tokens of those that were stored in halves, which the database therefore does not know.
     stored_in_halves: BTreeSet<String>,
     locked: BTreeSet<String>,
+    /// The items of other writes, which have passed the locks and have yet to reach the database.
+    past_the_locks: Vec<String>,
 }
 
 impl Transactions {
-    pub fn is_any_under_way(&self) -> bool {
-        !self.locked.is_empty()
-    }
-
     pub fn holds_any(&self, is_wanted: impl Fn(&str) -> bool) -> bool {
         self.locked.iter().any(|item| is_wanted(item))
     }
@@ -44,6 +42,23 @@ impl Transactions {
 
     pub fn is_locked_against(&self, request: &Value) -> bool {
         items_of(request).iter().any(|item| self.locked.contains(item))
+    }
+
+    /// A write that is past the locks could land between the halves.
+    pub fn can_lock(&self, transaction: &Value) -> bool {
+        !self.is_locked_against(transaction)
+            && !items_of(transaction).iter().any(|item| self.past_the_locks.contains(item))
+    }
+
+    pub fn note_passing(&mut self, request: &Value) {
+        self.past_the_locks.extend(items_of(request));
+    }
+
+    pub fn note_landing(&mut self, request: &Value) {
+        for item in items_of(request) {
+            let index = self.past_the_locks.iter().position(|other| *other == item).unwrap();
+            self.past_the_locks.swap_remove(index);
+        }
     }
 
     pub fn lock(&mut self, transaction: &Value) {

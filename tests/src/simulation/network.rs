@@ -295,7 +295,7 @@ impl Line {
         let (world, transaction) = (&self.world, call.json());
         let is_first_attempt = world.transactions().note_arrival(&transaction);
         let halves = halves::split(&transaction, |puts| world.index(puts));
-        let Some(halves) = halves.filter(|_| is_first_attempt && !self.is_locked_against(&call)) else {
+        let Some(halves) = halves.filter(|_| is_first_attempt && world.transactions().can_lock(&transaction)) else {
             return self.serve(call).await;
         };
         world.transactions().lock(&transaction);
@@ -320,15 +320,17 @@ impl Line {
                 return reply(200, &json!({}));
             }
         }
-        if call.can_conflict() && self.is_locked_against(&call) {
+        if !call.can_conflict() {
+            return self.apply(call).await;
+        }
+        let request = call.json();
+        if world.transactions().is_locked_against(&request) {
             return self.refuse(&call, Trouble::TransactionConflict);
         }
-        self.apply(call).await
-    }
-
-    fn is_locked_against(&self, call: &Call) -> bool {
-        let transactions = self.world.transactions();
-        transactions.is_any_under_way() && transactions.is_locked_against(&call.json())
+        world.transactions().note_passing(&request);
+        let reply = self.apply(call).await;
+        world.transactions().note_landing(&request);
+        reply
     }
 
     async fn apply(&self, call: Call) -> Reply {
