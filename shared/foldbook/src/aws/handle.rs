@@ -106,7 +106,7 @@ impl Aws {
 
     /// A tenant reads what is common to all, and writes only its own.
     pub fn check_may_write(&self, owner: &Tenant) -> Result<()> {
-        if self.sees_all || *owner == self.tenant {
+        if self.sees(owner) {
             return Ok(());
         }
         Err(Failure::from(Error::Forbidden).because("only the default tenant writes what is common to all"))
