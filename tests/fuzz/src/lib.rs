@@ -1,5 +1,7 @@
 //! Hands any bytes to one of Foldbook's parsers. None may panic, and none may make the API answer a 5xx other than 503.
 
+mod import;
+
 use axum::Router;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use foldbook::{
@@ -12,12 +14,12 @@ use foldbook_cli::local::{self, Emulator};
 use foldbook_core::App;
 use futures::StreamExt;
 use serde_json::{Value, json};
-use std::{fs, io, time::Duration};
+use std::{fs, io, path::Path, time::Duration};
 use tempfile::TempDir;
 use tokio::{runtime::Runtime, time::Instant};
 
 /// Each has a folder of first inputs in `seeds/`.
-pub const PARSERS: [&str; 5] = ["gateway", "envelope", "cursor", "export", "adopt"];
+pub const PARSERS: [&str; 6] = ["gateway", "envelope", "cursor", "export", "import", "adopt"];
 
 /// Every kind of list, each with a page of one.
 const LISTS: [&str; 6] = [
@@ -31,6 +33,14 @@ const LISTS: [&str; 6] = [
 
 fn app() -> App {
     ledger::app().aggregate::<tickets::show::Show>().projection::<tickets::show_list::ShowRow>()
+}
+
+async fn empty_store(folder: &Path, tenant_claim: Option<&str>) -> Store {
+    let (config, mut resources) =
+        (Emulator::in_memory(folder).unwrap().sdk_config(), local::resources(local::TABLE_PREFIX));
+    resources.tenant_claim = tenant_claim.map(Into::into);
+    local::create_missing_tables(&config, local::TABLE_PREFIX).await.unwrap();
+    Store::new(app(), Platform::new(&config, resources).with_clock(|| "2026-03-10T12:00:00Z".parse().unwrap())).unwrap()
 }
 
 /// A small store, in memory.
@@ -47,10 +57,7 @@ impl Default for Parsers {
     fn default() -> Self {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
         let folder = tempfile::tempdir().unwrap();
-        let config = Emulator::in_memory(folder.path()).unwrap().sdk_config();
-        runtime.block_on(local::create_missing_tables(&config, local::TABLE_PREFIX)).unwrap();
-        let platform = Platform::new(&config, local::resources(local::TABLE_PREFIX));
-        let store = Store::new(app(), platform.with_clock(|| "2026-03-10T12:00:00Z".parse().unwrap())).unwrap();
+        let store = runtime.block_on(empty_store(folder.path(), None));
         let router = foldbook::http::router(store.clone(), Routes::new());
         let mut parsers = Self { runtime, store, router, tags: Vec::new(), folder };
         parsers.fill();
@@ -85,6 +92,9 @@ impl Parsers {
             "envelope" => str::from_utf8(input).is_ok_and(|body| self.store.operator().check_message(body).is_ok()),
             "cursor" => self.cursor(input),
             "export" => operate::record(self.store.operator().domain(), input, &mut io::sink()).is_ok(),
+            "import" => {
+                str::from_utf8(input).is_ok_and(|lines| self.runtime.block_on(import::into_an_empty_store(lines)))
+            }
             "adopt" => self.adopt(input),
             other => panic!("there is no parser {other}; there are {PARSERS:?}"),
         }
