@@ -1,10 +1,14 @@
 //! `foldbook doctor` on a local stack, and what its probe must never touch. tests/deploy has it on a deployed one.
 
-use crate::command_line::{FOLDBOOK, operating::run};
+use crate::{
+    command_line::{FOLDBOOK, operating::run},
+    stored_format,
+};
 use foldbook::{
     lambda::handlers,
     operate::{Attempt, ProbeRequest, Rebuild, Run, Way},
 };
+use foldbook_cli::local::{self, Emulator};
 use foldbook_tests::{Fault, Server, Stack, assert_views_match_history, column, deadline, published_in};
 use serde_json::{Value, json};
 use std::{io::Cursor, time::Duration};
@@ -43,6 +47,24 @@ async fn a_relay_that_does_not_run_is_named() {
     faults.sort_by_key(|fault| fault["check"].to_string());
     assert_eq!(column(&faults, "/check"), ["queue", "relay"]);
     assert!(faults[1]["fault"]["mend"].as_str().unwrap().contains("--no-relay"));
+}
+
+#[tokio::test]
+async fn tenants_on_a_store_of_format_1_are_named_until_it_is_raised() {
+    let (released, folder) = (stored_format::opened().await.0, tempfile::tempdir().unwrap());
+    let registry = released.scan("state").await.into_iter().find(|item| item["pk"].as_s().unwrap() == "registry");
+    let config = Emulator::on_disk(folder.path()).unwrap().sdk_config();
+    local::create_missing_tables(&config, local::TABLE_PREFIX).await.unwrap();
+    let put = aws_sdk_dynamodb::Client::new(&config).put_item().set_item(registry);
+    put.table_name(local::resources(local::TABLE_PREFIX).state_table).send().await.unwrap();
+    drop(config);
+
+    let _server = Server::dev(FOLDBOOK, folder.path(), &["--tenant-claim", "org"]);
+    let faults = failed(&run(folder.path(), "doctor --json", 1).0);
+    assert_eq!(column(&faults, "/check"), ["format"]);
+    assert_eq!(faults[0]["fault"]["mend"], "run `foldbook raise-format`");
+    run(folder.path(), "raise-format --yes", 0);
+    run(folder.path(), "doctor", 0);
 }
 
 async fn probe(stack: &Stack, run: Run, attempts: &[Attempt]) {
