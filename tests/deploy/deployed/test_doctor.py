@@ -6,6 +6,8 @@ from contextlib import contextmanager
 import pytest
 
 from harness.ministack import allowing
+from harness.proxy import altering
+from harness.tools import REGION
 
 PROBED = {"append", "conflict", "relay", "view", "topic", "queue", "key", "bucket", "roles", "code"}
 SETTINGS = {"stream", "mapping", "schedule", "backups", "replicas", "quotas", "alarms", "format"}
@@ -101,6 +103,58 @@ def test_it_names_backups_and_a_schedule_that_are_off(stack):
     assert failed == ["backups", "schedule"]
     assert "RecoveryPeriodInDays=7" in done.stdout
     assert f"update-continuous-backups --table-name {stack.outputs['KeysTable']}" in done.stdout
+
+
+def table(**fields):
+    return "DescribeTable", {"Table": fields}
+
+
+def mappings(**fields):
+    return "event-source-mappings", {"EventSourceMappings": fields}
+
+
+def account(**fields):
+    return "account-settings", {"AccountLimit": fields}
+
+
+ON_DEMAND = {"BillingMode": "PAY_PER_REQUEST"}
+PROVISIONED = {"BillingMode": "PROVISIONED"}
+EXPIRING = {"TimeToLiveDescription": {"TimeToLiveStatus": "ENABLED"}}
+
+
+@pytest.mark.parametrize(
+    ("check", "cause", "setting"),
+    [
+        ("stream", "no stream of new images", table(StreamSpecification={"StreamViewType": "KEYS_ONLY"})),
+        ("stream", "no stream of new images", table(StreamSpecification={"StreamEnabled": False})),
+        ("replicas", "replica in eu-west-1,", table(Replicas=[{"RegionName": REGION}, {"RegionName": "eu-west-1"}])),
+        ("backups", "deletion protection is off", table(DeletionProtectionEnabled=False)),
+        ("backups", "time to live is on", ("DescribeTimeToLive", EXPIRING)),
+        ("mapping", "starts at LATEST", mappings(StartingPosition="LATEST")),
+        ("mapping", "lacks ReportBatchItemFailures", mappings(FunctionResponseTypes=[])),
+        ("mapping", "does not go to the stack's bucket", mappings(DestinationConfig=None)),
+        ("mapping", "says PROBLEM: denied", mappings(LastProcessingResult="PROBLEM: denied")),
+        ("quotas", "may run 10 instances", account(UnreservedConcurrentExecutions=10)),
+        ("quotas", "takes 10 requests a second", account(ConcurrentExecutions=1, UnreservedConcurrentExecutions=900)),
+        (
+            "quotas",
+            "takes 2 write",
+            table(BillingModeSummary=ON_DEMAND, OnDemandThroughput={"MaxWriteRequestUnits": 2}),
+        ),
+        (
+            "quotas",
+            "takes 3 write",
+            table(BillingModeSummary=PROVISIONED, ProvisionedThroughput={"WriteCapacityUnits": 3}),
+        ),
+    ],
+)
+def test_it_names_a_setting_that_breaks_a_promise(stack, check, cause, setting):
+    with altering(stack.account.endpoint, *setting) as proxy:
+        done = stack.foldbook("doctor", "--json", "--skip", ",".join(PROBED | {"alarms"}), through=proxy)
+    assert done.returncode == 1, done.stderr
+    failed = [each for each in json.loads(done.stdout)["findings"] if each["fault"]]
+    assert {each["check"] for each in failed} == {check}
+    assert all(cause in each["fault"]["cause"] for each in failed), failed
 
 
 def test_it_writes_nothing_while_a_function_does_not_answer(stack):

@@ -87,10 +87,10 @@ class Stack:
             TableName=self.ids[table], PointInTimeRecoverySpecification={"PointInTimeRecoveryEnabled": is_on}
         )
 
-    def foldbook(self, *arguments: str) -> subprocess.CompletedProcess[str]:
-        """Runs an operator's command on this stack."""
+    def foldbook(self, *arguments: str, through: str | None = None) -> subprocess.CompletedProcess[str]:
+        """Runs an operator's command on this stack, maybe through a proxy."""
         command: list[str | Path] = [FOLDBOOK, *arguments, "--stack", self.name]
-        env = environment(self.account.endpoint)
+        env = environment(through or self.account.endpoint)
         return subprocess.run(command, env=env, capture_output=True, text=True, timeout=300)
 
     def may(self, role: str, action: str, resource: str) -> bool:
