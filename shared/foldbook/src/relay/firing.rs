@@ -48,13 +48,17 @@ impl Firing {
 
     /// Says whether the timer was still due. The index that names it lags behind the table.
     pub(super) async fn fire(&self, key: Key<Timer>, deadline: Deadline) -> Result<bool> {
-        let Some(timer) = self.timers.get(&key).await?.record.filter(|timer| timer.is_due(self.aws.now())) else {
+        let Some(timer) = self.timers.get(&key).await?.record else { return Ok(false) };
+        // A timer fires only if it was due before the stream's head was read. Catching up may replace it with one
+        // that falls due later, and that one may have been cancelled since.
+        let before_the_head = self.aws.now();
+        if !timer.is_due(before_the_head) {
             return Ok(false);
-        };
+        }
         // The event that cancels it may be committed and not yet relayed, as after an outage.
         let mut outcome = self.catch_up_its_saga(&timer, deadline).await;
         let Revised { record: Some(timer), revision } = self.timers.get(&key).await? else { return Ok(false) };
-        if !timer.is_due(self.aws.now()) {
+        if !timer.is_due(before_the_head) {
             return Ok(true);
         }
         if outcome.is_ok() {

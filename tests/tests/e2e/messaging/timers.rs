@@ -106,6 +106,30 @@ async fn a_relay_that_stalls_before_setting_a_timer_cannot_revive_it_once_it_is_
     assert_eq!(stack.tick().await.timers, 0);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_timer_that_falls_due_while_its_saga_catches_up_still_heeds_a_cancellation() {
+    let stack = shop().await;
+    let send = async |command| stack.store.execute::<shop::Order>("1", command, Request::by(Caller::local())).await;
+    send(shop::Command::Add { amount: 1 }).await.unwrap();
+    stack.relay().await;
+    stack.clock.advance(shop::TIME_TO_PAY);
+    // Maintenance comes for the first timer, and stalls as it replaces that with this one's.
+    send(shop::Command::Add { amount: 1 }).await.unwrap();
+    let stalled = stack.another().await;
+    stalled
+        .faults
+        .once(Fault::Slow(Duration::from_secs(2)), |call| call.is("PutItem", "state") && call.body.contains("timer#"));
+    let meanwhile = async {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        send(shop::Command::Pay).await.unwrap();
+        stack.clock.advance(OUTAGE);
+    };
+    join(stalled.tick(), meanwhile).await;
+    assert_eq!(stalled.faults.injected(), 1);
+    stack.settle().await;
+    assert_eq!(state(&stack, "/orders/1").await["expiries"], 0);
+}
+
 #[tokio::test]
 async fn setting_a_timer_again_replaces_it() {
     let stack = shop().await;
