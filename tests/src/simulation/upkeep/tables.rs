@@ -1,8 +1,12 @@
 //! What is done to the tables past the library: a backup, a restore, and going back to format 1.
 
-use crate::{Item, simulation::world::World};
+use crate::{
+    Item,
+    simulation::{halves::LANDS_WITHIN, world::World},
+};
 use aws_sdk_dynamodb::{Client, types::AttributeValue::S};
 use serde_json::Value;
+use tokio::time::sleep;
 
 fn client(world: &World) -> Client {
     Client::new(&world.emulator.sdk_config())
@@ -21,6 +25,10 @@ pub struct Backup(Vec<(String, Vec<Item>)>);
 
 impl Backup {
     pub async fn take(world: &World, tables: &[&String]) -> Self {
+        // A transaction can outlive the process that sent it. Half of one would make this a torn restore.
+        while world.transactions().holds_any(|_| true) {
+            sleep(LANDS_WITHIN).await;
+        }
         let mut backup = Vec::new();
         for table in tables {
             backup.push((table.to_string(), items(world, table).await));
