@@ -31,7 +31,15 @@ mod progress;
 
 mod tenants;
 
-mod consumers;
+mod work;
+
+mod views;
+
+mod feed;
+
+mod outbox;
+
+mod reactions;
 
 mod relay;
 
@@ -61,14 +69,15 @@ pub mod lambda;
 
 pub use aws::{Platform, Resources};
 pub use commands::{Appended, Batch, Created, Executed, Moved, Request};
-pub use consumers::{Count, FeedPage, Row, Select, Subscription};
 pub use error::Error;
+pub use feed::{FeedPage, Subscription};
 pub use inbox::Receipt;
 #[doc(hidden)]
 pub use secrets::blanked;
 pub use store::{Loaded, Store};
 pub use streams::{Event, Page};
 pub use vault::Forgotten;
+pub use views::{Count, Row, Select};
 
 /// Makes a property test try the same cases on every run.
 #[cfg(test)]

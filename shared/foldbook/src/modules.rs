@@ -3,21 +3,24 @@
 use crate::{
     aws::{Aws, Records},
     commands::{Commands, UniqueValues},
-    consumers::{
-        Consumers, Effects, FeedLog, FeedReader, FeedRepair, FeedWriter, Messages, Past, Redo, Refusals, Resender,
-        RowsTable, Sagas, Serving, Timers, ViewReader, ViewWriter, WorkQueue,
-    },
     erasure::Eraser,
+    feed::{FeedLog, FeedReader, FeedRepair, FeedWriter},
     inbox::{Bodies, Errands, Inbox, Reception, Shelf},
     log::{Archiver, Log},
     maintenance::{Attention, FailedBatches, Maintenance, ScheduledArchiver},
+    outbox::{Messages, Past, Resender},
     probe::{Arrivals, Prober},
     process::Process,
     progress::{PositionRecords, Registrar},
-    relay::{CatchUp, Firing, Jobs, Parking, Relay, Relays, Segments, Skipping, StreamRecords, Summoned, Workers},
+    reactions::{Effects, Refusals, Sagas, Timers},
+    relay::{
+        CatchUp, Consumers, Firing, Jobs, Parking, Relay, Relays, Segments, Skipping, StreamRecords, Summoned, Workers,
+    },
     streams::{Aggregates, History, Snapshots, Streams},
     tenants::PerTenant,
     vault::Vault,
+    views::{Redo, RowsTable, Serving, ViewReader, ViewWriter},
+    work::WorkQueue,
 };
 use foldbook_core::{Tenant, erased::Domain};
 use std::sync::Arc;

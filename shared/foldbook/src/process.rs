@@ -2,8 +2,10 @@
 
 use crate::{
     aws::{Aws, ItemKey, Platform, SettingStore, Tenancy, Turns},
-    consumers::{Outbox, Slots, Tails},
+    feed::Tails,
+    outbox::Outbox,
     progress::{Code, Registrar},
+    reactions::Slots,
     streams::{KeptFolds, StreamMemory},
     tenants::Leases,
     vault::UnwrappedKeys,

@@ -3,9 +3,9 @@
 use crate::{
     aws::{Platform, SettingsOf},
     commands::{Batch, Created, Executed, Request},
-    consumers::{Count, FeedPage, Row, Select, Subscription},
     error::Error,
     failure::Failure,
+    feed::{FeedPage, Subscription},
     inbox::Receipt,
     modules::Modules,
     operate::Operator,
@@ -13,6 +13,7 @@ use crate::{
     streams::{Page, check_limit},
     tenants::{removed, tenant_of},
     vault::Forgotten,
+    views::{Count, Row, Select},
 };
 use foldbook_core::{
     Aggregate, App, Caller, Inbox, JointDecision, Message, Projection, Recorded, Settings, StreamId, Tenant, Unique,

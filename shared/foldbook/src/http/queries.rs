@@ -6,12 +6,13 @@ use super::{
     problem::{json, with_etag},
 };
 use crate::{
-    consumers::{Bound, FeedPage, RowSelection, ViewQuery},
     encoding::raw_json,
     failure::{Failure, Result},
+    feed::FeedPage,
     modules::Modules,
     streams::{Event, Past, State},
     vault::OpenFor,
+    views::{Bound, RowSelection, ViewQuery},
 };
 use axum::{
     Extension,

@@ -6,10 +6,10 @@ use super::{
     problem::json,
 };
 use crate::{
-    consumers::{Resend, times_between},
     encoding::{derived_id, json_text},
     failure::{Failure, Result},
     modules::Modules,
+    outbox::{Resend, times_between},
 };
 use axum::{
     body::Body,

@@ -10,9 +10,10 @@ use super::{
 };
 use crate::{
     aws::{PlannedWrite, SettingStore, SettingsOf},
-    consumers::{Resend, Resender, Round, run_within},
     encoding::{derived_id, json_text},
     failure::{Failure, Result},
+    outbox::{Resend, Resender, Round},
+    reactions::run_within,
 };
 use foldbook_core::{
     Erasure, StreamId, Timestamp,

@@ -5,13 +5,13 @@ pub use crate::maintenance::{Archived, Tick};
 
 use crate::{
     aws::Deadline,
-    consumers::Summons,
     error::Error,
     log::{MinimumAge, probe_in},
     maintenance::Cadence,
     operate::Rebuild,
     probe::{ProbeAnswer, ProbeRequest, Prober, Run, Signal, Way},
     store::Store,
+    work::Summons,
 };
 use aws_lambda_events::{
     dynamodb,

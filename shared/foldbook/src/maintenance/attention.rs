@@ -3,10 +3,10 @@
 
 use crate::{
     aws::Aws,
-    consumers::{Refusals, Timers, Unanswered, Unfired},
     failure::Result,
     inbox::{InboxStatus, Received, Shelf},
     progress::{OVERDUE_AFTER, ParkedStream, PositionRecords},
+    reactions::{Refusals, Timers, Unanswered, Unfired},
 };
 use foldbook_core::{Tenant, Timestamp, erased::quoted};
 use serde::Serialize;

@@ -3,9 +3,9 @@
 use super::{attention::Attention, failed_batches::FailedBatches};
 use crate::{
     aws::{Aws, Deadline},
-    consumers::Timers,
     failure::Result,
     inbox::Reception,
+    reactions::Timers,
     relay::{Firing, Jobs, Relays},
     tenants::PerTenant,
 };

@@ -3,10 +3,10 @@
 use crate::{
     aws::{Export, Raw, Record, Table},
     commands::Holding,
-    consumers::{Timer, Unanswered},
     failure::Result,
     inbox::{Part, Received},
     progress::Positions,
+    reactions::{Timer, Unanswered},
     relay::Skip,
     vault::{Holder, Subject},
 };

@@ -13,12 +13,12 @@ use super::{
 use crate::{
     aws::{Raw, Record, Table, Written, all_of},
     commands::Holding,
-    consumers::Timer,
     error::Error,
     failure::{Failure, Result},
     log::{Commit, TenantStream},
     modules::Modules,
     progress::{JobTerms, Positions, Registry, Scope},
+    reactions::Timer,
 };
 use foldbook_core::{Tenant, Timestamp, Version, erased::quoted};
 use futures::{FutureExt, TryStreamExt};

@@ -37,9 +37,9 @@ mod verify;
 pub use crate::adoption::{Adopted, Adoption, Entries, Entry, Stage};
 pub use crate::probe::{Attempt, Build, Outcome, ProbeAnswer, ProbeRequest, Run, Way};
 pub use crate::{
-    consumers::Resent,
     inbox::InboxStatus,
     maintenance::{Concern, ConcernKind},
+    outbox::Resent,
 };
 pub use archiving::ArchiveRun;
 pub use browse::{Found, StreamHead};

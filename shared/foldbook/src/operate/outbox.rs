@@ -2,10 +2,10 @@
 
 use super::operator::{Operator, Visit};
 use crate::{
-    consumers::{PastMessage, Resend, Resent, times_between},
     encoding::raw_json,
     error::Error,
     failure::Result,
+    outbox::{PastMessage, Resend, Resent, times_between},
     progress::ConsumerId,
 };
 use foldbook_core::{StreamId, Timestamp};

@@ -3,10 +3,10 @@
 use super::{operator::Operator, signed::Signed};
 use crate::{
     aws::Deadline,
-    consumers::Lane,
     error::Error,
     progress::{ConsumerId, Parked, ParkedStream, Signature},
     relay::{Skip, Thoroughness},
+    work::Lane,
 };
 use foldbook_core::{StreamId, Tenant, Timestamp, Version};
 use serde::Serialize;

@@ -1,7 +1,7 @@
 //! Listing and dismissing the refused steps that nothing has answered.
 
 use super::{operator::Operator, signed::Signed};
-use crate::{consumers::Unanswered, error::Error, progress::Signature};
+use crate::{error::Error, progress::Signature, reactions::Unanswered};
 use foldbook_core::{StreamId, Tenant, Timestamp};
 use serde::Serialize;
 

@@ -8,12 +8,12 @@ use super::{
 use crate::{
     adoption::{Adopted, Adoption, Checked, Flaw, OldStore, OldStream, Stage, check},
     aws::{Raw, Record, Table},
-    consumers::{Timer, Unanswered},
     error::Error,
     failure::{Failure, Result},
     inbox::{Part, Received},
     log::Head,
     progress::ConsumerId,
+    reactions::{Timer, Unanswered},
     vault::Subject,
 };
 use foldbook_core::{StreamId, Timestamp};

@@ -9,11 +9,11 @@ use super::{
     refused::RefusedStep,
 };
 use crate::{
-    consumers::Unfired,
     error::Error,
     inbox::{InboxStatus, Received},
     maintenance::{Concern, ConcernKind},
     progress::{ConsumerId, Generations, OVERDUE_AFTER, Registry, Scope},
+    reactions::Unfired,
 };
 use foldbook_core::{StreamId, Tenant, Timestamp};
 use serde::Serialize;

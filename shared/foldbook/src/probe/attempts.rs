@@ -8,11 +8,11 @@ use super::{
 };
 use crate::{
     aws::{Aws, Deadline, FailedCall, Item, ItemKey, PlannedWrite, Written, from_item, number, unbuilt},
-    consumers::{Message, Outbox},
     failure::{Failure, Result, brief},
     inbox::PROBE_TYPE,
     log::PROBE,
     maintenance::FAILED_BATCHES,
+    outbox::{Message, Outbox},
     progress::Registrar,
 };
 use aws_sdk_dynamodb::{

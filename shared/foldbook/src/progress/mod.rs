@@ -11,6 +11,7 @@ mod positions;
 mod registrar;
 mod registry;
 mod signature;
+mod stop;
 
 pub(crate) use code::Code;
 pub(crate) use consumer_id::{ConsumerId, GenerationId};
@@ -21,3 +22,4 @@ pub(crate) use positions::{InlineState, OVERDUE_AFTER, Parked, Partly, Position,
 pub(crate) use registrar::{JobTerms, Registrar};
 pub(crate) use registry::{Job, Registry, Scope};
 pub(crate) use signature::Signature;
+pub(crate) use stop::Stop;

@@ -10,6 +10,7 @@
 //! safe because work is done before its position is saved, and is harmless to repeat.
 
 use super::{
+    consumers::{Consumer, Consumers},
     feeding::Feeding,
     folding::{Folding, StartingStates},
     gather::{Tasks, gather},
@@ -21,10 +22,10 @@ use super::{
 };
 use crate::{
     aws::{Aws, Limit},
-    consumers::{Consumer, Consumers, FeedBatch, FeedPlace, Stop},
     failure::Result,
+    feed::{FeedBatch, FeedPlace},
     log::Commit,
-    progress::{ConsumerId, PositionRecords, Registrar},
+    progress::{ConsumerId, PositionRecords, Registrar, Stop},
     streams::{Fold, KeptFolds, Snapshots},
 };
 use foldbook_core::StreamId;

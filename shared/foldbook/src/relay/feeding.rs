@@ -3,9 +3,9 @@
 use super::{gather::Tasks, round::Pass};
 use crate::{
     aws::Revised,
-    consumers::{Entered, FeedPlace, Stop},
     failure::Result,
-    progress::{Position, Positions},
+    feed::{Entered, FeedPlace},
+    progress::{Position, Positions, Stop},
 };
 
 /// How far a chunk takes the feed; nowhere if the feed has no part in it.

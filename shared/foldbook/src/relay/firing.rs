@@ -7,10 +7,11 @@ use super::{
 use crate::{
     aws::{Aws, Deadline, Key, Revised, all_of},
     commands::Commands,
-    consumers::{Lane, Refusals, Timer, Timers},
     failure::{Failure, Result},
     progress::{ConsumerId, PositionRecords},
+    reactions::{Refusals, Timer, Timers},
     tenants::PerTenant,
+    work::Lane,
 };
 use futures::FutureExt;
 use std::sync::Arc;

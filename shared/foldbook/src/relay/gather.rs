@@ -1,11 +1,13 @@
 //! The second half of step 2: folding a chunk, and collecting each consumer's work. It makes no call.
 
-use super::round::{Interrupted, Pass};
+use super::{
+    consumers::{Consumers, Task},
+    round::{Interrupted, Pass},
+};
 use crate::{
-    consumers::{Consumers, Stop, Task},
     failure::Result,
     log::Commit,
-    progress::Position,
+    progress::{Position, Stop},
     streams::{Evolved, Fold, evolve},
 };
 use std::sync::Arc;

@@ -5,6 +5,7 @@
 //! work, a job's Scan or a timer.
 
 mod catch_up;
+mod consumers;
 mod feeding;
 mod firing;
 mod folding;
@@ -23,6 +24,7 @@ mod streams;
 mod summoned;
 
 pub(crate) use catch_up::CatchUp;
+pub(crate) use consumers::Consumers;
 pub(crate) use firing::Firing;
 pub(crate) use jobs::{Jobs, Segments, Workers};
 pub(crate) use parking::Parking;

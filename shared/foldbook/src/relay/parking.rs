@@ -6,9 +6,9 @@ use super::{
 };
 use crate::{
     aws::{Aws, Deadline},
-    consumers::Lane,
     failure::Result,
     progress::{ConsumerId, PositionRecords, Positions},
+    work::Lane,
 };
 use foldbook_core::{StreamId, Timestamp, Version};
 use std::sync::Arc;

@@ -1,13 +1,13 @@
 //! Step 3 of catching up: doing the work, with the consumers side by side.
 
 use super::{
+    consumers::{Consumer, Consumers, Task},
     gather::Tasks,
     round::{Pass, Round},
 };
 use crate::{
-    consumers::{Consumer, Consumers, Stop, Task},
     failure::{Failure, Result},
-    progress::{GenerationId, Registrar},
+    progress::{GenerationId, Registrar, Stop},
 };
 use futures::future::join_all;
 use std::sync::Arc;

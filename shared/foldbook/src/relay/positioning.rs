@@ -1,12 +1,15 @@
 //! Step 1 of catching up: finding where each consumer stands.
 
-use super::round::{Interrupted, Pass, Round, Thoroughness, Waiting};
+use super::{
+    consumers::Consumer,
+    round::{Interrupted, Pass, Round, Thoroughness, Waiting},
+};
 use crate::{
     aws::Aws,
-    consumers::{Consumer, Lane, Stop},
     failure::Failure,
     log::{Commit, Log},
-    progress::{ConsumerId, Parked, Position, PositionRecords},
+    progress::{ConsumerId, Parked, Position, PositionRecords, Stop},
+    work::Lane,
 };
 use foldbook_core::{StreamId, Timestamp};
 use std::sync::Arc;

@@ -7,11 +7,11 @@ use super::{
 };
 use crate::{
     aws::{Aws, Deadline, all_of, side_by_side},
-    consumers::Lane,
     failure::{Failure, Result},
     log::{Commit, TenantStream},
     progress::PositionRecords,
     tenants::PerTenant,
+    work::Lane,
 };
 use foldbook_core::Tenant;
 use futures::FutureExt;

@@ -1,8 +1,8 @@
 //! Mending positions after the events table was restored to an earlier time.
 
 use crate::{
-    consumers::FeedLog,
     failure::Result,
+    feed::FeedLog,
     log::{Log, Pace},
     progress::{ConsumerId, Position, PositionRecords},
 };

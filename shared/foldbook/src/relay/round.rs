@@ -1,11 +1,12 @@
 //! What the steps of catching up pass to one another.
 
+use super::consumers::Consumer;
 use crate::{
     aws::{Deadline, Revised},
-    consumers::{Consumer, Lane},
     failure::Failure,
     log::{Head, Pace},
     progress::{ConsumerId, Parked, Positions, Registry},
+    work::Lane,
 };
 use foldbook_core::StreamId;
 

@@ -3,12 +3,12 @@
 use super::round::{Only, Pass, Waiting};
 use crate::{
     aws::{Aws, Limit, Revised},
-    consumers::{Lane, QUICK, Stop, Summons, WorkQueue},
     encoding::raw_json,
     failure::{Failure, Result},
     log::Commit,
-    progress::{ConsumerId, InlineState, Position, PositionRecords, Positions},
+    progress::{ConsumerId, InlineState, Position, PositionRecords, Positions, Stop},
     streams::{Fold, Snapshots, shape},
+    work::{Lane, QUICK, Summons, WorkQueue},
 };
 use foldbook_core::{StreamId, Version};
 use futures::future::join_all;

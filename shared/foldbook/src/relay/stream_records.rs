@@ -8,9 +8,9 @@ use super::{
 };
 use crate::{
     aws::{Aws, Deadline, TraceSpan},
-    consumers::Lane,
     log::{Commit, CommitKey, Log, Pace, TenantStream},
     streams::Aggregates,
+    work::Lane,
 };
 use aws_lambda_events::{
     dynamodb::Event,

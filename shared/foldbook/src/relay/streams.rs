@@ -6,11 +6,12 @@ use super::{
 };
 use crate::{
     aws::{Deadline, side_by_side_up_to},
-    consumers::{FeedWriter, Lane},
     failure::{Failure, Result},
+    feed::FeedWriter,
     log::{Commit, Log, Pace},
     progress::Registrar,
     streams::Aggregates,
+    work::Lane,
 };
 use foldbook_core::{StreamId, Version};
 use futures::FutureExt;

@@ -6,11 +6,11 @@ use super::{
 };
 use crate::{
     aws::{Deadline, Key, side_by_side},
-    consumers::{Lane, Summons},
     failure::{Failure, Result},
     log::TenantStream,
     progress::{ConsumerId, Positions},
     tenants::PerTenant,
+    work::{Lane, Summons},
 };
 use foldbook_core::Timestamp;
 use futures::FutureExt;

@@ -6,11 +6,11 @@ use super::{
 };
 use crate::{
     aws::{Aws, Deadline, Revised},
-    consumers::Lane,
     encoding::json_text,
     failure::{Failure, Result},
     log::{Log, ScanSegment},
     progress::{ConsumerId, Job, JobTerms, PositionRecords, Registrar, Registry, Scope},
+    work::Lane,
 };
 use aws_lambda_events::sqs::{SqsBatchResponse, SqsEvent};
 use std::{cmp::Reverse, collections::BTreeSet, sync::Arc, time::Duration};

@@ -1,20 +1,19 @@
 //! Working through one segment of a job, in slices of time.
 
-use super::super::{
-    relays::Relays,
-    round::{Only, Round, Thoroughness},
-};
 use super::{
+    super::consumers::Consumers,
+    super::relays::Relays,
+    super::round::{Only, Round, Thoroughness},
     page::{Page, Unreadable},
     segments::{Assignment, Segment, Segments},
 };
 use crate::{
     aws::{Aws, Deadline, Revised, backoff},
-    consumers::{Consumers, Lane},
     failure::Result,
     log::{Log, Pace, ScanSegment, TenantStream},
     progress::{ConsumerId, Job, Registrar, Scope},
     streams::Aggregates,
+    work::Lane,
 };
 use std::{sync::Arc, time::Duration};
 use tokio::time::sleep;

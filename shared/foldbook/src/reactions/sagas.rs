@@ -30,7 +30,7 @@ pub(crate) struct Reaction<'a> {
 
 impl<'a> Reaction<'a> {
     /// None if the saga has nothing to do for this event.
-    pub(super) fn to(
+    pub fn to(
         saga: &'a SagaDef,
         registry: &Registry,
         at: Occurrence<'_>,
@@ -53,7 +53,7 @@ pub(crate) struct Sagas {
 
 impl Sagas {
     /// Runs the steps in order. When one is refused, the saga's answer to that replaces those that are left.
-    pub(super) async fn react(&self, cause: &Commit, trace: &Trace, reaction: Reaction<'_>) -> Result<()> {
+    pub async fn react(&self, cause: &Commit, trace: &Trace, reaction: Reaction<'_>) -> Result<()> {
         let Reaction { saga, version, steps, event, state } = reaction;
         let (sender, mut steps) = (StepSender::Saga(saga.name), VecDeque::from(steps));
         let mut refused: Vec<String> = Vec::new();

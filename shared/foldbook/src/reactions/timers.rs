@@ -1,15 +1,13 @@
 //! Timers: steps that a saga has put off until a time. `relay/firing.rs` fires them.
 
-use super::{
-    lanes::{Summons, WorkQueue},
-    refusals::Refusals,
-};
+use super::refusals::Refusals;
 use crate::{
     aws::{Export, Key, Queue, Record, RecordKind, Records, Revised, Table, Waiting, all_of, backoff},
     commands::{Commands, Step, StepSender, Trace},
     failure::{Failure, Result, brief},
     log::{Commit, TenantStream},
     vault::Vault,
+    work::{Summons, WorkQueue},
 };
 use foldbook_core::{
     StreamId, Tenant, Timestamp, Version,

@@ -21,7 +21,7 @@ impl From<Failure> for Stop {
 }
 
 impl Stop {
-    pub(super) fn failure_in(outcome: &Result<(), Self>) -> Option<&Failure> {
+    pub fn failure_in(outcome: &Result<(), Self>) -> Option<&Failure> {
         if let Err(Self::Failed(failure) | Self::Later(failure)) = outcome { Some(failure) } else { None }
     }
 }

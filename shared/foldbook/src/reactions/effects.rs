@@ -1,10 +1,8 @@
 //! Making an effect's call, and running the steps that it answers with.
 
 use super::{
-    lanes::Lane,
     refusals::Refusals,
     slots::{SlotRequest, Slots},
-    stop::Stop,
 };
 use crate::{
     aws::{Deadline, SettingStore, SettingsOf},
@@ -12,8 +10,9 @@ use crate::{
     encoding::derived_id,
     failure::{Failure, Result},
     log::Commit,
-    progress::{GenerationId, Registry},
+    progress::{GenerationId, Registry, Stop},
     vault::Vault,
+    work::Lane,
 };
 use foldbook_core::erased::{self, Action, EffectDef, EffectInput, Folded, Occurrence, panic_text};
 use futures::FutureExt;
@@ -33,7 +32,7 @@ pub(crate) struct Call<'a> {
 
 impl<'a> Call<'a> {
     /// None if the effect has nothing to do for this event. Only a replayable effect has a `generation`.
-    pub(super) fn for_event(
+    pub fn for_event(
         effect: &'a EffectDef,
         generation: Option<&GenerationId>,
         registry: &Registry,
@@ -59,7 +58,7 @@ pub(crate) struct Effects {
 
 impl Effects {
     /// Makes the call once there is a slot for it, if there is still time for all of it.
-    pub(super) async fn call_in_turn(
+    pub async fn call_in_turn(
         &self,
         cause: &Commit,
         trace: &Trace,

@@ -3,21 +3,17 @@
 //! A new kind needs a `ConsumerId`, a [`Kind`], a [`Work`], and an arm in each of the three methods
 //! of [`Consumers`]. Its work must be harmless to repeat.
 
-use super::{
-    effects::{Call, Effects},
-    lanes::{Lane, QUICK},
-    outbox::{Message, Messages, Outbox},
-    sagas::{Reaction, Sagas},
-    stop::Stop,
-    views::{CommitRows, ViewWriter},
-};
 use crate::{
     aws::{Aws, Deadline, TraceSpan},
     commands::Trace,
     failure::Result,
     log::Commit,
-    progress::{ConsumerId, GenerationId, Partly, Position, Registry},
+    outbox::{Message, Messages, Outbox},
+    progress::{ConsumerId, GenerationId, Partly, Position, Registry, Stop},
+    reactions::{Call, Effects, Reaction, Sagas},
     streams::failed_at,
+    views::{CommitRows, ViewWriter},
+    work::{Lane, QUICK},
 };
 use foldbook_core::{
     StreamId, Version,

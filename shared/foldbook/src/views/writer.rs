@@ -1,6 +1,5 @@
 //! Writing a view's rows so that each event counts once.
 
-use super::super::stop::Stop;
 use super::{
     changes::{Changes, RowEdits, Target},
     rows::{RowItems, StoredRow, piece_key, row_key},
@@ -10,7 +9,7 @@ use crate::{
     aws::{Aws, ItemKey, Limit, PlannedWrite, Turns, Written, all_of},
     failure::{Failure, Result},
     log::Commit,
-    progress::{ConsumerId, GenerationId, Position, PositionRecords},
+    progress::{ConsumerId, GenerationId, Position, PositionRecords, Stop},
 };
 use foldbook_core::{
     Version,

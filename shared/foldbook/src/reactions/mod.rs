@@ -1,0 +1,13 @@
+//! What the app does because of an event: sagas' steps, effects' calls and timers.
+
+mod effects;
+mod refusals;
+mod sagas;
+mod slots;
+mod timers;
+
+pub(crate) use effects::{Call, Effects, run_within};
+pub(crate) use refusals::{Refusals, Unanswered};
+pub(crate) use sagas::{Reaction, Sagas};
+pub(crate) use slots::Slots;
+pub(crate) use timers::{Timer, Timers, Unfired};
