@@ -4,7 +4,6 @@ use crate::{Api, Faults};
 use aws_lambda_events::dynamodb::{Event, EventRecord};
 use foldbook::{
     Store,
-    http::Routes,
     lambda::handlers::{self, Tick},
 };
 use serde_json::Value;
@@ -29,11 +28,11 @@ pub struct Instance {
 }
 
 impl Instance {
-    pub(crate) async fn serve(store: Store, faults: Faults, routes: Routes) -> Self {
+    pub(crate) async fn serve(store: Store, faults: Faults) -> Self {
         let (listener, address) = foldbook_cli::local::listen((Ipv4Addr::LOCALHOST, 0).into()).await.unwrap();
-        let router = foldbook_cli::dev::router(store.clone(), routes.clone(), Vec::new());
+        let router = foldbook_cli::dev::router(store.clone(), Vec::new());
         let server = tokio::spawn(axum::serve(listener, router).into_future()).abort_handle();
-        let lambda_router = foldbook::http::router(store.clone(), routes);
+        let lambda_router = foldbook::http::router(store.clone());
         Self { store, api: Api::new(format!("http://{address}")), faults, lambda_router, server }
     }
 

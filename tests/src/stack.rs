@@ -4,7 +4,7 @@ use crate::{Clock, Faults, Instance, database::on_the_chosen_dynamodb};
 use aws_config::SdkConfig;
 use aws_lambda_events::dynamodb::EventRecord;
 use aws_sdk_dynamodb::types::AttributeValue;
-use foldbook::{Platform, Resources, Store, http::Routes};
+use foldbook::{Platform, Resources, Store};
 use foldbook_cli::local::{self, Emulator, ShardReader};
 use foldbook_core::App;
 use serde_json::Value;
@@ -97,19 +97,19 @@ impl Stack {
         let faults = Faults::new(emulator.clone());
         let variables = Variables::default();
         let store = Store::new(app(), platform(&faults, &resources, &clock, &variables)).unwrap();
-        let first = Instance::serve(store, faults, Routes::new()).await;
+        let first = Instance::serve(store, faults).await;
         Self { clock, variables, resources, emulator, app: Arc::new(app), first, reader, folder }
     }
 
     /// A further instance on the same tables, with a cold cache.
     pub async fn another(&self) -> Instance {
-        self.another_with((self.app)(), Routes::new()).await
+        self.another_with((self.app)()).await
     }
 
     /// A further instance that runs other code, as during a deploy.
-    pub async fn another_with(&self, app: App, routes: Routes) -> Instance {
+    pub async fn another_with(&self, app: App) -> Instance {
         let faults = Faults::new(self.emulator.clone());
-        Instance::serve(Store::new(app, self.platform(&faults)).unwrap(), faults, routes).await
+        Instance::serve(Store::new(app, self.platform(&faults)).unwrap(), faults).await
     }
 
     /// A platform on this stack's tables and clock, for a test that makes its own store.

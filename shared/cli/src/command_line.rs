@@ -2,7 +2,6 @@
 
 use crate::{Failure, causes, dev, serve_emulator, terminal};
 use clap::{Parser, Subcommand};
-use foldbook::http::Routes;
 use foldbook_core::App;
 use std::process::ExitCode;
 
@@ -84,11 +83,6 @@ enum Command {
 
 /// Runs the command line for `app`. Call it from a `main` that is not async.
 pub fn run(app: App) -> ExitCode {
-    run_with(app, Routes::new())
-}
-
-/// Like [`run`], with further [`Routes`] for `dev` to serve.
-pub fn run_with(app: App, routes: Routes) -> ExitCode {
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
         Err(usage) => return show_usage(&usage),
@@ -97,7 +91,7 @@ pub fn run_with(app: App, routes: Routes) -> ExitCode {
     terminal::show_warnings();
     let command = arguments.command.unwrap_or(Command::Dev(arguments.dev));
     let runtime = tokio::runtime::Runtime::new().map_err(Failure::from);
-    match runtime.and_then(|runtime| runtime.block_on(dispatch(command, app, routes))) {
+    match runtime.and_then(|runtime| runtime.block_on(dispatch(command, app))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             terminal::remark(&format!("error: {}", terminal::printable(&causes(&*error))));
@@ -117,9 +111,9 @@ fn show_usage(usage: &clap::Error) -> ExitCode {
     ExitCode::SUCCESS
 }
 
-async fn dispatch(command: Command, app: App, routes: Routes) -> Result<(), Failure> {
+async fn dispatch(command: Command, app: App) -> Result<(), Failure> {
     match command {
-        Command::Dev(options) => dev::run(app, routes, options).await,
+        Command::Dev(options) => dev::run(app, options).await,
         Command::Doctor(options) => crate::doctor::run(app, options).await,
         Command::Status(options) => crate::operate::status::run(app, options).await,
         Command::Parked(options) => crate::operate::parked::run(app, options).await,

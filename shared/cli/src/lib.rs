@@ -25,7 +25,7 @@ mod target;
 mod terminal;
 pub mod testing;
 
-pub use command_line::{run, run_with};
+pub use command_line::run;
 #[doc(hidden)]
 pub use failure::Failure;
 #[doc(hidden)]

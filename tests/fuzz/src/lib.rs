@@ -6,7 +6,6 @@ use axum::Router;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use foldbook::{
     Platform, Store,
-    http::Routes,
     lambda::handlers,
     operate::{self, Adoption},
 };
@@ -58,7 +57,7 @@ impl Default for Parsers {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
         let folder = tempfile::tempdir().unwrap();
         let store = runtime.block_on(empty_store(folder.path(), None));
-        let router = foldbook::http::router(store.clone(), Routes::new());
+        let router = foldbook::http::router(store.clone());
         let mut parsers = Self { runtime, store, router, tags: Vec::new(), folder };
         parsers.fill();
         parsers

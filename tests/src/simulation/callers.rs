@@ -7,7 +7,7 @@ use super::{
     world::World,
 };
 use axum::body::{Body, to_bytes};
-use foldbook::{Batch, Error, Request, http::Routes};
+use foldbook::{Batch, Error, Request};
 use foldbook_core::{Caller, Personal, StreamId, Version};
 use tower::ServiceExt;
 
@@ -149,7 +149,7 @@ pub async fn read(process: &mut Process, of: Target, pot: usize) {
     let before = process.world.journal().heads();
     let forgotten = process.world.journal().forgetting[pot].1;
     let answer = process.invoke(async |store, _| {
-        let Ok(response) = foldbook::http::router(store.clone(), Routes::new()).oneshot(request).await;
+        let Ok(response) = foldbook::http::router(store.clone()).oneshot(request).await;
         (response.status().as_u16(), to_bytes(response.into_body(), usize::MAX).await.unwrap())
     });
     let Some((status, body)) = answer.await.filter(|answer| answer.0 != 503) else { return };

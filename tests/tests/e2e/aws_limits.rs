@@ -109,13 +109,13 @@ async fn a_transaction_with_one_permanent_reason_fails_at_once() {
 
 #[tokio::test]
 async fn what_aws_says_reaches_rust_callers_and_no_http_caller() {
-    use foldbook::http::axum::{extract::State, routing::get};
+    use foldbook::http::{AppRoutes, Route, axum::extract::State};
     let stack = Stack::ledger().await;
     let load = async |store: &foldbook::Store| {
         store.load::<ledger::account::Account>("42", &foldbook_core::Caller::local()).await.map(drop)
     };
-    let own = foldbook::http::Routes::new().route("/own", get(async move |State(store)| load(&store).await));
-    let instance = stack.another_with(ledger::app(), own).await;
+    let own = Route::get("/own", async move |State(store)| load(&store).await);
+    let instance = stack.another_with(ledger::app().route(own)).await;
     let denied = json!({"__type": "AccessDeniedException", "message": "role/secret-role may not"});
     instance.faults.always(Fault::Reply(400, denied.to_string()), |_| true);
     for path in ["/accounts/42", "/own"] {

@@ -1,10 +1,10 @@
 //! The paths that API Gateway sends for stages and for a custom domain's base path.
 
-use foldbook::http::{
-    Routes,
-    axum::{extract::Request, routing::get},
+use foldbook::{
+    http::axum::{Router, extract::Request},
+    lambda::handlers,
 };
-use foldbook_tests::{Gateway, Identity, Instance, Stack};
+use foldbook_tests::{Gateway, Identity, Instance, Stack, deadline};
 use serde_json::{Value, json};
 
 const SERVICE: Identity = Identity::Iam("arn:aws:sts::123456789012:assumed-role/payments/worker");
@@ -44,16 +44,16 @@ async fn an_http_api_with_version_2_payloads_serves_under_a_base_path() {
     routes_match_under_every_base_path(Gateway::HttpApi).await;
 }
 
-/// An instance that answers with the path that its router was given.
-async fn echo(stack: &Stack) -> Instance {
-    let path = get(async |request: Request| json!(request.uri().path()).to_string());
-    stack.another_with(ledger::app(), Routes::new().route("/", path.clone()).route("/{*rest}", path)).await
+/// The path that the function's router is given for a payload.
+async fn routed_path(stack: &Stack, payload: Value) -> String {
+    let echo = Router::new().fallback(async |request: Request| request.uri().path().to_owned());
+    let answer = handlers::gateway(&stack.store, &echo, payload, false, deadline()).await;
+    answer["body"].as_str().unwrap().into()
 }
 
 #[tokio::test]
 async fn the_router_gets_what_the_gateways_route_matched_as_the_client_wrote_it() {
     let stack = Stack::ledger().await;
-    let echo = echo(&stack).await;
     for (path, resource, parameters, expected) in [
         ("/bank/accounts/42", "/accounts/{id}", json!({"id": "42"}), "/accounts/42"),
         ("/bank/feed", "/feed", Value::Null, "/feed"),
@@ -71,14 +71,13 @@ async fn the_router_gets_what_the_gateways_route_matched_as_the_client_wrote_it(
         let mut payload = Gateway::RestApi.payload(&SERVICE, &format!("GET {path}"), "");
         payload["resource"] = resource.into();
         payload["pathParameters"] = parameters;
-        assert_eq!(success(&echo, payload).await, expected, "{path} on {resource}");
+        assert_eq!(routed_path(&stack, payload).await, expected, "{path} on {resource}");
     }
 }
 
 #[tokio::test]
 async fn the_default_route_loses_only_a_named_stage() {
     let stack = Stack::ledger().await;
-    let echo = echo(&stack).await;
     for (stage, path, expected) in
         [("$default", "/live/42", "/live/42"), ("live", "/live/live/42", "/live/42"), ("live", "/lively", "/lively")]
     {
@@ -87,7 +86,7 @@ async fn the_default_route_loses_only_a_named_stage() {
         payload["pathParameters"] = Value::Null;
         payload["rawPath"] = path.into();
         payload["requestContext"]["stage"] = stage.into();
-        assert_eq!(success(&echo, payload).await, expected);
+        assert_eq!(routed_path(&stack, payload).await, expected);
     }
 }
 
@@ -96,15 +95,17 @@ async fn a_stage_with_the_name_of_a_collection_takes_nothing_from_a_mapped_path(
     let stack = Stack::ledger().await;
     let mut payload = Gateway::HttpApiVersion1.mapped("", &SERVICE, "GET /accounts/42", "");
     payload["requestContext"]["stage"] = "accounts".into();
-    assert_eq!(success(&echo(&stack).await, payload).await, "/accounts/42");
+    assert_eq!(routed_path(&stack, payload).await, "/accounts/42");
 }
 
 #[tokio::test]
 async fn only_the_gateways_own_iam_route_loses_its_prefix() {
     let stack = Stack::ledger().await;
-    let echo = echo(&stack).await;
     for gateway in [Gateway::HttpApi, Gateway::RestApi] {
-        assert_eq!(success(&echo, gateway.payload(&SERVICE, "GET /_iam/feed", "")).await, "/feed");
-        assert_eq!(success(&echo, gateway.payload_of_catch_all(&SERVICE, "GET /_iam/feed", "")).await, "/_iam/feed");
+        assert_eq!(routed_path(&stack, gateway.payload(&SERVICE, "GET /_iam/feed", "")).await, "/feed");
+        assert_eq!(
+            routed_path(&stack, gateway.payload_of_catch_all(&SERVICE, "GET /_iam/feed", "")).await,
+            "/_iam/feed"
+        );
     }
 }

@@ -267,7 +267,7 @@ async fn a_key_that_cannot_be_reached_is_an_error_and_never_forgotten() {
 async fn code_that_lacks_the_aggregate_cannot_forget_its_stream() {
     let stack = Stack::ledger().await;
     open(&stack.api, "a", NAME, EMAIL).await.ok();
-    let other = stack.another_with(tally::bare(), foldbook::http::Routes::new()).await;
+    let other = stack.another_with(tally::bare()).await;
     forget(&other.api, "account-a").await.problem(400);
     assert_eq!(holder(&stack.api, "a").await["name"], NAME);
 }

@@ -6,7 +6,7 @@ use crate::{
     rig::{Rig, deadline, deliver_until_done, ensure},
     table,
 };
-use foldbook::{Store, http::Routes, lambda::handlers};
+use foldbook::{Store, lambda::handlers};
 use serde_json::{Value, json};
 use std::time::Duration;
 
@@ -36,7 +36,7 @@ pub struct Caller {
 
 impl Caller {
     pub fn of(store: Store) -> Self {
-        Self { router: foldbook::http::router(store.clone(), Routes::new()), store, sent: 0 }
+        Self { router: foldbook::http::router(store.clone()), store, sent: 0 }
     }
 
     pub async fn send(&mut self, path: &str, body: Option<Value>) -> Result<String> {

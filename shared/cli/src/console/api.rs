@@ -7,11 +7,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, get_service, post},
 };
-use foldbook::{
-    Error, Store,
-    http::{Routes, named_tenant},
-    operate::Selection,
-};
+use foldbook::{Error, Store, http::named_tenant, operate::Selection};
 use foldbook_core::{
     Caller, Version,
     erased::{AggregateDef, Domain, Route, ViewDef, quoted},
@@ -64,7 +60,7 @@ pub(super) fn routes(store: &Store, target: &str, commands: bool) -> Router {
     let mut app = describe(store.operator().domain(), target, commands);
     app["tenant"] = json!(store.tenant());
     app["chooses_tenant"] = (store.operator().has_tenants() && store.tenant().is_none()).into();
-    let queries = foldbook::http::router(store.clone(), Routes::new()).layer(Extension(Caller::system("console")));
+    let queries = foldbook::http::router(store.clone()).layer(Extension(Caller::system("console")));
     Router::new()
         .route("/app", get(async move || answer(&app)))
         .route("/streams", get(streams))

@@ -12,7 +12,7 @@ use axum::{
 };
 use foldbook::{
     Error, Store,
-    http::{Origin, Routes, allow_origins, in_time},
+    http::{Origin, allow_origins, in_time},
 };
 use foldbook_core::{Caller, erased::body_text};
 use serde_json::{Map, Value, json};
@@ -26,10 +26,10 @@ const TIME_TO_ANSWER: Duration = Duration::from_secs(28);
 const CALLER_HEADERS: [&str; 3] = ["x-dev-caller", "x-dev-claims", "x-dev-scopes"];
 
 /// The app's API with `/healthz` and `/dev/inbox`. It authenticates nobody: serve it on loopback only.
-pub fn router(store: Store, routes: Routes, origins: Vec<Origin>) -> Router {
-    let routes =
-        routes.route("/healthz", get(async || answer(&json!({"status": "ok"})))).route("/dev/inbox", post(inbox));
-    let api = foldbook::http::router(store.clone(), routes).layer(from_fn(as_the_gateway));
+pub fn router(store: Store, origins: Vec<Origin>) -> Router {
+    let health = get(async || answer(&json!({"status": "ok"})));
+    let own = Router::new().route("/healthz", health).route("/dev/inbox", post(inbox)).with_state(store.clone());
+    let api = own.merge(foldbook::http::router(store.clone())).layer(from_fn(as_the_gateway));
     refuse_foreign_but(allow_origins(api, &store, &origins, &CALLER_HEADERS), origins)
 }
 

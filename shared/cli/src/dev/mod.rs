@@ -17,11 +17,7 @@ use crate::{
     terminal::say,
 };
 use axum::{extract::Request, middleware::Next, serve::ListenerExt};
-use foldbook::{
-    Store,
-    http::{Origin, Routes},
-    lambda::handlers,
-};
+use foldbook::{Store, http::Origin, lambda::handlers};
 use foldbook_core::App;
 use std::{net::Ipv4Addr, path::PathBuf, sync::Arc, time::Duration};
 use tokio::{
@@ -55,7 +51,7 @@ pub(crate) struct Options {
     no_relay: bool,
 }
 
-pub(crate) async fn run(app: App, routes: Routes, options: Options) -> Result<(), Failure> {
+pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
     let folder = Folder::hold(&options.data_dir, options.dynamodb_endpoint.as_deref()).await?;
     let bound = local::listen((Ipv4Addr::LOCALHOST, options.port).into()).await;
     let (listener, address) = bound.map_err(|error| format!("{error}; choose another port with --port"))?;
@@ -88,7 +84,7 @@ pub(crate) async fn run(app: App, routes: Routes, options: Options) -> Result<()
     };
     let secret = Folder::console_secret(&options.data_dir)?;
     let console_url = console::url(address, &secret);
-    let api = console::with_commands(store, secret).merge(router(store.clone(), routes, options.cors.clone()));
+    let api = console::with_commands(store, secret).merge(router(store.clone(), options.cors.clone()));
     let api = api.layer(axum::middleware::from_fn(wake_relay));
 
     say(&welcome::text(store.operator().domain(), address, &console_url, &options));

@@ -6,11 +6,7 @@ use crate::{
     dev::deliver,
     local::{self, Emulator, ShardReader},
 };
-use foldbook::{
-    Error, Executed, Platform, Request, Store,
-    http::{Routes, router},
-    lambda::handlers,
-};
+use foldbook::{Error, Executed, Platform, Request, Store, http::router, lambda::handlers};
 use foldbook_core::{Aggregate, App, Caller, JointDecision, Projection, Timestamp};
 use serde_json::Value;
 use std::{
@@ -100,7 +96,7 @@ impl TestStack {
 
     /// The HTTP API for a request with no token, such as a webhook.
     pub fn anonymous(&self) -> Client {
-        Client { router: router(self.store.clone(), Routes::new()), caller: None, headers: Vec::new() }
+        Client { router: router(self.store.clone()), caller: None, headers: Vec::new() }
     }
 
     /// Hands the inbox a message, in any form that its queue takes. The error says why it is refused or parked.

@@ -60,7 +60,7 @@ pub use own_routes::{AppRoutes, Route};
 pub use problem::whole_problem;
 #[doc(hidden)]
 pub use routing::in_time;
-pub use routing::{Routes, router};
+pub use routing::router;
 pub use signatures::verify_signature;
 #[doc(hidden)]
 pub use tenant::named_tenant;

@@ -33,25 +33,21 @@ use std::panic::AssertUnwindSafe;
 use tokio::time::{Instant, timeout_at};
 use tower::ServiceExt;
 
-/// Routes beside those that the app has registered, for what a [`Route`](crate::http::Route) cannot say.
-/// They need a caller, and are not in the OpenAPI document.
-pub type Routes = Router<Store>;
-
 /// The whole API. Whatever serves it must authenticate each request and add its [`Caller`] as an
 /// extension; a request without one gets 401, except on a public route.
-pub fn router(store: Store, routes: Routes) -> Router {
+pub fn router(store: Store) -> Router {
     if !store.modules.aws.tenancy.is_on {
-        return with_outer_layers(on_store(store.clone(), routes).layer(from_fn_with_state(store, refuse_a_tenant)));
+        return with_outer_layers(on_store(store.clone()).layer(from_fn_with_state(store, refuse_a_tenant)));
     }
     // With no caller, only public routes answer. So the unbound store reaches no other handler.
-    let unbound = on_store(store.clone(), routes.clone()).layer(from_fn(remove_caller));
+    let unbound = on_store(store.clone()).layer(from_fn(remove_caller));
     // A handler gets its store from its router, so each request has a router of its tenant.
     let dispatch = move |request: Request| async move {
         let (parts, body) = request.into_parts();
         let router = match parts.extensions.get::<Caller>() {
             Some(caller) if !parts.uri.path().starts_with(PUBLIC) => {
                 match store_of(&store, caller, &parts.headers).await {
-                    Ok(bound) => on_store(bound, routes),
+                    Ok(bound) => on_store(bound),
                     Err(turned_away) => return turned_away.into_response(),
                 }
             }
@@ -73,8 +69,8 @@ async fn refuse_a_tenant(State(store): State<Store>, request: Request, next: Nex
     Ok(next.run(request).await)
 }
 
-fn on_store(store: Store, routes: Routes) -> Router {
-    let (mut public, mut guarded) = (Routes::new(), Routes::new());
+fn on_store(store: Store) -> Router {
+    let (mut public, mut guarded) = (Router::new(), Router::new());
     for route in OwnRoutes::of(&store.modules.domain) {
         let handler = route.handler.clone();
         let handler = if route.only_reads { handler.with_state(store.for_reading()) } else { handler };
@@ -86,7 +82,7 @@ fn on_store(store: Store, routes: Routes) -> Router {
     }
     let wrong = async || not_allowed(None);
     let public = public.method_not_allowed_fallback(wrong).layer(from_fn(remove_caller));
-    let guarded = routes.merge(guarded.method_not_allowed_fallback(other_method)).method_not_allowed_fallback(wrong);
+    let guarded = guarded.method_not_allowed_fallback(other_method);
     public.merge(guarded.fallback(other_path).layer(from_fn(require_caller))).with_state(store)
 }
 

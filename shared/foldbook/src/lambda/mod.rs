@@ -10,7 +10,7 @@ mod logging;
 
 use crate::{
     aws::{Platform, Resources},
-    http::{Origin, Routes, allow_origins, router},
+    http::{Origin, allow_origins, router},
     probe::{ProbeAnswer, ProbeRequest},
     store::Store,
 };
@@ -28,28 +28,13 @@ pub type Error = Box<dyn std::error::Error + Send + Sync>;
 /// Left at the end of an invocation for the answer to get out.
 const MARGIN: Duration = Duration::from_secs(1);
 
-/// Serves the API's `POST` routes.
+/// Serves the API. The command and query functions both run it, and the query function's role cannot write.
 pub async fn command(app: App) -> Result<(), Error> {
-    command_with(app, Routes::new()).await
-}
-
-/// Like [`command`], with further [`Routes`].
-pub async fn command_with(app: App, routes: Routes) -> Result<(), Error> {
     let store = start(app).await?;
     handlers::check_tenancy(&store).await?;
-    let (router, local) = (allow_origins(router(store.clone(), routes), &store, &origins()?, &[]), is_local());
+    let (router, local) = (allow_origins(router(store.clone()), &store, &origins()?, &[]), is_local());
     let handle = async |payload, deadline| Ok(handlers::gateway(&store, &router, payload, local, deadline).await);
     serve(&store, handlers::probe_the_api, handle).await
-}
-
-/// Serves the API's `GET` routes. It differs from the command function in its role, which cannot write.
-pub async fn query(app: App) -> Result<(), Error> {
-    command(app).await
-}
-
-/// Like [`query`], with further [`Routes`].
-pub async fn query_with(app: App, routes: Routes) -> Result<(), Error> {
-    command_with(app, routes).await
 }
 
 /// Follows the events table's stream: views, outbox, sagas, feed and snapshots, and without workers, effects.

@@ -4,7 +4,7 @@ use crate::{
     running_sum::{Command, Event, add, app, seed},
     tables::{self, commit, commit_key},
 };
-use foldbook::{http::Routes, lambda::handlers};
+use foldbook::lambda::handlers;
 use foldbook_core::prelude::*;
 use foldbook_tests::{Head, Instance, Stack, deadline};
 use std::time::Duration;
@@ -118,6 +118,6 @@ async fn a_snapshot_that_differs_from_a_fresh_fold_is_named() {
         }
     }
     let (stack, _) = audited().await;
-    let changed = stack.another_with(App::new("tally").aggregate::<Doubling>(), Routes::new()).await;
+    let changed = stack.another_with(App::new("tally").aggregate::<Doubling>()).await;
     assert_eq!(problems(&changed, None).await, ["tally-a 10 wrong-snapshot", "tally-b 10 wrong-snapshot"]);
 }

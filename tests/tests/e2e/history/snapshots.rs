@@ -5,7 +5,6 @@ use crate::{
     tables::{self, commit_key, read_units, snapshot, snapshot_key},
 };
 use aws_sdk_dynamodb::types::AttributeValue;
-use foldbook::http::Routes;
 use foldbook_core::App;
 use foldbook_tests::{Head, Instance, Stack};
 use proptest::{
@@ -31,7 +30,7 @@ async fn snapshotted() -> Stack {
 
 async fn three_ways_agree(steps: Vec<(Vec<i64>, bool)>) {
     let stack = Stack::new(app::<7>).await;
-    let without_snapshots = async || stack.another_with(app::<0>(), Routes::new()).await;
+    let without_snapshots = async || stack.another_with(app::<0>()).await;
     seed(&stack, "a", Head::default(), 25, 1).await;
     stack.relay().await;
     let mut history = vec![1; 25];
@@ -178,7 +177,7 @@ async fn a_snapshot_ahead_of_a_restored_table_costs_only_time() {
 async fn a_snapshot_is_made_again_when_the_states_shape_changes() {
     let stack = snapshotted().await;
     let old = snapshot(&stack, "tally-a").await.unwrap();
-    let released = stack.another_with(App::new("tally").aggregate::<Tally<10, 2>>(), Routes::new()).await;
+    let released = stack.another_with(App::new("tally").aggregate::<Tally<10, 2>>()).await;
     add(&released.api, "a", &[1]).await.ok();
     stack.relay_on(&released).await;
     let new = snapshot(&stack, "tally-a").await.unwrap();

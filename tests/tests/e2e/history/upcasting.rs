@@ -1,7 +1,7 @@
 //! Five releases of one domain on the same tables.
 
 use crate::tables::commit;
-use foldbook::{http::Routes, operate::EventFilter};
+use foldbook::operate::EventFilter;
 use foldbook_core::prelude::*;
 use foldbook_tests::{Instance, Stack, column};
 use serde_json::json;
@@ -103,8 +103,8 @@ async fn a_chain_with_a_rename_applies_on_every_read_path_and_never_to_the_item(
         instance.api.with("Idempotency-Key", "k").post("/tills/a/pay", json!({"amount": 1})).await.ok()
     };
     keyed(&stack).await;
-    pay(&stack.another_with(second::app(), Routes::new()).await, "a", 20).await.ok();
-    let today = stack.another_with(third::app(), Routes::new()).await;
+    pay(&stack.another_with(second::app()).await, "a", 20).await.ok();
+    let today = stack.another_with(third::app()).await;
     pay(&today, "a", 300).await.ok();
     let stored = stack.scan("events").await;
     stack.relay_on(&today).await;
@@ -134,13 +134,13 @@ async fn a_chain_with_a_rename_applies_on_every_read_path_and_never_to_the_item(
 #[tokio::test]
 async fn either_step_of_a_two_step_release_can_be_rolled_back() {
     let stack = Stack::new(first::app).await;
-    let step_one = stack.another_with(reads_second::app(), Routes::new()).await;
+    let step_one = stack.another_with(reads_second::app()).await;
     assert_eq!(pay(&step_one, "a", 5).await.ok()["events"][0]["data"], json!({"amount": 5}));
     // The first release also passes over a field that it does not know.
     assert!(commit(&stack, "till-a", 1).await.events[0].data.contains("unheard_of"));
     assert_eq!(total(&stack, "a").await, 5);
 
-    pay(&stack.another_with(second::app(), Routes::new()).await, "a", 60).await.ok();
+    pay(&stack.another_with(second::app()).await, "a", 60).await.ok();
     assert_eq!(commit(&stack, "till-a", 2).await.events[0].schema, 2);
     assert_eq!(total(&step_one, "a").await, 65);
 }
@@ -154,8 +154,8 @@ async fn an_event_that_the_code_cannot_read_stops_it_and_is_never_skipped() {
         ("gap", first::app(), with_a_gap::app(), "Paid"),
     ];
     for (id, writer, reader, cause) in cases {
-        pay(&stack.another_with(writer, Routes::new()).await, id, 5).await.ok();
-        let reader = stack.another_with(reader, Routes::new()).await;
+        pay(&stack.another_with(writer).await, id, 5).await.ok();
+        let reader = stack.another_with(reader).await;
         reader.api.get(&format!("/tills/{id}")).await.problem(500);
         pay(&reader, id, 1).await.problem(500);
         let stream = format!("till-{id}").parse().unwrap();
@@ -168,7 +168,7 @@ async fn an_event_that_the_code_cannot_read_stops_it_and_is_never_skipped() {
 #[tokio::test]
 async fn a_consumer_that_meets_a_newer_event_in_a_rolling_deploy_recovers_by_itself() {
     let stack = Stack::new(first::app).await;
-    let new = stack.another_with(third::app(), Routes::new()).await;
+    let new = stack.another_with(third::app()).await;
     pay(&stack, "a", 1).await.ok();
     pay(&new, "a", 20).await.ok();
     pay(&stack, "b", 7).await.ok();

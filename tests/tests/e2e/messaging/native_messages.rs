@@ -1,7 +1,7 @@
 //! Messages that are no CloudEvents: EventBridge's own, S3's, and plain JSON.
 
 use super::support::{message, receive};
-use foldbook::{http::Routes, operate::InboxStatus};
+use foldbook::operate::InboxStatus;
 use foldbook_core::{S3Change, prelude::*};
 use foldbook_tests::{Fault, Stack, column};
 use serde_json::{Value, json};
@@ -142,7 +142,7 @@ async fn plain_json_counts_once_by_the_apps_rule_and_is_kept_if_no_rule_or_two_t
         [json!({"parcel": 7, "Message": "on its way"}), json!({"parcel": 7, "attempt": 2}), json!({"parcel": 8})];
     assert_eq!(notes_after(&stack, &bodies).await, ["parcel 7", "parcel 8"]);
 
-    let torn = stack.another_with(app().inbox::<Shipped<3>>(), Routes::new()).await;
+    let torn = stack.another_with(app().inbox::<Shipped<3>>()).await;
     let own = json!({"specversion": "1.0", "source": "urn:foldbook:self", "id": "1", "type": "foldbook.resend"});
     for (body, cause) in [
         (json!({"parcel": 0}), "no handler's `identify`"),
@@ -161,7 +161,7 @@ async fn a_half_handled_message_keeps_its_name_when_a_deploy_changes_the_rule() 
     let stack = Stack::new(app).await;
     stack.faults.always(Fault::dynamodb("AccessDeniedException"), |call| call.body.contains("notebook-2"));
     stack.store.operator().receive(r#"{"parcel": 7}"#).await.unwrap();
-    let deployed = stack.another_with(base().inbox::<Shipped<2>>(), Routes::new()).await;
+    let deployed = stack.another_with(base().inbox::<Shipped<2>>()).await;
     assert_eq!(deployed.store.operator().retry_message("carrier", "1-7").await.unwrap().status, InboxStatus::Handled);
     assert_eq!(notes_after(&stack, &[]).await, ["parcel 7"]);
 }

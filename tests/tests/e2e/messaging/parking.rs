@@ -1,7 +1,7 @@
 //! A consumer that fails on one stream holds up nothing else.
 
 use super::{shop, support::*};
-use foldbook::{Error, http::Routes};
+use foldbook::Error;
 use foldbook_core::Version;
 use foldbook_tests::{Stack, column, deadline};
 use serde_json::json;
@@ -34,7 +34,7 @@ async fn a_panic_parks_one_view_on_one_stream_until_its_code_is_mended() {
     assert!(matches!(operator.retry_parked(&stream("odrer-1"), deadline()).await, Err(Error::NotFound(_))));
 
     let mended = shop::app().projection::<shop::Total<false>>().publisher::<shop::ItemAdded>();
-    let mended = stack.another_with(mended, Routes::new()).await;
+    let mended = stack.another_with(mended).await;
     stack.clock.advance(std::time::Duration::from_secs(60));
     assert_eq!(mended.tick().await.parked, 1);
     assert_eq!(total("1").await, 16);
@@ -81,7 +81,7 @@ async fn discarding_a_view_that_the_code_no_longer_has_clears_its_parked_work() 
     let stack = Stack::new(|| shop::app().projection::<shop::Total<true>>()).await;
     stack.api.post("/orders/1/add", json!({"amount": shop::UNLUCKY})).await.ok();
     stack.relay().await;
-    let without = stack.another_with(shop::app(), Routes::new()).await;
+    let without = stack.another_with(shop::app()).await;
     assert_eq!(parked(&without).await, ["order-1 total@1 1"]);
     assert!(without.store.operator().discard("total").await.is_err(), "the deployed code may still have it");
     without.tick().await;

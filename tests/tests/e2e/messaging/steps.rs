@@ -1,7 +1,6 @@
 //! The corners of sagas: steps that change nothing, compensations, and joining a running app.
 
 use super::{shop, support::*};
-use foldbook::http::Routes;
 use foldbook_core::prelude::*;
 use foldbook_tests::{Fault, Stack, column};
 use serde_json::json;
@@ -122,14 +121,14 @@ async fn a_saga_added_later_parks_on_history_until_it_says_where_to_start() {
         stack.relay().await;
         stack.clock.advance(Duration::from_hours(24));
     }
-    let careless = stack.another_with(app().saga::<Light<false>>(), Routes::new()).await;
+    let careless = stack.another_with(app().saga::<Light<false>>()).await;
     careless.tick().await;
     let mut waiting = parked(&careless).await;
     waiting.sort();
     assert_eq!(waiting, ["order-old saga:light 1", "order-recent saga:light 1"]);
     assert!(careless.store.operator().parked(1).await.unwrap()[0].parked.error.contains("SINCE"));
 
-    let careful = stack.another_with(app().saga::<Light<true>>(), Routes::new()).await;
+    let careful = stack.another_with(app().saga::<Light<true>>()).await;
     stack.clock.advance(Duration::from_mins(1));
     careful.tick().await;
     assert_eq!(parked(&careful).await, [""; 0]);
@@ -141,7 +140,7 @@ async fn a_saga_added_later_parks_on_history_until_it_says_where_to_start() {
 async fn a_saga_that_returns_after_a_rollback_catches_up_on_quiet_streams() {
     let stack = Stack::new(|| app().saga::<Light<false>>()).await;
     stack.api.post("/orders/1/pay", json!({})).await.ok();
-    stack.relay_on(&stack.another_with(app(), Routes::new()).await).await;
+    stack.relay_on(&stack.another_with(app()).await).await;
     stack.api.get("/lamps/1").await.problem(404);
     stack.tick().await;
     assert_eq!(state(&stack, "/lamps/1").await["on"], true);

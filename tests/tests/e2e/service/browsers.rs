@@ -3,7 +3,7 @@
 use crate::command_line::FOLDBOOK;
 use foldbook::{
     Store,
-    http::{AppCors, Origin, Routes, allow_origins, router},
+    http::{AppCors, Origin, allow_origins, router},
     lambda::handlers,
 };
 use foldbook_tests::{Gateway, Identity, Server, Stack, deadline, foldbook_command};
@@ -14,7 +14,7 @@ const SHOP: &str = "https://shop.example";
 #[tokio::test]
 async fn a_function_answers_a_named_origin_with_the_headers_that_the_template_names() {
     let stack = Stack::ledger().await;
-    let api = allow_origins(router(stack.store.clone(), Routes::new()), &stack.store, &[SHOP.parse().unwrap()], &[]);
+    let api = allow_origins(router(stack.store.clone()), &stack.store, &[SHOP.parse().unwrap()], &[]);
     let ask = async |route, origin: &str| {
         let mut payload = Gateway::HttpApi.payload(&Identity::Nobody, route, "");
         payload["headers"]["origin"] = origin.into();
@@ -35,8 +35,8 @@ async fn a_function_answers_a_named_origin_with_the_headers_that_the_template_na
 async fn a_function_and_dev_take_the_same_headers_and_the_app_adds_to_them() {
     let stack = Stack::new(|| ledger::app().cors_header("X-Cart")).await;
     let origins = vec![SHOP.parse().unwrap()];
-    let function = allow_origins(router(stack.store.clone(), Routes::new()), &stack.store, &origins, &[]);
-    let dev = foldbook_cli::dev::router(stack.store.clone(), Routes::new(), origins);
+    let function = allow_origins(router(stack.store.clone()), &stack.store, &origins, &[]);
+    let dev = foldbook_cli::dev::router(stack.store.clone(), origins);
     for api in [function, dev] {
         let ask_for = async |headers: &str| {
             let mut payload = Gateway::HttpApi.payload(&Identity::Nobody, "OPTIONS /accounts/1/open", "");

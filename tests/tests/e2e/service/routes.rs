@@ -4,7 +4,7 @@ use crate::tickets::{box_office, buying};
 use axum::{Extension, extract::State};
 use foldbook::{
     Error, Executed, Request, Select, Store,
-    http::{AppRoutes, Route, Routes},
+    http::{AppRoutes, Route},
 };
 use foldbook_core::{App, Caller, Version};
 use foldbook_tests::{Gateway, Identity, Stack, column};
@@ -51,8 +51,8 @@ async fn a_route_answers_alike_locally_and_on_lambda() {
 #[tokio::test]
 async fn a_public_path_opens_only_what_is_declared_public() {
     let stack = Stack::new(app).await;
-    let catch_all = Routes::new().route("/{*rest}", axum::routing::any(async || "open"));
-    for instance in [stack.another().await, stack.another_with(app(), catch_all).await] {
+    let catch_all = Route::get("/{*rest}", async || "open");
+    for instance in [stack.another().await, stack.another_with(app().route(catch_all)).await] {
         for path in
             ["/_public/", "/_public/feed", "/_public/who/more", "/_public/../feed", "/_public//who", "/_iam/feed"]
         {
