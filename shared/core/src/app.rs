@@ -177,16 +177,6 @@ impl App {
         self.allow(Guarded::Lookup(name), rule)
     }
 
-    /// Like [`App::allow_feed`], but in place of any earlier rule for the feed.
-    pub fn permit_feed(self, rule: fn(&Caller) -> bool) -> Self {
-        self.without_rules(Guarded::Feed).allow_feed(move |ask| rule(ask.caller))
-    }
-
-    /// Like [`App::allow_forget`], but in place of any earlier rule for erasing.
-    pub fn permit_forget(self, rule: fn(&Caller) -> bool) -> Self {
-        self.without_rules(Guarded::Forget).allow_forget(move |ask| rule(ask.caller))
-    }
-
     /// Changes the app's one value of type `T`, or notes why that cannot be done.
     #[doc(hidden)]
     pub fn extend<T: Any + Default + Send + Sync>(mut self, change: impl FnOnce(&mut T) -> Result<(), String>) -> Self {
@@ -200,11 +190,6 @@ impl App {
 
     fn allow(mut self, what: Guarded<'static>, rule: impl Fn(&Ask<'_>) -> bool + Send + Sync + 'static) -> Self {
         self.domain.rules.others.push((what, Box::new(rule)));
-        self
-    }
-
-    fn without_rules(mut self, what: Guarded<'static>) -> Self {
-        self.domain.rules.others.retain(|(about, _)| *about != what);
         self
     }
 

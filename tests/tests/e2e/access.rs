@@ -149,18 +149,3 @@ async fn the_local_caller_headers_mean_nothing_to_a_lambda() {
         assert_eq!(stack.invoke(payload).await["statusCode"], status);
     }
 }
-
-#[tokio::test]
-async fn the_first_releases_rules_for_the_feed_and_for_erasing_replace_earlier_ones() {
-    let app = || {
-        let open_to_all = ledger::app().allow_feed(|_| true).allow_forget(|_| true);
-        open_to_all.permit_feed(|caller| caller.has_scope("audit")).permit_forget(|caller| caller.has_scope("erase"))
-    };
-    let stack = Stack::new(app).await;
-    stack.api.open_account("a", 1).await;
-    for (scope, expected) in [("audit", [200, 403]), ("erase", [403, 200])] {
-        let api = stack.api.caller("ada", scope);
-        let statuses = [api.get("/feed").await.status, api.post("/subjects/account-a/forget", json!({})).await.status];
-        assert_eq!(statuses, expected, "{scope}");
-    }
-}
