@@ -44,9 +44,6 @@ pub trait JointDecision: Serialize + DeserializeOwned + JsonSchema + Send + Sync
     type Home: Aggregate;
     /// The last segment of its route, from `a-z 0-9 -`. Timers store it.
     const NAME: &'static str;
-    /// For the ledger: the first release's own copy of it cannot read the events that such a decision causes.
-    #[doc(hidden)]
-    const NEEDS_NEWEST_FORMAT: bool = false;
 
     /// Reads other streams and sends commands, through `joint`. It runs again whenever it has
     /// named a stream that was not loaded, and after a conflict, so it must be pure.

@@ -35,7 +35,7 @@ impl Process {
         let tenancy = Tenancy::of(&domain, &platform);
         let aws = Arc::new(Aws::new(platform, tenancy));
         let registrar = Arc::new(Registrar::new(&aws, Code::of(&domain, aws.resources.feed_partitions)));
-        let leases = Arc::new(Leases::new(&aws, &registrar));
+        let leases = Arc::new(Leases::new(&aws));
         Self {
             domain,
             settings: Arc::new(SettingStore::new(&aws)),

@@ -114,7 +114,6 @@ pub struct Post {
 impl JointDecision for Post {
     type Home = Posting;
     const NAME: &'static str = "post";
-    const NEEDS_NEWEST_FORMAT: bool = true;
 
     fn decide(&self, posting: &Posting, joint: &mut Joint) -> Result<(), Halt> {
         if posting.status != PostingStatus::Unposted {

@@ -73,15 +73,9 @@ pub struct Plan {
 pub trait Planner: Send + Sync {
     fn permit(&self, ask: &Ask<'_>, home: &dyn Any) -> Result<Permit, String>;
     fn plan(&self, known: &Known<'_>) -> Plan;
-    /// Its name, if it must wait for the store's newest format.
-    fn needs_newest_format(&self) -> Option<&'static str>;
 }
 
 impl<D: JointDecision> Planner for D {
-    fn needs_newest_format(&self) -> Option<&'static str> {
-        D::NEEDS_NEWEST_FORMAT.then_some(D::NAME)
-    }
-
     fn permit(&self, ask: &Ask<'_>, home: &dyn Any) -> Result<Permit, String> {
         guarded(|| Ok(if ask.caller.is_system() { Permit::Allow } else { D::permit(self, ask, cast(home)?) }))
     }

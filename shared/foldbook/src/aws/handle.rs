@@ -39,12 +39,10 @@ impl Tenancy {
     }
 }
 
-/// Says what the store is open for. `tenants::Leases` is the one gate.
+/// Says whether a tenant is open. `tenants::Leases` is the one gate.
 pub(crate) trait Gate: Send + Sync {
     /// False once the tenant has been closed for removal.
     fn is_open<'a>(&'a self, tenant: &'a Tenant) -> BoxFuture<'a, Result<bool>>;
-    /// Fails until the store's newest format is open.
-    fn require_newest_format<'a>(&'a self, feature: &'a str) -> BoxFuture<'a, Result<()>>;
 }
 
 #[derive(Clone)]
@@ -88,11 +86,6 @@ impl Aws {
             Some(gate) if !self.tenant.is_default() => gate.is_open(&self.tenant).await,
             _ => Ok(true),
         }
-    }
-
-    pub async fn require_newest_format(&self, feature: &str) -> Result<()> {
-        let Some(gate) = &self.gate else { return Ok(()) };
-        gate.require_newest_format(feature).await
     }
 
     /// Whose the streams of this aggregate are.

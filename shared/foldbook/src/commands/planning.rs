@@ -85,9 +85,6 @@ impl Planning<'_> {
             return Ok(Some(first_answer));
         }
         self.replayer.authorize(asked, folds).await?;
-        if let Some(name) = asked.decision().and_then(|decision| decision.planner.needs_newest_format()) {
-            self.aws.require_newest_format(name).await?;
-        }
         check_preconditions(asked.request, home).map(|()| None)
     }
 

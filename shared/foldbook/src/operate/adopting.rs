@@ -22,7 +22,6 @@ impl<'a> Operator<'a> {
 
     pub(super) async fn prepare_to_adopt(self, terms: Adoption<'_>) -> Result<Option<Transformation>> {
         self.require_a_tenant()?;
-        self.aws().require_newest_format("adopted history").await?;
         if terms.rate == Some(0) {
             return Err(Failure::invalid("a rate must be at least 1"));
         }

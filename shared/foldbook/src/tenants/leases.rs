@@ -7,7 +7,6 @@
 use crate::{
     aws::{Aws, Export, Gate, Key, Record, RecordKind, Records, Table, Turns, lock},
     failure::{Failure, Result},
-    progress::Registrar,
 };
 use foldbook_core::{Tenant, Timestamp};
 use futures::{FutureExt, future::BoxFuture};
@@ -15,10 +14,7 @@ use lru::LruCache;
 use serde::{Deserialize, Serialize};
 use std::{
     num::NonZeroUsize,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -56,24 +52,19 @@ struct Lease {
 pub(crate) struct Leases {
     aws: Arc<Aws>,
     records: Records,
-    registrar: Arc<Registrar>,
     held: Mutex<LruCache<Tenant, Lease>>,
     /// So that many calls at once renew a lease with one read.
     renewals: Turns<Tenant>,
-    /// A format never goes back.
-    format_is_open: AtomicBool,
 }
 
 impl Leases {
     /// `aws` is of the whole stack.
-    pub fn new(aws: &Arc<Aws>, registrar: &Arc<Registrar>) -> Self {
+    pub fn new(aws: &Arc<Aws>) -> Self {
         Self {
             aws: aws.clone(),
             records: Records::new(aws),
-            registrar: registrar.clone(),
             held: Mutex::new(LruCache::sparse(LEASES_KEPT)),
             renewals: Turns::default(),
-            format_is_open: AtomicBool::new(false),
         }
     }
 
@@ -107,7 +98,6 @@ impl Leases {
     }
 
     async fn renew(&self, tenant: &Tenant) -> Result<bool> {
-        self.require_newest_format("a tenant").await?;
         let _turn = self.renewals.wait_for([tenant.clone()].into()).await?;
         loop {
             if let Some(is_open) = self.known(tenant) {
@@ -126,15 +116,5 @@ impl Gate for Leases {
             Some(is_open) => std::future::ready(Ok(is_open)).boxed(),
             None => self.renew(tenant).boxed(),
         }
-    }
-
-    fn require_newest_format<'a>(&'a self, feature: &'a str) -> BoxFuture<'a, Result<()>> {
-        Box::pin(async move {
-            if !self.format_is_open.load(Relaxed) {
-                self.registrar.read().await?.format.require(feature, self.aws.now())?;
-                self.format_is_open.store(true, Relaxed);
-            }
-            Ok(())
-        })
     }
 }
