@@ -8,10 +8,8 @@ async fn main() -> Result<(), lambda::Error> {
     let app = tickets::app();
     match std::env::args().nth(1).as_deref() {
         Some("command") => lambda::command(app).await,
-        Some("query") => lambda::query(app).await,
         Some("relay") => lambda::relay(app).await,
-        Some("inbox") => lambda::inbox(app).await,
-        Some("maintenance") => lambda::maintenance(app).await,
-        _ => Err("name a function: command, query, relay, inbox or maintenance".into()),
+        Some("worker") => lambda::worker(app).await,
+        _ => Err("name a binary: command, relay or worker".into()),
     }
 }

@@ -341,7 +341,7 @@ async fn a_version_that_adds_a_join_is_built_beside_the_old_one() {
     rank(&stack.store, "a", 1, "b").await;
     score(&stack.store, "p", "a", 5).await;
     stack.relay().await;
-    let newer = stack.another_with(league().projection::<Squad<1>>(), Default::default()).await;
+    let newer = stack.another_with(league().projection::<Squad<1>>()).await;
     assert_eq!(newer.api.get("/views/squad/a").await.ok()["data"]["scores"], json!([]));
     assert!(newer.store.operator().status(10).await.unwrap().lag.is_empty());
     newer.tick().await;

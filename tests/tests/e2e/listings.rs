@@ -267,7 +267,7 @@ async fn a_further_listing_is_one_put_and_a_new_one_waits_for_its_generation() {
     stack.relay().await;
     assert_eq!(stack.faults.take_calls().iter().filter(|call| call.is("PutItem", "views")).count(), 3);
 
-    let newer = stack.another_with(own().projection::<Item<false, 2>>(), Default::default()).await;
+    let newer = stack.another_with(own().projection::<Item<false, 2>>()).await;
     assert_eq!(newer.api.get("/views/own?listing=new").await.problem(503)["code"], "view-not-ready");
     newer.tick().await;
     assert_eq!(column(&newer.api.items("/views/own?listing=new").await, "/key"), ["s/1"]);

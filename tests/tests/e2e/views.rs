@@ -14,7 +14,7 @@ use serde_json::json;
 use std::time::Duration;
 
 async fn deploy(stack: &Stack, app: App) -> Instance {
-    stack.another_with(app, Default::default()).await
+    stack.another_with(app).await
 }
 
 /// More commits than a relay builds a first generation from on its own.

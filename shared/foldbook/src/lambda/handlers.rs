@@ -61,6 +61,14 @@ pub async fn relay(store: &Store, mut batch: dynamodb::Event, deadline: Instant)
     Box::pin(store.modules.stream_records().handle(batch, Deadline::at(deadline))).await
 }
 
+/// Whether a payload is a batch from any queue but the store's own two. The queue decides, since a sender chooses the body.
+pub fn is_for_the_inbox(store: &Store, payload: &Value) -> bool {
+    let Some(record) = payload["Records"].get(0) else { return false };
+    let queue = record["eventSourceARN"].as_str().and_then(|arn| arn.rsplit(':').next());
+    let resources = &store.modules.aws.resources;
+    !resources.work_queue_url.iter().chain(&resources.jobs_queue_url).any(|url| url.rsplit('/').next() == queue)
+}
+
 /// Handles a batch from the inbox queue, and names the messages that must come again.
 pub async fn inbox(store: &Store, mut batch: SqsEvent, deadline: Instant) -> SqsBatchResponse {
     take_probes(store, &mut batch.records, |message| Signal::in_message(message.body.as_ref()?)).await;

@@ -19,7 +19,7 @@ use lambda_runtime::{LambdaEvent, service_fn};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use std::{env, time::Duration};
-use tokio::time::Instant;
+use tokio::{sync::OnceCell, time::Instant};
 use tracing::Instrument;
 
 /// Why a function could not start, or stopped.
@@ -37,28 +37,25 @@ pub async fn command(app: App) -> Result<(), Error> {
     serve(&store, handlers::probe_the_api, handle).await
 }
 
-/// Follows the events table's stream: views, outbox, sagas, feed and snapshots, and without workers, effects.
+/// Follows the events table's stream: views, outbox, sagas, feed and snapshots.
 pub async fn relay(app: App) -> Result<(), Error> {
     let store = start(app).await?;
     serve(&store, handlers::probe, async |batch, deadline| Ok(handlers::relay(&store, batch, deadline).await)).await
 }
 
-/// Takes messages from the inbox queue.
-pub async fn inbox(app: App) -> Result<(), Error> {
+/// Does all that no caller waits for: the inbox, effects, timers, retries, jobs and archiving. Four functions run it,
+/// each under its own role, and the payload says which work is meant.
+pub async fn worker(app: App) -> Result<(), Error> {
     let store = start(app).await?;
-    handlers::check_tenancy(&store).await?;
-    serve(&store, handlers::probe, async |batch, deadline| Ok(handlers::inbox(&store, batch, deadline).await)).await
-}
-
-/// Runs timers, retries, rebuilds and archiving, and as a worker, effects and backlogs.
-pub async fn maintenance(app: App) -> Result<(), Error> {
-    let store = start(app).await?;
-    serve(
-        &store,
-        handlers::probe,
-        async |payload, deadline| Ok(handlers::maintenance(&store, payload, deadline).await?),
-    )
-    .await
+    let tenancy_checked = OnceCell::new();
+    let handle = async |payload: Value, deadline| {
+        if !handlers::is_for_the_inbox(&store, &payload) {
+            return Ok(handlers::maintenance(&store, payload, deadline).await?);
+        }
+        tenancy_checked.get_or_try_init(|| handlers::check_tenancy(&store)).await?;
+        Ok(json!(handlers::inbox(&store, serde_json::from_value(payload)?, deadline).await))
+    };
+    serve(&store, handlers::probe, handle).await
 }
 
 fn variable(name: &str) -> Option<String> {

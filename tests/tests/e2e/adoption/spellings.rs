@@ -184,6 +184,6 @@ async fn verify_finds_a_snapshot_that_is_off_by_one_past_64_bits() {
     let body = r#"{"total": 20000000000000000001, "readings": []}"#;
     stack.api.send("POST", "/folders/a/measure", body).await.unwrap().ok();
     stack.settle().await;
-    let mended = stack.another_with(app(), Default::default()).await;
+    let mended = stack.another_with(app()).await;
     assert_eq!(mended.store.operator().verify(None, std::io::sink()).await.unwrap().problem_count, 1);
 }

@@ -67,7 +67,7 @@ async fn a_type_with_no_handler_needs_attention_once_and_its_messages_wait_for_o
     }
     assert_eq!(concerns(&stack).await, 1);
 
-    let handling = stack.another_with(ledger::app().inbox::<PaymentV2>(), Default::default()).await;
+    let handling = stack.another_with(ledger::app().inbox::<PaymentV2>()).await;
     assert_eq!(concerns(&handling).await, 1);
     let retried = handling.store.operator().retry_type(PaymentV2::TYPE).await.unwrap();
     assert_eq!(Vec::from_iter(retried.iter().map(|message| message.status)), [InboxStatus::Handled; 3]);
@@ -78,7 +78,7 @@ async fn a_type_with_no_handler_needs_attention_once_and_its_messages_wait_for_o
 async fn a_type_that_the_app_ignores_needs_none_and_is_not_kept() {
     let stack = Stack::ledger().await;
     send_v2(&stack, 0).await;
-    let ignoring = stack.another_with(ledger::app().ignore_messages(PaymentV2::TYPE), Default::default()).await;
+    let ignoring = stack.another_with(ledger::app().ignore_messages(PaymentV2::TYPE)).await;
     ignoring.tick().await;
     assert_eq!(send_v2(&ignoring, 1).await, InboxStatus::Ignored);
     assert_eq!(concerns(&ignoring).await, 0);

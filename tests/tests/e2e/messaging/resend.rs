@@ -85,8 +85,7 @@ async fn a_stream_that_fails_is_parked_alone_and_nothing_is_sent_over_and_over()
         stack.api.deposit(account, 1).await.ok();
     }
     stack.relay().await;
-    let (first, later) =
-        (stack.published(), stack.another_with(ledger::app().publisher::<Picky>(), Default::default()).await);
+    let (first, later) = (stack.published(), stack.another_with(ledger::app().publisher::<Picky>()).await);
     assert_eq!(later.api.post(RESEND, json!({"from": "2026-01-01T00:00:00Z"})).await.status, 202);
     for _ in 0..5 {
         later.tick().await;

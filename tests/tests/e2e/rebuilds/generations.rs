@@ -149,7 +149,7 @@ async fn a_projection_that_fails_is_named_and_never_served() {
     add(&stack.store, "a", 2).await;
     tally::run(&stack.store, "a", Command::Flag).await;
     stack.relay().await;
-    let new = stack.another_with(with_total::<1>().projection::<tally::Total<3>>(), Default::default()).await;
+    let new = stack.another_with(with_total::<1>().projection::<tally::Total<3>>()).await;
     rebuild(&new.store, "total", Rebuild::default()).await;
     let Built::Failed(failed) = new.store.operator().built("total", 2).await.unwrap() else {
         panic!("it did not fail")
@@ -243,7 +243,7 @@ async fn a_replayable_effect_is_built_from_event_1_and_rebuilt_like_a_view() {
     add(&stack.store, "a", 3).await;
     stack.relay().await;
     stack.clock.advance(Duration::from_hours(48));
-    let new = stack.another_with(tally::bare().effect(index.clone()), Default::default()).await;
+    let new = stack.another_with(tally::bare().effect(index.clone())).await;
     new.tick().await;
     let job = new.store.operator().start_rebuild("search", Rebuild::default()).await.unwrap();
     assert!(new.store.operator().advance(&job, deadline()).await.unwrap().is_none());

@@ -22,7 +22,7 @@ fn erased(outside: &Outside) -> Vec<Value> {
 #[tokio::test]
 async fn two_tenants_that_erase_one_subject_make_two_requests() {
     let (stack, _, outside) = box_office().await;
-    let shop = stack.another_with(tickets::app().tenants(|caller| caller.claim("org").ok()), Default::default()).await;
+    let shop = stack.another_with(tickets::app().tenants(|caller| caller.claim("org").ok())).await;
     for tenant in ["north", "south"] {
         let show = json!({"venue": "opera", "price": 1, "seats": 1});
         shop.api.with("X-Foldbook-Tenant", tenant).post("/shows/tosca/announce", show).await.ok();

@@ -77,7 +77,7 @@ async fn a_token_enters_the_default_tenant_only_where_the_app_allows_it() {
     assert_eq!(staff(&stack.api, "default").get("/accounts/1").await.problem(403)["code"], "no-tenant");
 
     let app = ledger::app().allow_tenant("default", |ask| ask.caller.subject() == Some("sam"));
-    let allowing = stack.another_with(app, Default::default()).await;
+    let allowing = stack.another_with(app).await;
     assert_eq!(staff(&allowing.api, "default").account("1").await, (2, 5));
     let eve = allowing.api.caller("eve", "ledger/staff").with("X-Dev-Claims", r#"{"org": "default"}"#);
     eve.get("/accounts/1").await.problem(403);
@@ -248,7 +248,7 @@ async fn a_webhook_is_of_the_tenant_that_its_data_or_its_route_names() {
 #[tokio::test]
 async fn a_message_of_two_tenants_is_parked_and_one_of_none_moves_once_the_code_can_tell() {
     let stack = with_tenants(|| tally::bare().inbox::<Sold<false>>()).await;
-    let mended = stack.another_with(tally::bare().inbox::<Sold<true>>(), Default::default()).await;
+    let mended = stack.another_with(tally::bare().inbox::<Sold<true>>()).await;
     let data = json!({"id": "1", "shop": "north"});
     let mut event = json!({"specversion": "1.0", "source": "till", "id": "1", "type": "sold.v1", "data": data});
     let unnamed = stack.store.operator().receive(&event.to_string()).await.unwrap();

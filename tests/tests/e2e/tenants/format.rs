@@ -16,7 +16,7 @@ async fn registry(stack: &Stack) -> serde_json::Value {
 async fn a_format_1_store_is_the_default_tenant_and_takes_others_once_its_format_is_raised() {
     let (mut stack, _) = opened().await;
     stack.resources.tenant_claim = Some("org".into());
-    let (instance, before) = (stack.another_with(app(), Default::default()).await, stack.scan("events").await);
+    let (instance, before) = (stack.another_with(app()).await, stack.scan("events").await);
     let (old, new, operator) =
         (instance.api.with("X-Foldbook-Tenant", "default"), staff(&instance.api, "acme"), instance.store.operator());
     assert_eq!(old.get("/accounts/a").await.ok()["state"]["holder"]["email"], "a@example.com");
