@@ -51,6 +51,7 @@ impl Call {
         let operation = match request.headers().get("x-amz-target").and_then(|target| target.split_once('.')) {
             Some((_, operation)) => operation.to_owned(),
             None if request.method() == "POST" && body.contains("Action=PublishBatch") => "PublishBatch".to_owned(),
+            None if body.contains("Action=DescribeStacks") => "DescribeStacks".to_owned(),
             None => format!("S3 {}", request.method()),
         };
         let mut call = Self { operation, table: String::new(), body };

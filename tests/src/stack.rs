@@ -59,28 +59,27 @@ impl Stack {
         stack
     }
 
-    /// Like [`Stack::new`], with a work queue. Its messages wait for [`Stack::work`].
-    pub async fn with_workers(app: impl Fn() -> App + Send + Sync + 'static) -> Self {
-        let stack = Self::unstarted(app, |resources| resources.work_queue_url = Some(local::WORK_QUEUE.into())).await;
-        stack.tick().await;
-        stack.faults.take_calls();
-        stack
-    }
-
     /// Takes the work queue's messages that are due. A test that drops them has lost them.
-    pub async fn summonses(&self) -> Vec<String> {
+    pub async fn work_messages(&self) -> Vec<String> {
         let receive = aws_sdk_sqs::Client::new(&self.sdk_config()).receive_message().queue_url(local::WORK_QUEUE);
         let messages = receive.max_number_of_messages(i32::MAX).send().await.unwrap().messages;
         messages.into_iter().flatten().filter_map(|message| message.body).collect()
     }
 
-    /// Delivers those messages until no more come.
-    pub async fn work(&self) {
-        while let bodies = self.summonses().await
+    /// Delivers those messages until no more come, and says whether there were any.
+    pub async fn work(&self) -> bool {
+        self.work_on(&self.first).await
+    }
+
+    async fn work_on(&self, instance: &Instance) -> bool {
+        let mut found_any = false;
+        while let bodies = self.work_messages().await
             && !bodies.is_empty()
         {
-            foldbook::lambda::handlers::work(&self.store, &bodies, crate::deadline()).await;
+            foldbook::lambda::handlers::work(&instance.store, &bodies, crate::deadline()).await;
+            found_any = true;
         }
+        found_any
     }
 
     /// A stack with empty tables, whose resources `adjust` may change.
@@ -133,13 +132,26 @@ impl Stack {
         }
     }
 
-    /// Delivers records to the first instance until sagas cause no more.
+    /// Delivers records and work to the first instance until sagas and effects cause no more.
     pub async fn relay(&self) {
         self.relay_on(&self.first).await;
     }
 
-    /// Delivers records as Lambda does: in order, in batches, and again from the first that fails.
+    /// The same for any instance.
     pub async fn relay_on(&self, instance: &Instance) {
+        self.deliver_records_to(instance).await;
+        while self.work_on(instance).await {
+            self.deliver_records_to(instance).await;
+        }
+    }
+
+    /// Like [`Stack::relay`], but what is handed off stays on the work queue.
+    pub async fn relay_without_workers(&self) {
+        self.deliver_records_to(&self.first).await;
+    }
+
+    /// As Lambda does: in order, in batches, and again from the first that fails.
+    async fn deliver_records_to(&self, instance: &Instance) {
         while let records = self.records().await
             && !records.is_empty()
         {
@@ -162,7 +174,7 @@ impl Stack {
             self.relay().await;
             self.clock.advance(LONGEST_BACKOFF);
             let tick = self.tick().await;
-            if tick.timers + tick.parked + tick.inbox + tick.failed_batches + tick.jobs == 0 {
+            if tick.was_idle() {
                 return;
             }
         }

@@ -46,6 +46,8 @@ enum Command {
     Refused(crate::operate::refused::Options),
     /// List, show, retry or dismiss incoming messages
     Inbox(crate::operate::inbox::Options),
+    /// List, retry or dismiss erasure notices and resends that wait
+    Tasks(crate::operate::tasks::Options),
     /// List integration events, or send them again
     Outbox(crate::operate::outbox::Options),
     /// Catch up every stream that is behind, or check that none is
@@ -72,8 +74,6 @@ enum Command {
     Rewrite(crate::operate::rewrite::Options),
     /// List the states and rows of an export that differ from what an earlier build recorded
     Compare(crate::operate::compare::Options),
-    /// Raise the store's format, which opens new features and ends rollbacks to older releases
-    RaiseFormat(crate::operate::raise_format::Options),
     /// Serve a web page to read streams, views and backlogs, and to retry
     Console(crate::console::Options),
     /// Serve the local stand-ins for AWS over HTTP, for `sam local`
@@ -119,6 +119,7 @@ async fn dispatch(command: Command, app: App) -> Result<(), Failure> {
         Command::Parked(options) => crate::operate::parked::run(app, options).await,
         Command::Refused(options) => crate::operate::refused::run(app, options).await,
         Command::Inbox(options) => crate::operate::inbox::run(app, options).await,
+        Command::Tasks(options) => crate::operate::tasks::run(app, options).await,
         Command::Outbox(options) => crate::operate::outbox::run(app, options).await,
         Command::Reconcile(options) => crate::operate::reconcile::run(app, options).await,
         Command::Events(options) => crate::operate::events::run(app, options).await,
@@ -132,7 +133,6 @@ async fn dispatch(command: Command, app: App) -> Result<(), Failure> {
         Command::Adopt(options) => crate::operate::adopt::run(app, options).await,
         Command::Rewrite(options) => crate::operate::rewrite::run(app, options).await,
         Command::Compare(options) => crate::operate::compare::run(app, &options),
-        Command::RaiseFormat(options) => crate::operate::raise_format::run(app, options).await,
         Command::Console(options) => crate::console::run(app, options).await,
         Command::New(options) => crate::scaffold::new::run(options),
         Command::Upgrade(options) => crate::scaffold::upgrade::run(options),

@@ -5,7 +5,7 @@ use crate::{
     local::{self, Folder},
 };
 use aws_config::{BehaviorVersion, SdkConfig};
-use foldbook::{Platform, Resources, Store};
+use foldbook::{Platform, Resources, Store, lambda::handlers, operate::BuildAdmin};
 use foldbook_core::{App, Tenant};
 use std::path::{Path, PathBuf};
 
@@ -73,22 +73,43 @@ impl Target {
     ) -> Result<Connection, Failure> {
         let mut deployment = self.find().await?;
         // Reading the registry needs none of the app's code.
-        let recorded = Store::new(App::new("reader"), deployment.platform())?.operator().registry().await?;
+        let recorded = BuildAdmin::of(&Store::new(App::new("reader"), deployment.platform())?).registry().await?;
         deployment.resources.tenant_claim = recorded.tenant_claim;
         let mut connection = with(deployment)?;
         // Another app's code would skip this one's rules, and mark its views as behind.
-        let ours = connection.store.operator().domain().name;
+        let ours = connection.store.domain().name;
         if let Some(theirs) = recorded.app.filter(|theirs| theirs != ours) {
             return Err(format!(
                 "that store is of the app {theirs:?}, and this program is {ours:?}: use the app's own"
             )
             .into());
         }
+        // Where another process may serve the store, only a new `dev` shows that the older code is meant to stop.
+        let is_embedded =
+            self.stack.is_none() && self.dynamodb_endpoint.is_none() && Folder::endpoint(self.folder()).is_none();
+        if is_embedded && !Folder::is_served(self.folder()) {
+            handlers::migrate(&connection.store, handlers::OlderCode::IsGone).await?;
+        }
         if let Some(tenant) = &self.tenant {
             connection.store = connection.store.for_tenant(tenant)?;
-            connection.store.operator().require_open().await?;
+            connection.store.require_open().await?;
         }
         Ok(connection)
+    }
+
+    /// The shell command that runs this program with these arguments on the same deployment.
+    pub(crate) fn command(&self, arguments: &[String]) -> String {
+        let program = std::env::args_os().next().map(PathBuf::from).unwrap_or_default();
+        let data_dir = self.data_dir.as_ref().map(|folder| folder.display().to_string());
+        let flags =
+            [("--stack", &self.stack), ("--dynamodb-endpoint", &self.dynamodb_endpoint), ("--data-dir", &data_dir)];
+        let flags = flags.into_iter().filter_map(|(flag, value)| Some([flag, value.as_deref()?])).flatten();
+        let (before, after) =
+            arguments.split_at(arguments.iter().position(|word| word == "--").unwrap_or(arguments.len()));
+        let words = before.iter().map(String::as_str).chain(flags).chain(after.iter().map(String::as_str));
+        // A NUL is escaped on its way to the terminal, like any control character.
+        let quoted = shlex::Quoter::new().allow_nul(true).join(words).unwrap_or_default();
+        format!("{} {quoted}", program.file_name().unwrap_or_default().display())
     }
 
     /// Fails if a tenant is named for work that is the whole stack's.
@@ -178,6 +199,8 @@ async fn stack_resources(config: &SdkConfig, name: &str) -> Result<Resources, Fa
     resources.views_table = output("ViewsTable")?;
     resources.keys_table = output("KeysTable")?;
     resources.topic_arn = output("TopicArn")?;
+    // An older stack has no such output. Its store waits for the migration, so no worker is called.
+    resources.work_queue_url = output("WorkQueueUrl").unwrap_or_default();
     resources.jobs_queue_url = output("JobsQueueUrl").ok();
     resources.settings_path = output("SettingsPath").ok();
     resources.bucket = output("Bucket")?;

@@ -3,24 +3,36 @@
 use crate::{
     aws::{Aws, Limit},
     failure::{Failure, Result},
-    inbox::Inbox,
+    handles::Handles,
     log::Log,
     streams::{Aggregates, Streams},
+    tasks::Tasks,
     vault::{Forgotten, Vault},
 };
 use foldbook_core::{Caller, StreamId, erased::Guarded};
 use std::sync::Arc;
 
 pub(crate) struct Eraser {
-    pub aws: Arc<Aws>,
-    pub log: Log,
-    pub aggregates: Aggregates,
-    pub streams: Arc<Streams>,
-    pub vault: Arc<Vault>,
-    pub inbox: Arc<Inbox>,
+    aws: Arc<Aws>,
+    log: Log,
+    aggregates: Aggregates,
+    streams: Arc<Streams>,
+    vault: Arc<Vault>,
+    tasks: Tasks,
 }
 
 impl Eraser {
+    pub fn new(handles: &Handles) -> Self {
+        Self {
+            aws: handles.aws.clone(),
+            log: handles.log.clone(),
+            aggregates: handles.aggregates.clone(),
+            streams: handles.streams.clone(),
+            vault: handles.vault.clone(),
+            tasks: Tasks::new(handles),
+        }
+    }
+
     /// A repeat gives the first answer, unless the subject has come back since.
     pub async fn forget(&self, subject: &StreamId, caller: &Caller) -> Result<Forgotten> {
         self.aggregates.authorize(Guarded::Forget, caller, Some(subject))?;
@@ -36,7 +48,7 @@ impl Eraser {
                 return Err(Failure::not_found(format!("there is no subject {subject}")));
             }
             let forgotten = Forgotten { by: caller.actor().into(), at: self.aws.now() };
-            let notice = self.inbox.errands.plan_erasure_notice(subject, &standing.name, forgotten.at)?;
+            let notice = self.tasks.plan_erasure_notice(subject, &standing.name, forgotten.at).await?;
             if self.vault.destroy(&standing.name, &standing.seen, &forgotten, notice).await? {
                 return Ok(forgotten);
             }

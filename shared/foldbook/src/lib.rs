@@ -17,6 +17,8 @@ mod failure;
 
 mod encoding;
 
+mod lines;
+
 mod aws;
 
 mod log;
@@ -27,19 +29,27 @@ mod streams;
 
 mod commands;
 
-mod progress;
+mod migrate;
 
 mod tenants;
 
 mod work;
 
+mod progress;
+
+mod handles;
+
 mod views;
 
 mod feed;
 
+mod modules;
+
 mod outbox;
 
 mod reactions;
+
+mod tasks;
 
 mod relay;
 
@@ -49,19 +59,16 @@ mod erasure;
 
 mod maintenance;
 
-#[doc(hidden)]
-mod probe;
-
-mod process;
-
-mod modules;
-
-mod adoption;
+mod store;
 
 #[doc(hidden)]
 pub mod operate;
 
-mod store;
+#[doc(hidden)]
+pub mod audit;
+
+#[doc(hidden)]
+pub mod copy;
 
 pub mod http;
 

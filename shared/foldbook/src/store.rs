@@ -3,21 +3,20 @@
 use crate::{
     aws::{Platform, SettingsOf},
     commands::{Batch, Created, Executed, Request},
+    erasure::Eraser,
     error::Error,
     failure::Failure,
-    feed::{FeedPage, Subscription},
-    inbox::Receipt,
-    modules::Modules,
-    operate::Operator,
-    process::Process,
+    feed::{FeedPage, FeedReader, Subscription},
+    handles::Handles,
+    inbox::{InboxRouter, MessageHandler, Receipt},
     streams::{Page, check_limit},
     tenants::{removed, tenant_of},
     vault::Forgotten,
     views::{Count, Row, Select},
 };
 use foldbook_core::{
-    Aggregate, App, Caller, Inbox, JointDecision, Message, Projection, Recorded, Settings, StreamId, Tenant, Unique,
-    Version,
+    Aggregate, App, Caller, Inbox, JointDecision, Message, Projection, Recorded, Settings, StreamId, Tenant, Timestamp,
+    Unique, Version,
     erased::{Command, Domain, body_text, message_data},
 };
 use std::sync::Arc;
@@ -30,7 +29,7 @@ const MAX_FEED_PARTITIONS: u32 = 64;
 /// from the token of each call's caller, unless [`Store::for_tenant`] has bound it.
 #[derive(Clone)]
 pub struct Store {
-    pub(crate) modules: Arc<Modules>,
+    handles: Arc<Handles>,
     /// True for an app's `GET` route, so that it can do locally no more than the query function's role allows.
     only_reads: bool,
 }
@@ -55,7 +54,7 @@ impl Store {
     /// The same app on another deployment.
     #[doc(hidden)]
     pub fn beside(&self, platform: Platform) -> Result<Self, Error> {
-        Self::of(self.modules.domain.clone(), platform)
+        Self::of(self.handles.domain.clone(), platform)
     }
 
     fn of(domain: Arc<Domain>, platform: Platform) -> Result<Self, Error> {
@@ -65,44 +64,47 @@ impl Store {
         if domain.tenant_of.is_some() && platform.resources.tenant_claim.is_some() {
             return Err(Error::Invalid("the app finds tenants by a function, so no tenant claim may be set".into()));
         }
-        let process = Arc::new(Process::new(domain, platform));
-        Ok(Self { modules: Arc::new(Modules::new(&process)), only_reads: false })
+        Ok(Self { handles: Arc::new(Handles::new(domain, platform)), only_reads: false })
     }
 
     /// The store as one tenant has it. This is for trusted code, such as a webhook that has checked its
     /// sender. A store that is bound already cannot be bound to another tenant.
     pub fn for_tenant(&self, tenant: &Tenant) -> Result<Self, Error> {
-        let aws = &self.modules.aws;
+        let aws = &self.handles.aws;
         if !aws.sees(tenant) {
             return Err(Error::Forbidden);
         }
         if !aws.tenancy.is_on && !tenant.is_default() {
             return Err(Error::Invalid(format!("there is no tenant {tenant}: this app does not have tenants")));
         }
-        Ok(Self { modules: Arc::new(self.modules.of(tenant)), ..*self })
+        Ok(Self { handles: Arc::new(self.handles.of(tenant)), ..*self })
     }
 
     /// The tenant that it is bound to.
     pub fn tenant(&self) -> Option<&Tenant> {
-        Some(&self.modules.aws.tenant).filter(|_| !self.modules.aws.sees_all)
+        Some(&self.handles.aws.tenant).filter(|_| !self.handles.aws.sees_all)
     }
 
-    /// The modules of the tenant for which `caller` acts.
-    async fn enter(&self, caller: &Caller) -> Result<Arc<Modules>, Error> {
-        let Modules { aws, domain, .. } = &*self.modules;
-        let modules = match tenant_of(caller, domain, aws) {
-            Some(Ok(tenant)) => self.for_tenant(&tenant)?.modules,
-            _ if !aws.lacks_a_tenant() => self.modules.clone(),
+    /// The handles of the tenant for which `caller` acts.
+    async fn enter(&self, caller: &Caller) -> Result<Arc<Handles>, Error> {
+        let Handles { aws, domain, .. } = &*self.handles;
+        let handles = match tenant_of(caller, domain, aws) {
+            Some(Ok(tenant)) => self.for_tenant(&tenant)?.handles,
+            _ if !aws.lacks_a_tenant() => self.handles.clone(),
             Some(Err(cause)) => return Err(Error::Unverified(cause)),
-            None if *caller == Caller::local() => self.for_tenant(&Tenant::default())?.modules,
+            None if *caller == Caller::local() => self.for_tenant(&Tenant::default())?.handles,
             None => return Err(unbound()),
         };
-        if modules.aws.is_open().await? { Ok(modules) } else { Err(removed(&modules.aws.tenant).into()) }
+        if handles.aws.is_open().await? { Ok(handles) } else { Err(removed(&handles.aws.tenant).into()) }
     }
 
-    async fn enter_to_write(&self, caller: &Caller) -> Result<Arc<Modules>, Error> {
+    async fn enter_to_write(&self, caller: &Caller) -> Result<Arc<Handles>, Error> {
         self.check_may_write()?;
         self.enter(caller).await
+    }
+
+    pub(crate) fn handles(&self) -> &Handles {
+        &self.handles
     }
 
     pub(crate) fn for_reading(&self) -> Self {
@@ -172,16 +174,16 @@ impl Store {
         let json = body_text(json)?;
         message_data::<I>(json).map_err(Error::Invalid)?;
         self.check_may_write()?;
-        if self.modules.aws.lacks_a_tenant() || !self.modules.aws.tenancy.is_on {
-            return Ok(self.modules.reception().receive_named(message, I::TYPE, json).await?);
+        if self.handles.aws.lacks_a_tenant() || !self.handles.aws.tenancy.is_on {
+            return Ok(InboxRouter::new(&self.handles).receive_named(message, I::TYPE, json).await?);
         }
-        Ok(self.enter(&Caller::local()).await?.inbox.receive_named(message, I::TYPE, json).await?)
+        Ok(MessageHandler::new(&*self.enter(&Caller::local()).await?).receive_named(message, I::TYPE, json).await?)
     }
 
     /// The settings and secrets of this route: those of queries in a [`Route::get`](crate::http::Route::get), and
     /// otherwise those of commands.
     pub fn settings(&self) -> Settings {
-        self.modules.process.settings.settings(if self.only_reads { SettingsOf::Queries } else { SettingsOf::Commands })
+        self.handles.settings.settings(if self.only_reads { SettingsOf::Queries } else { SettingsOf::Commands })
     }
 
     /// The current state of the stream of `A` with this id, if it exists and `caller` may read it.
@@ -204,9 +206,9 @@ impl Store {
         caller: &Caller,
     ) -> Result<Page<Recorded<A::Event>, Version>, Error> {
         let (stream, limit) = (StreamId::of::<A>(id)?, check_limit(limit)?);
-        let modules = self.enter(caller).await?;
-        modules.streams.authorize_history(&stream, caller).await?;
-        Ok(modules.history().typed_page::<A>(&stream, from, limit).await?)
+        let handles = self.enter(caller).await?;
+        handles.streams.authorize_history(&stream, caller).await?;
+        Ok(handles.history().typed_page::<A>(&stream, from, limit).await?)
     }
 
     /// The row of a view with this key, which is as in its URL, if it exists and `caller` may read it.
@@ -233,25 +235,48 @@ impl Store {
     /// Destroys a subject's data key for good, and releases its personal claims. A repeat gives the
     /// first answer. If the subject is a stream, its aggregate can refuse.
     pub async fn forget(&self, subject: &StreamId, caller: &Caller) -> Result<Forgotten, Error> {
-        Ok(self.enter_to_write(caller).await?.eraser().forget(subject, caller).await?)
+        Ok(Eraser::new(&*self.enter_to_write(caller).await?).forget(subject, caller).await?)
     }
 
     /// Up to `limit` (at most 1,000) events after a position in one partition of the feed, from 0.
     /// A position past the feed's end is an error.
     pub async fn feed(&self, partition: u32, after: u64, limit: usize, caller: &Caller) -> Result<FeedPage, Error> {
-        Ok(self.enter(caller).await?.feed_reader().page(partition, after, limit, caller).await?)
+        Ok(FeedReader::new(&*self.enter(caller).await?).page(partition, after, limit, caller).await?)
     }
 
     /// Reads one partition of the feed from after a position that the caller has stored, and then
     /// follows it. No rule is consulted: this is for code with access to the tables.
     pub fn subscribe(&self, partition: u32, after: u64) -> Subscription {
-        let reader = (!self.modules.aws.lacks_a_tenant()).then(|| Arc::new(self.modules.feed_reader()));
+        let reader = (!self.handles.aws.lacks_a_tenant()).then(|| Arc::new(FeedReader::new(&self.handles)));
         Subscription::new(reader.ok_or_else(unbound), partition, after)
     }
+}
 
-    #[doc(hidden)]
-    pub fn operator(&self) -> Operator<'_> {
-        Operator::new(&self.modules)
+/// For the command line. These are not part of the public API.
+#[doc(hidden)]
+impl Store {
+    /// What the app has registered.
+    pub fn domain(&self) -> &Domain {
+        &self.handles.domain
+    }
+
+    /// The time by the store's clock.
+    pub fn now(&self) -> Timestamp {
+        self.handles.aws.now()
+    }
+
+    pub fn has_tenants(&self) -> bool {
+        self.handles.aws.tenancy.is_on
+    }
+
+    /// Fails if the app has tenants and none is named, for work that is always one tenant's.
+    pub fn require_a_tenant(&self) -> Result<(), Error> {
+        Ok(self.handles.aws.require_a_tenant()?)
+    }
+
+    /// Fails if its tenant has been removed.
+    pub async fn require_open(&self) -> Result<(), Error> {
+        if self.handles.aws.is_open().await? { Ok(()) } else { Err(removed(&self.handles.aws.tenant).into()) }
     }
 }
 

@@ -1,7 +1,11 @@
 //! Imports lines as if an export had written them. Without a footer that holds, no changed line would get past the reader.
 
 use crate::{deadline, empty_store};
-use foldbook::lambda::handlers;
+use foldbook::{
+    audit::{Health, Verifier},
+    copy::Copier,
+    lambda::handlers,
+};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use std::io::{self, Cursor};
@@ -10,13 +14,12 @@ use std::io::{self, Cursor};
 pub async fn into_an_empty_store(lines: &str) -> bool {
     let folder = tempfile::tempdir().unwrap();
     let store = empty_store(folder.path(), Some("org")).await;
-    let operator = store.operator();
-    let Err(refusal) = operator.import(Cursor::new(with_footer(lines))).await else {
+    let Err(refusal) = Copier::of(&store).import(Cursor::new(with_footer(lines))).await else {
         handlers::tick(&store, deadline()).await.ok();
         return true;
     };
-    assert!(!operator.status(0).await.unwrap().importing, "refused only while it wrote: {refusal}");
-    assert_eq!(operator.verify(None, io::sink()).await.unwrap().commits, 0, "{refusal}");
+    assert!(!Health::of(&store).status(0).await.unwrap().importing, "refused only while it wrote: {refusal}");
+    assert_eq!(Verifier::of(&store).verify(None, io::sink()).await.unwrap().commits, 0, "{refusal}");
     false
 }
 

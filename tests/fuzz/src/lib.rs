@@ -6,8 +6,9 @@ use axum::Router;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use foldbook::{
     Platform, Store,
+    copy::{Adoption, Copier, record},
     lambda::handlers,
-    operate::{self, Adoption},
+    operate::{self, InboxAdmin},
 };
 use foldbook_cli::local::{self, Emulator};
 use foldbook_core::App;
@@ -88,9 +89,11 @@ impl Parsers {
     pub fn feed(&self, parser: &str, input: &[u8]) -> bool {
         match parser {
             "gateway" => serde_json::from_slice(input).is_ok_and(|payload| self.invoke(payload)["statusCode"] == 200),
-            "envelope" => str::from_utf8(input).is_ok_and(|body| self.store.operator().check_message(body).is_ok()),
+            "envelope" => {
+                str::from_utf8(input).is_ok_and(|body| InboxAdmin::of(&self.store).check_message(body).is_ok())
+            }
             "cursor" => self.cursor(input),
-            "export" => operate::record(self.store.operator().domain(), input, &mut io::sink()).is_ok(),
+            "export" => foldbook::copy::record(self.store.domain(), input, &mut io::sink()).is_ok(),
             "import" => {
                 str::from_utf8(input).is_ok_and(|lines| self.runtime.block_on(import::into_an_empty_store(lines)))
             }
@@ -128,7 +131,8 @@ impl Parsers {
         let path = self.folder.path().join(if input.starts_with(b"{") { "input.jsonl" } else { "input.csv" });
         fs::write(&path, input).unwrap();
         let entries = || foldbook_cli::entries_of_file(&path).boxed_local();
-        let dry_run = self.store.operator().adopt(entries, Adoption { dry_run: true, ..Adoption::default() });
+        let copier = Copier::of(&self.store);
+        let dry_run = copier.adopt(entries, Adoption { dry_run: true, ..Adoption::default() });
         self.runtime.block_on(dry_run).is_ok_and(|checked| checked.problem_count == 0)
     }
 }

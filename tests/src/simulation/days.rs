@@ -10,6 +10,7 @@ use super::{
     workers::{self, LULL},
     world::World,
 };
+use foldbook::{audit::Verifier, operate::InboxAdmin};
 use std::{cell::Cell, collections::BTreeMap, sync::Arc, time::Duration};
 use tokio::time::sleep;
 
@@ -130,10 +131,11 @@ async fn settle(world: &Arc<World>) -> Ending {
     let mut messages = BTreeMap::new();
     let payments = world.journal().payments.clone();
     for op in payments {
-        let message = process.attempt(async |store, _| store.operator().message("/bank", &op.to_string()).await).await;
+        let message =
+            process.attempt(async |store, _| InboxAdmin::of(&store).message("/bank", &op.to_string()).await).await;
         messages.insert(op, message.map(|message| message.status));
     }
-    let verified = process.attempt(async |store, _| store.operator().verify(None, std::io::sink()).await).await;
+    let verified = process.attempt(async |store, _| Verifier::of(&store).verify(None, std::io::sink()).await).await;
     let (mut seen, removed) = (Vec::new(), world.journal().removed.clone());
     for tenant in world.tenants[1..].iter().filter(|tenant| Some(*tenant) != removed.as_ref()) {
         seen.extend(neighbours::look(&mut Process::new(world, "auditor").of(tenant)).await);

@@ -134,10 +134,6 @@ pub struct Journal {
     pub payments: Vec<u32>,
     /// Whether forgetting each pot was ever asked for, and whether it was acknowledged.
     pub forgetting: [(bool, bool); POTS],
-    /// When an append to the feed was tried in a transaction.
-    pub feed_transactions: Vec<Timestamp>,
-    /// When a registry of format 2 was first written.
-    pub raised: Option<Timestamp>,
     pub work_messages: u64,
     /// All that is particular to an upkeep run.
     pub desks: super::upkeep::Notes,

@@ -187,10 +187,7 @@ impl Line {
     async fn arrive(&self, call: Call, trouble: Option<Trouble>) -> Reply {
         let (operation, is_leak) = (call.operation.clone(), call.text().contains(SECRET));
         let body = self.world.journal().trace.is_some().then(|| call.text().to_owned());
-        let reply = match upkeep::misses_the_opening(&self.world, &self.process) && call.text().contains("registry") {
-            true => self.suffer_with_a_later_opening(call, trouble).await,
-            false => self.suffer(call, trouble).await,
-        };
+        let reply = self.suffer(call, trouble).await;
         let status = reply.as_ref().map_or(0, |reply| reply.status().as_u16());
         let (now, mut journal) = (self.world.now(), self.world.journal());
         journal.calls += 1;
@@ -200,15 +197,6 @@ impl Line {
             trace.push(format!("{now} {} {operation} {trouble:?} {status} {body}", self.process));
         }
         reply
-    }
-
-    /// The process reads that the format opens a century later than it does, and cannot write that back.
-    async fn suffer_with_a_later_opening(&self, mut call: Call, trouble: Option<Trouble>) -> Reply {
-        let (truly, later) = (r#"\"opens\":\"20"#, r#"\"opens\":\"21"#);
-        *call.request.body_mut() = call.text().replace(later, truly).into();
-        let reply = self.suffer(call, trouble).await?;
-        let text = str::from_utf8(reply.body().bytes().unwrap()).unwrap().replace(truly, later);
-        Ok(response(reply.status().as_u16(), text.into()))
     }
 
     async fn suffer(&self, mut call: Call, trouble: Option<Trouble>) -> Reply {
@@ -338,22 +326,15 @@ impl Line {
         if call.operation == "SendMessage" {
             let message = call.json();
             let body = message["MessageBody"].as_str().unwrap().to_owned();
-            match message["QueueUrl"].as_str() == world.resources.work_queue_url.as_deref() {
+            match message["QueueUrl"] == world.resources.work_queue_url {
                 true => world.queue_work(body, Duration::from_secs(message["DelaySeconds"].as_u64().unwrap_or(0))),
                 false => world.queues().jobs.push_back(body),
             }
             return reply(200, &json!({"MessageId": "queued"}));
         }
-        if call.operation == "TransactWriteItems" && call.text().contains(r#""feed#"#) {
-            world.journal().feed_transactions.push(world.now());
-        }
         let changes_events = !call.is_read() && call.text().contains(&world.resources.events_table);
         let question = call.is_eventual().then(|| question(&call));
-        let raises = call.text().contains("import_under_way");
         let reply = world.emulator.call(call.request).await?;
-        if raises && reply.status().is_success() {
-            world.journal().raised.get_or_insert(world.now());
-        }
         if let Some((question, answer)) = question.zip(reply.body().bytes()) {
             world.earlier_replies.lock().unwrap().insert(question, answer.into());
         }

@@ -13,8 +13,9 @@ use aws_lambda_events::{
     sqs::{SqsEvent, SqsMessage},
 };
 use foldbook::{
+    copy::Copier,
     lambda::handlers::{self, Tick},
-    operate::Rebuild,
+    operate::{BuildAdmin, Rebuild},
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -134,7 +135,7 @@ pub async fn come_to_rest(process: &mut Process) -> bool {
         }
         // Timers that these deliveries set are then due.
         sleep(LULL).await;
-        let is_idle = |tick: Tick| tick.timers + tick.parked + tick.inbox + tick.failed_batches + tick.jobs == 0;
+        let is_idle = |tick: Tick| tick.was_idle();
         if tick(process).await.is_some_and(is_idle) && process.world.queues().records.is_empty() {
             return true;
         }
@@ -155,8 +156,8 @@ pub async fn rebuild(process: &mut Process) {
     let view = VIEWS[process.world.index(VIEWS.len())];
     let options = Rebuild { segments: Some(1 + process.world.below(2) as u32), ..Rebuild::default() };
     let rebuilding = process.attempt(async |store, deadline| {
-        let job = store.operator().start_rebuild(view, options).await?;
-        store.operator().advance(&job, deadline).await
+        let job = BuildAdmin::of(&store).start_rebuild(view, options).await?;
+        BuildAdmin::of(&store).advance(&job, deadline).await
     });
     rebuilding.await;
 }
@@ -169,7 +170,7 @@ pub async fn export(process: &mut Process) {
         return;
     }
     let landing = if process.world.may_strike(Trouble::HalfVisible) { halves::LANDS_WITHIN } else { Duration::ZERO };
-    let export = process.attempt(async |store, _| store.operator().export_patiently(landing, true, &mut file).await);
+    let export = process.attempt(async |store, _| Copier::of(&store).export_patiently(landing, true, &mut file).await);
     let succeeded = export.await.is_some();
     let mut export = Export { heads: Heads::default(), has_footer: false, succeeded };
     for line in serde_json::Deserializer::from_slice(&file).into_iter::<Value>().flatten() {
@@ -192,5 +193,5 @@ pub async fn reconcile_if_records_were_lost(process: &mut Process) {
 
 pub async fn start_reconcile(process: &mut Process) {
     let options = Rebuild { segments: Some(1), ..Rebuild::default() };
-    process.attempt(async |store, _| store.operator().start_reconcile(options).await).await;
+    process.attempt(async |store, _| BuildAdmin::of(&store).start_reconcile(options).await).await;
 }

@@ -75,7 +75,6 @@ impl World {
         let mut resources = local::resources(local::TABLE_PREFIX);
         resources.feed_partitions = dice.random_range(1..=2);
         resources.jobs_queue_url = dice.random_bool(0.2).then(|| "http://127.0.0.1:1/jobs".into());
-        resources.work_queue_url = dice.random_bool(0.7).then(|| local::WORK_QUEUE.into());
         let names: &[&str] = match dice.random_range(0..3) {
             _ if story == Story::Upkeep => &["default"],
             0 => &["default"],

@@ -5,7 +5,11 @@ use crate::{
     messaging::support::{message, payment, receive},
     tally::{self, Command, Tally, add, with_total},
 };
-use foldbook::{Batch, Error, Executed, Request, lambda::handlers, operate::Rebuild};
+use foldbook::{
+    Batch, Error, Executed, Request,
+    lambda::handlers,
+    operate::{BuildAdmin, Rebuild},
+};
 use foldbook_core::Caller;
 use foldbook_tests::{Call, Fault, Gateway, Identity, Instance, Stack, deadline};
 use serde_json::{Value, json};
@@ -26,7 +30,7 @@ fn throttle(instance: &Instance, seconds: u64) {
 
 /// As the deployed command function, which has 28 seconds.
 async fn post(instance: &Instance, route: &str, body: Value) -> Value {
-    let router = foldbook::http::router(instance.store.clone(), Default::default());
+    let router = foldbook::http::router(instance.store.clone());
     let payload = Gateway::HttpApi.payload(&SERVICE, &format!("POST {route}"), &body.to_string());
     let answer = handlers::gateway(&instance.store, &router, payload, false, Instant::now() + Duration::from_secs(28));
     serde_json::from_str(answer.await["body"].as_str().unwrap()).unwrap()
@@ -81,11 +85,11 @@ async fn a_job_pauses_and_repeats_its_page() {
     let stack = Stack::new(with_total::<1>).await;
     add(&stack.store, "a", 3).await;
     for (fault, seconds) in [(Fault::dynamodb("ThrottlingException"), 100), (Fault::Unreachable, 5)] {
-        let job = stack.store.operator().start_rebuild("total", Rebuild::default()).await.unwrap();
+        let job = BuildAdmin::of(&stack.store).start_rebuild("total", Rebuild::default()).await.unwrap();
         fail_for(&stack, seconds, fault, |call| call.is("PutItem", "views") && call.body.contains("total@"));
-        assert!(stack.store.operator().advance(&job, deadline()).await.unwrap().is_none());
+        assert!(BuildAdmin::of(&stack.store).advance(&job, deadline()).await.unwrap().is_none());
     }
-    assert_eq!(stack.store.operator().registry().await.unwrap().views["total"].active, Some(3));
+    assert_eq!(BuildAdmin::of(&stack.store).registry().await.unwrap().views["total"].active, Some(3));
 }
 
 #[tokio::test(start_paused = true)]

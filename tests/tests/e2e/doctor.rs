@@ -5,8 +5,10 @@ use crate::{
     stored_format,
 };
 use foldbook::{
+    audit::{Attempt, Health, ProbeRequest, Probes, Run, Verifier, Way},
+    copy::Copier,
     lambda::handlers,
-    operate::{Attempt, ProbeRequest, Rebuild, Run, Way},
+    operate::{BuildAdmin, Rebuild},
 };
 use foldbook_cli::local::{self, Emulator};
 use foldbook_tests::{Fault, Server, Stack, assert_views_match_history, column, deadline, published_in};
@@ -50,24 +52,6 @@ async fn a_relay_that_does_not_run_is_named() {
 }
 
 #[tokio::test]
-async fn tenants_on_a_store_of_format_1_are_named_until_it_is_raised() {
-    let (released, folder) = (stored_format::opened().await.0, tempfile::tempdir().unwrap());
-    let registry = released.scan("state").await.into_iter().find(|item| item["pk"].as_s().unwrap() == "registry");
-    let config = Emulator::on_disk(folder.path()).unwrap().sdk_config();
-    local::create_missing_tables(&config, local::TABLE_PREFIX).await.unwrap();
-    let put = aws_sdk_dynamodb::Client::new(&config).put_item().set_item(registry);
-    put.table_name(local::resources(local::TABLE_PREFIX).state_table).send().await.unwrap();
-    drop(config);
-
-    let _server = Server::dev(FOLDBOOK, folder.path(), &["--tenant-claim", "org"]);
-    let faults = failed(&run(folder.path(), "doctor --json", 1).0);
-    assert_eq!(column(&faults, "/check"), ["format"]);
-    assert_eq!(faults[0]["fault"]["mend"], "run `foldbook raise-format`");
-    run(folder.path(), "raise-format --yes", 0);
-    run(folder.path(), "doctor", 0);
-}
-
-#[tokio::test]
 async fn a_tenant_claim_that_users_can_write_fails() {
     let folder = tempfile::tempdir().unwrap();
     let _server = Server::dev(FOLDBOOK, folder.path(), &["--tenant-claim", "custom:tenant"]);
@@ -89,51 +73,51 @@ const KILLED_RUNS: usize = 210;
 #[tokio::test]
 async fn what_killed_runs_leave_shows_nowhere_and_a_later_run_removes_it() {
     let stack = Stack::ledger().await;
-    let operator = stack.store.operator();
     stack.api.open_account("a", 5).await;
-    operator.listen_for_probe(operator.new_probe()).await.unwrap();
+    Probes::of(&stack.store).listen_for_probe(Probes::of(&stack.store).new_probe()).await.unwrap();
     for _ in 0..KILLED_RUNS {
-        probe(&stack, operator.new_probe(), &[Attempt::Append]).await;
+        probe(&stack, Probes::of(&stack.store).new_probe(), &[Attempt::Append]).await;
         stack.clock.advance(Duration::from_secs(1));
     }
-    probe(&stack, operator.new_probe(), &[Attempt::WriteView, Attempt::WriteBucket, Attempt::MakeKey]).await;
+    probe(&stack, Probes::of(&stack.store).new_probe(), &[Attempt::WriteView, Attempt::WriteBucket, Attempt::MakeKey])
+        .await;
     stack.api.open_account("z", 7).await;
-    operator.start_rebuild("account-summary", Rebuild::default()).await.unwrap();
+    BuildAdmin::of(&stack.store).start_rebuild("account-summary", Rebuild::default()).await.unwrap();
     stack.settle().await;
 
     assert_views_match_history(&stack.api, &["a", "z"]).await;
     assert_eq!(stack.api.items("/feed").await.len(), 4);
-    let verified = operator.verify(None, std::io::sink()).await.unwrap();
+    let verified = Verifier::of(&stack.store).verify(None, std::io::sink()).await.unwrap();
     assert_eq!((verified.commits, verified.problem_count), (4, 0));
-    assert!(operator.status(usize::MAX).await.unwrap().healthy.unwrap());
+    assert!(Health::of(&stack.store).status(usize::MAX).await.unwrap().healthy.unwrap());
     let mut export = Vec::new();
-    operator.export(true, &mut export).await.unwrap();
+    Copier::of(&stack.store).export(true, &mut export).await.unwrap();
     assert!(!String::from_utf8_lossy(&export).contains("probe"));
 
     let empty = Stack::ledger().await;
-    probe(&empty, empty.store.operator().new_probe(), &[Attempt::Append, Attempt::WriteView]).await;
-    empty.store.operator().import(Cursor::new(export)).await.unwrap();
+    probe(&empty, Probes::of(&empty.store).new_probe(), &[Attempt::Append, Attempt::WriteView]).await;
+    Copier::of(&empty.store).import(Cursor::new(export)).await.unwrap();
 
     stack.clock.advance(Duration::from_secs(15 * 60));
-    let later = operator.new_probe();
+    let later = Probes::of(&stack.store).new_probe();
     probe(&stack, later, &[Attempt::Append, Attempt::Delete]).await;
-    operator.end_probe(later).await.unwrap();
+    Probes::of(&stack.store).end_probe(later).await.unwrap();
     assert_eq!(stack.scan("events").await.len(), 4);
     assert!(!format!("{:?}", [stack.scan("state").await, stack.scan("keys").await]).contains("probe"));
 }
 
 #[tokio::test]
 async fn only_a_run_that_listens_is_told_of_an_arrival() {
-    let stack = Stack::with_workers(ledger::app).await;
-    let (operator, run) = (stack.store.operator(), stack.store.operator().new_probe());
+    let stack = Stack::new(ledger::app).await;
+    let run = Probes::of(&stack.store).new_probe();
     let send = async |attempts: &[Attempt]| {
         probe(&stack, run, attempts).await;
         stack.relay().await;
         stack.work().await;
-        Vec::from_iter(operator.probe_arrivals(run).await.unwrap().into_keys())
+        Vec::from_iter(Probes::of(&stack.store).probe_arrivals(run).await.unwrap().into_keys())
     };
     assert_eq!(send(&[Attempt::CallWorker]).await, []);
-    operator.listen_for_probe(run).await.unwrap();
+    Probes::of(&stack.store).listen_for_probe(run).await.unwrap();
     assert_eq!(send(&[Attempt::Append, Attempt::Conflict, Attempt::CallWorker]).await, [Way::Stream, Way::WorkQueue]);
 }
 
@@ -141,14 +125,14 @@ async fn only_a_run_that_listens_is_told_of_an_arrival() {
 async fn an_append_whose_reply_is_lost_is_no_fault() {
     let stack = Stack::ledger().await;
     stack.faults.once(Fault::LostReply, |call| call.is("PutItem", "events"));
-    probe(&stack, stack.store.operator().new_probe(), &[Attempt::Append, Attempt::Conflict]).await;
+    probe(&stack, Probes::of(&stack.store).new_probe(), &[Attempt::Append, Attempt::Conflict]).await;
     assert_eq!(stack.faults.injected(), 1);
 }
 
 #[tokio::test]
 async fn an_inbox_keeps_nothing_of_another_service_s_probe() {
     let sender = Stack::ledger().await;
-    probe(&sender, sender.store.operator().new_probe(), &[Attempt::Publish]).await;
+    probe(&sender, Probes::of(&sender.store).new_probe(), &[Attempt::Publish]).await;
     let raw = sender.published()[0].to_string();
     let enveloped = json!({"Type": "Notification", "Message": raw}).to_string();
     for tenant_claim in [None, Some("org".to_owned())] {
@@ -164,7 +148,7 @@ async fn an_inbox_keeps_nothing_of_another_service_s_probe() {
 async fn a_role_that_may_do_too_much_fails_its_attempts() {
     let stack = Stack::ledger().await;
     let attempts = vec![Attempt::DenyAppend, Attempt::DenyChange, Attempt::DenyDelete];
-    let request = ProbeRequest { run: stack.store.operator().new_probe(), attempts, wrapped_key: None };
+    let request = ProbeRequest { run: Probes::of(&stack.store).new_probe(), attempts, wrapped_key: None };
     let outcomes = handlers::probe(&stack.store, request, deadline()).await.outcomes;
     let errors = Vec::from_iter(outcomes.into_iter().flat_map(|outcome| outcome.error));
     assert_eq!(errors, ["its role may append commits", "its role may update commits", "its role may delete commits"]);

@@ -166,32 +166,6 @@ async fn relays_that_take_turns_stop_paying_for_lost_writes() {
 }
 
 #[tokio::test]
-async fn a_reader_goes_on_from_a_position_of_the_first_release_across_the_raise_of_the_format() {
-    let (stack, instance) = crate::stored_format::opened().await;
-    instance.tick().await;
-    tally::finish(&instance.store, &instance.store.operator().start_reconcile(Default::default()).await.unwrap()).await;
-    let (api, old) = (&instance.api, instance.api.items("/feed?limit=1000").await);
-    let stored = old.len() - 3;
-    // Before the raise; and after it, while a transaction of format 1 could still be landing, and later.
-    for (minutes_later, has_transaction) in [(0, true), (9, true), (4, true), (1, false)] {
-        stack.clock.advance(std::time::Duration::from_secs(minutes_later * 60));
-        api.post("/accounts/a/deposit", serde_json::json!({"amount": 1})).await.ok();
-        instance.faults.take_calls();
-        let job = instance.store.operator().start_reconcile(Default::default()).await.unwrap();
-        tally::finish(&instance.store, &job).await;
-        let appends =
-            instance.faults.take_calls().into_iter().filter(|call| !call.is_read() && call.body.contains("\"feed#"));
-        let operations = Vec::from_iter(appends.map(|call| call.operation));
-        assert_eq!(operations, [if has_transaction { "TransactWriteItems" } else { "PutItem" }]);
-        instance.store.operator().ask_for_newest_format(std::time::Duration::ZERO).await.unwrap();
-        instance.tick().await;
-    }
-    let read = [&old[..stored], &api.items(&format!("/feed?after={stored}&limit=1000")).await].concat();
-    let events = instance.store.operator().verify(None, std::io::sink()).await.unwrap().events;
-    assert_eq!((heads_in(&read).values().sum::<u64>(), read.len()), (events, old.len() + 4));
-}
-
-#[tokio::test]
 async fn a_position_that_a_restore_has_lost_does_not_settle_the_entry_that_takes_its_versions() {
     let stack = Stack::new(tally::bare).await;
     let fail_to_save_after_the_append = async |relay: &Instance, records| {

@@ -1,6 +1,10 @@
 //! Rows that are put together when they are read: parts, lookups and shares.
 
-use foldbook::{Request, Select, Store};
+use foldbook::{
+    Request, Select, Store,
+    audit::Health,
+    operate::{BuildAdmin, GenerationAdmin, ParkedAdmin},
+};
 use foldbook_core::{Join, ListedBy, Parts, erased::Domain, prelude::*};
 use foldbook_tests::{Fault, Stack, column};
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::SliceRandom};
@@ -250,11 +254,11 @@ async fn parts_lookups_and_shares_equal_a_plain_fold_also_after_a_rebuild() {
         }
         assert!(stack.faults.injected() > 0 && !model.teams.is_empty());
         for view in ["squad", "total"] {
-            stack.store.operator().start_rebuild(view, Default::default()).await.unwrap();
+            BuildAdmin::of(&stack.store).start_rebuild(view, Default::default()).await.unwrap();
         }
         stack.settle().await;
         model.check(&stack).await;
-        assert!(stack.store.operator().check(None).await.unwrap().complete);
+        assert!(Health::of(&stack.store).check(None).await.unwrap().complete);
     }
 }
 
@@ -314,7 +318,7 @@ async fn a_crowd_is_spread_over_the_shares_of_a_total() {
 
     tell::<Player>(&stack.store, "0", Fact::Dissolved).await;
     stack.relay().await;
-    let parked = stack.store.operator().parked(10).await.unwrap();
+    let parked = ParkedAdmin::of(&stack.store).parked(10).await.unwrap();
     assert!(parked[0].parked.error.contains("can only update"), "{parked:?}");
 }
 
@@ -343,10 +347,10 @@ async fn a_version_that_adds_a_join_is_built_beside_the_old_one() {
     stack.relay().await;
     let newer = stack.another_with(league().projection::<Squad<1>>()).await;
     assert_eq!(newer.api.get("/views/squad/a").await.ok()["data"]["scores"], json!([]));
-    assert!(newer.store.operator().status(10).await.unwrap().lag.is_empty());
+    assert!(Health::of(&newer.store).status(10).await.unwrap().lag.is_empty());
     newer.tick().await;
     assert_eq!(newer.api.get("/views/squad/a").await.ok()["data"]["scores"], json!([{"player": "p", "points": 5}]));
-    let in_place = newer.store.operator().redo_stream("squad", &"team-a".parse().unwrap()).await;
+    let in_place = GenerationAdmin::of(&newer.store).redo_stream("squad", &"team-a".parse().unwrap()).await;
     assert!(in_place.unwrap_err().to_string().contains("rebuild it whole"));
 }
 

@@ -2,6 +2,7 @@
 
 use crate::tables;
 use aws_sdk_dynamodb::types::AttributeValue::S;
+use foldbook::{audit::Health, operate::BuildAdmin};
 use foldbook_tests::{Item, Stack};
 use serde_json::{Value, json};
 
@@ -38,7 +39,7 @@ async fn unknown_fields_jobs_and_consumers_outlive_a_rebuild_and_a_relay() {
 
     stack.api.deposit("42", 1).await.ok();
     stack.relay().await;
-    stack.store.operator().start_rebuild("account-summary", Default::default()).await.unwrap();
+    BuildAdmin::of(&stack.store).start_rebuild("account-summary", Default::default()).await.unwrap();
     stack.tick().await;
 
     let registry = record(&stack, "registry", "registry").await.1;
@@ -53,10 +54,10 @@ async fn unknown_fields_jobs_and_consumers_outlive_a_rebuild_and_a_relay() {
 async fn the_relay_stops_with_an_error_at_a_format_that_it_does_not_know() {
     let stack = Stack::ledger().await;
     stack.api.open_account("42", 5).await;
-    change(&stack, "registry", "registry", |registry| registry["format"]["level"] = 3.into()).await;
+    change(&stack, "registry", "registry", |registry| registry["format"]["level"] = 4.into()).await;
     stack.faults.take_calls();
     assert!(!stack.deliver(stack.records().await).await.is_empty());
     assert!(stack.faults.take_calls().iter().all(|call| call.is_read()));
-    let error = stack.store.operator().status(0).await.err().unwrap().to_string();
-    assert!(error.contains("the store has format 3"), "{error}");
+    let error = Health::of(&stack.store).status(0).await.err().unwrap().to_string();
+    assert!(error.contains("the store has format 4"), "{error}");
 }

@@ -6,7 +6,11 @@ use crate::{
 };
 use aws_sdk_dynamodb::types::AttributeValue::{L, S};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use foldbook::operate::Rebuild;
+use foldbook::{
+    audit::Verifier,
+    copy::Copier,
+    operate::{ArchiveAdmin, Rebuild},
+};
 use foldbook_core::Personal;
 use foldbook_tests::{Answer, Api, Fault, Stack, assert_views_match_history};
 use futures::future::join_all;
@@ -32,7 +36,7 @@ async fn holder(api: &Api, id: &str) -> Value {
 /// Everything that the stack has stored or sent, by where it lies.
 async fn traces(stack: &Stack) -> Vec<(&'static str, String)> {
     let mut export = Vec::new();
-    stack.store.operator().export(true, &mut export).await.unwrap();
+    Copier::of(&stack.store).export(true, &mut export).await.unwrap();
     let mut archive = String::new();
     for object in objects(stack) {
         flate2::read::GzDecoder::new(std::fs::File::open(object).unwrap()).read_to_string(&mut archive).unwrap();
@@ -70,7 +74,7 @@ async fn a_holder_is_in_no_table_log_archive_export_or_message_before_or_after_f
     }
     stack.settle().await;
     stack.clock.advance(Duration::from_hours(48));
-    assert_eq!(stack.store.operator().archive(1, None, |_| {}).await.unwrap().commits, 2);
+    assert_eq!(ArchiveAdmin::of(&stack.store).archive(1, None, |_| {}).await.unwrap().commits, 2);
     assert_eq!(holder(&stack.api, "a").await, json!({"name": NAME, "email": EMAIL}));
 
     for forgotten in [false, true] {
@@ -86,7 +90,7 @@ async fn a_holder_is_in_no_table_log_archive_export_or_message_before_or_after_f
         }
     }
     assert_eq!(holder(&stack.api, "a").await, json!({"forgotten": true}));
-    let verified = stack.store.operator().verify(None, std::io::sink()).await.unwrap();
+    let verified = Verifier::of(&stack.store).verify(None, std::io::sink()).await.unwrap();
     assert_eq!((verified.events, verified.snapshots, verified.problem_count), (101, 1, 0));
     assert_eq!(stack.api.account("a").await, (101, 100));
 }

@@ -1,6 +1,7 @@
 //! A store that format 1 wrote with what is no longer written: claims in an older spelling, the id `..`
 //! and an invalid `traceparent`. The fixture is its export, and the master key of its made-up holders.
 
+use foldbook::copy::Copier;
 use foldbook_tests::Stack;
 use serde_json::json;
 use std::io::Cursor;
@@ -10,7 +11,7 @@ async fn opened() -> Stack {
     let key = hex::decode(include_str!("../../fixtures/format-1-claims.key").trim()).unwrap();
     std::fs::write(stack.folder().join("master.key"), key).unwrap();
     let export = Cursor::new(include_str!("../../fixtures/format-1-claims.jsonl"));
-    assert_eq!(stack.store.operator().import(export).await.unwrap().keys_unusable, None);
+    assert_eq!(Copier::of(&stack.store).import(export).await.unwrap().keys_unusable, None);
     stack
 }
 

@@ -1,7 +1,8 @@
-//! The first release and this code on one store under load: side by side, rolled back, forward, and past a raise of
-//! the format. `scripts/check-upgrade` builds that release and runs this.
+//! Each release writes under load, and this code takes over with no command. `scripts/check-upgrade` builds the
+//! releases and runs this.
 
 use crate::command_line::FOLDBOOK;
+use foldbook_core::Timestamp;
 use foldbook_tests::{
     Api, Call, ServedAws, Server, assert_views_match_history, column, eventually, foldbook_command, published_in,
 };
@@ -12,18 +13,18 @@ use std::{
     cell::{Cell, RefCell},
     collections::BTreeSet,
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, UNIX_EPOCH},
 };
-use tokio::time::{Instant, sleep_until};
+use tokio::time::sleep;
 
 const ACCOUNTS: [&str; 4] = ["a", "b", "c", "d"];
 const LATE_ACCOUNT: &str = "late";
 const CLIENTS: u64 = 4;
 const OPENING_BALANCE: i64 = 100_000;
 const COMMANDS_A_PHASE: usize = 80;
-/// For this long after the raise, the feed's entries still go in transactions.
-const SWITCH_LASTS: Duration = Duration::from_secs(5 * 60);
-const TOO_OLD: &str = "this release is too old";
+/// Until then a migration expects older code to be running. A minute is added for its last ticks.
+const MIGRATION_LASTS: Duration = Duration::from_secs(16 * 60);
+const TIMER_AMOUNT: i64 = 7;
 
 /// One build of `foldbook`, with a data folder of its own and the tables of all.
 struct Release<'a> {
@@ -56,7 +57,6 @@ struct Load {
     servers: RefCell<Vec<Api>>,
     acknowledged: RefCell<Vec<Changes>>,
     has_postings: Cell<bool>,
-    resumes: Cell<Option<Instant>>,
     is_over: Cell<bool>,
 }
 
@@ -87,7 +87,6 @@ impl Load {
                 3 => (entry(from, "withdraw"), vec![(from, -amount)]),
                 _ => (entry(to, "deposit"), vec![(to, amount)]),
             };
-            sleep_until(self.resumes.get().unwrap_or_else(Instant::now)).await;
             self.send(&request, &key, &mut dice).await;
             self.acknowledged.borrow_mut().push(changes);
         }
@@ -118,47 +117,45 @@ impl Load {
     }
 }
 
-/// Gives the server that is left, and the feed as a reader had it from the first release.
-async fn deploy_back_and_forth(
-    load: &Load,
-    old: &Release<'_>,
-    new: &Release<'_>,
-    first: Server,
-) -> (Server, Vec<Value>) {
+/// Gives the server that is left, and the feed as a reader had it from the release.
+async fn take_over(load: &Load, new: &Release<'_>, first: Server, format: u32) -> (Server, Vec<Value>) {
+    load.has_postings.set(format > 1);
     load.phase(&[&first]).await;
     let read_early = first.api.get("/feed?after=0&limit=1000").await.ok()["items"].as_array().unwrap().clone();
-    let mut serving = first;
-    // Forward, back, and forward again. Each time both run side by side, and then the earlier is killed at work.
-    for release in [new, old, new] {
-        let next = release.start();
-        load.phase(&[&serving, &next]).await;
-        serving = next;
-        load.phase(&[&serving]).await;
+    leave_a_timer(load, &first.api, new.aws).await;
+    assert!(new.run("status --check").is_err(), "a store that waits for its migration is not healthy");
+
+    // Both run side by side. The new code is killed as its migration begins, and the release at work.
+    let killed = new.start();
+    load.phase(&[&first, &killed]).await;
+    drop(killed);
+    if format > 1 {
+        let asked = first.api.post("/integration-events/resend", json!({"stream": "account-a"})).await;
+        assert_eq!(asked.status, 202, "the release leaves work in its own shape");
     }
-    assert!(old.run("status").is_ok(), "the first release cannot use the store before the raise");
-    let straggler = old.start();
-    load.phase(&[&serving, &straggler]).await;
-    new.run("raise-format --yes").unwrap();
-    load.phase(&[&serving, &straggler]).await;
-    drop(straggler);
-    load.phase(&[&serving]).await;
+    let serving = new.start();
+    load.phase(&[&first, &serving]).await;
+    drop(first);
     load.has_postings.set(true);
     load.phase(&[&serving]).await;
-    let resumes = Instant::now() + SWITCH_LASTS;
-    load.resumes.set(Some(resumes));
-    sleep_until(resumes).await;
-    new.aws.faults.take_calls();
-    load.phase(&[&serving]).await;
-    let is_a_plain_entry = |call: &Call| call.is("PutItem", "state") && call.body.contains("\"feed#");
-    assert!(new.aws.faults.take_calls().iter().any(is_a_plain_entry));
     load.is_over.set(true);
     (serving, read_early)
 }
 
+/// Has the release store a transfer's timer, which falls due after the new code has taken over.
+async fn leave_a_timer(load: &Load, api: &Api, aws: &ServedAws) {
+    let now = Timestamp::default() + UNIX_EPOCH.elapsed().unwrap();
+    let request = json!({"from": "a", "to": "b", "amount": TIMER_AMOUNT, "execute_at": now + Duration::from_secs(180)});
+    api.post("/transfers/later/request", request).await.ok();
+    let stores_it = |call: &Call| call.is("PutItem", "state") && call.body.contains("timer#transfer-later");
+    eventually("the timer is stored", async || aws.faults.take_calls().iter().any(stores_it)).await;
+    load.acknowledged.borrow_mut().push(vec![("a", -TIMER_AMOUNT), ("b", TIMER_AMOUNT)]);
+}
+
 /// Its commands stay valid on a stream that it can fold, so it makes one for the new code to find.
-async fn assert_stopped(load: &Load, old: &Release<'_>) {
+async fn assert_stopped(load: &Load, old: &Release<'_>, too_old: &str) {
     for command in ["status", "reconcile", "rebuild account-summary"] {
-        assert!(old.run(command).unwrap_err().contains(TOO_OLD), "{command}");
+        assert!(old.run(command).unwrap_err().contains(too_old), "{command}");
     }
     let server = old.start();
     assert_eq!(server.api.get("/views/account-summary/a").await.status, 500);
@@ -207,10 +204,20 @@ async fn assert_all_is_published(api: &Api, folders: [&Path; 2]) {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs the first release's binary: run scripts/check-upgrade"]
-async fn nothing_is_lost_or_doubled_from_the_first_release_to_a_raised_format() {
+#[ignore = "needs the release's binary: run scripts/check-upgrade"]
+async fn nothing_is_lost_or_doubled_from_format_1() {
+    upgrade_under_load(1, "this release is too old").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs the release's binary: run scripts/check-upgrade"]
+async fn nothing_is_lost_or_doubled_from_format_2() {
+    upgrade_under_load(2, "this release knows only up to 2").await;
+}
+
+async fn upgrade_under_load(format: u32, too_old: &str) {
     let (aws, folder) = (&ServedAws::start(None).await, tempfile::tempdir().unwrap());
-    let program = std::env::var("FOLDBOOK_RELEASED").expect("FOLDBOOK_RELEASED names the first release's binary");
+    let program = std::env::var(format!("FOLDBOOK_FORMAT_{format}")).expect("a variable names the release's binary");
     let old = &Release { program, folder: folder.path().join("old"), aws };
     let new = &Release { program: FOLDBOOK.into(), folder: folder.path().join("new"), aws };
     let (first, load) = (old.start(), &Load::default());
@@ -218,8 +225,15 @@ async fn nothing_is_lost_or_doubled_from_the_first_release_to_a_raised_format() 
     load.servers.replace(vec![first.api.clone()]);
 
     let clients = join_all((0..CLIENTS).map(|number| load.client(number)));
-    let (_, (server, read_early)) = tokio::join!(clients, deploy_back_and_forth(load, old, new, first));
-    assert_stopped(load, old).await;
+    let (_, (server, read_early)) = tokio::join!(clients, take_over(load, new, first, format));
+    assert_stopped(load, old, too_old).await;
+    sleep(MIGRATION_LASTS).await;
+    let status: Value = new.run("status --json").unwrap().parse().unwrap();
+    assert_eq!(status["format"], json!({"level": 3, "newest": 3, "migrating_until": null}));
+    if format > 1 {
+        let is_resent = |event: &Value| event["subject"] == "account-a" && event["data"]["version"] == 2;
+        assert!(published_in(&new.folder).iter().any(is_resent), "the resend that the release had accepted");
+    }
     // A transfer's steps cause further work, so the store is at rest once the money is where it belongs and a check passes.
     let api = &server.api;
     for account in ACCOUNTS {

@@ -1,7 +1,10 @@
 //! A small domain for the tests of views, the feed and erasure. One command can add many events,
 //! and each event adds its own version, so the right sum at any version is known.
 
-use foldbook::{Request, Store, operate::Rebuild};
+use foldbook::{
+    Request, Store,
+    operate::{BuildAdmin, Rebuild},
+};
 use foldbook_core::prelude::*;
 use foldbook_tests::{Fault, Instance, deadline};
 use std::sync::Arc;
@@ -175,12 +178,12 @@ pub async fn add(store: &Store, id: &str, times: u64) -> u64 {
 
 /// Works on a job until it has ended.
 pub async fn finish(store: &Store, job: &str) {
-    while store.operator().advance(job, deadline()).await.unwrap().is_some() {}
+    while BuildAdmin::of(&store).advance(job, deadline()).await.unwrap().is_some() {}
 }
 
 /// Builds a new generation of a view.
 pub async fn rebuild(store: &Store, view: &str, options: Rebuild) {
-    finish(store, &store.operator().start_rebuild(view, options).await.unwrap()).await;
+    finish(store, &BuildAdmin::of(&store).start_rebuild(view, options).await.unwrap()).await;
 }
 
 /// Runs `work` until its instance has made `calls` calls to AWS, and then drops it, as a killed

@@ -1,7 +1,10 @@
 //! Views: their versions over deploys, their shapes, and the ways to read them.
 
 use crate::tally::{self, Entry, Everyone, Total, add, finish, killed_after, rebuild, sum_at, with_total};
-use foldbook::{Batch, Request, operate::Rebuild};
+use foldbook::{
+    Batch, Request,
+    operate::{GenerationAdmin, Rebuild},
+};
 use foldbook_core::{App, Caller};
 use foldbook_tests::{Fault, Instance, Stack, column};
 use futures::future::join_all;
@@ -64,7 +67,11 @@ async fn with_both_versions_registered_the_old_stays_current_and_one_can_switch_
     write(&stack, &both).await;
     assert_eq!(served(&both).await, (2, 5, false));
 
-    finish(&both.store, &both.store.operator().start_switch_back("total", Rebuild::default()).await.unwrap()).await;
+    finish(
+        &both.store,
+        &GenerationAdmin::of(&both.store).start_switch_back("total", Rebuild::default()).await.unwrap(),
+    )
+    .await;
     write(&stack, &both).await;
     assert_eq!(both.tick().await.jobs, 0, "the version that was declined builds itself again");
     assert_eq!(served(&both).await, (1, 6, false));
@@ -80,7 +87,7 @@ async fn a_replaced_version_is_served_as_stale_and_so_is_the_newer_after_a_rollb
     assert_eq!(served(&new).await, (1, 3, true));
     new.tick().await;
     assert_eq!(served(&new).await, (2, 4, false));
-    let error = new.store.operator().start_switch_back("total", Rebuild::default()).await.unwrap_err();
+    let error = GenerationAdmin::of(&new.store).start_switch_back("total", Rebuild::default()).await.unwrap_err();
     assert!(error.to_string().contains("needs version 1"), "{error}");
 
     // A relay of the old code handles an event, as in a rolling deploy. The new code makes up for it.
@@ -96,7 +103,11 @@ async fn a_replaced_version_is_served_as_stale_and_so_is_the_newer_after_a_rollb
     write(&stack, &stack).await;
     stack.tick().await;
     assert_eq!(served(&stack).await, (2, 5, true));
-    finish(&stack.store, &stack.store.operator().start_switch_back("total", Rebuild::default()).await.unwrap()).await;
+    finish(
+        &stack.store,
+        &GenerationAdmin::of(&stack.store).start_switch_back("total", Rebuild::default()).await.unwrap(),
+    )
+    .await;
     assert_eq!(served(&stack).await, (1, 6, false));
 }
 

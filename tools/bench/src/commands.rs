@@ -5,7 +5,7 @@ use crate::{
     rig::{Rig, ensure},
     table,
 };
-use foldbook::Error;
+use foldbook::{Error, audit::Verifier};
 use futures::{TryStreamExt, future::try_join_all, stream::FuturesUnordered};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use std::time::Duration;
@@ -60,7 +60,7 @@ async fn long_stream(with_key: bool, batch: usize) -> Result {
     }
     let (keys, peer_bill) = (if with_key { "keys" } else { "no keys" }, rig.meter.take().each(COMMANDS));
     println!("| One stream of 1,000 with snapshots, {keys}, {batch} a relay batch | {our_bill} | {peer_bill} |");
-    ensure(relay.operator().verify(None, std::io::sink()).await?.snapshots == 1, "no snapshot was taken")?;
+    ensure(Verifier::of(&relay).verify(None, std::io::sink()).await?.snapshots == 1, "no snapshot was taken")?;
     both_hold(&rig, COMMANDS).await
 }
 

@@ -7,6 +7,7 @@ use crate::{
     rig::{Rig, ensure},
     table,
 };
+use foldbook::operate::ParkedAdmin;
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 use std::time::Duration;
@@ -55,7 +56,7 @@ async fn transfers(flow: Flow, count: usize, relays: usize, delay: Duration) -> 
     rig.relay_by_shard(&stores, 99).await?;
     let (seconds, puts) = (started.elapsed().as_secs_f64(), rig.meter.take().each(count * STEPS).commit_puts);
     // No maintenance has run, so whatever was parked still is.
-    let parked = first.operator().parked(count).await?.len();
+    let parked = ParkedAdmin::of(&first).parked(count).await?.len();
     let work = if let Flow::ToOne = flow { "payers to one account" } else { "payees of one account" };
     println!("| {count} {work} | {relays} | {puts:.2} | {parked} | {seconds:.1} |");
     let one: Value = serde_json::from_str(&caller.send("/accounts/one", None).await?)?;

@@ -6,7 +6,7 @@ use crate::{
     rig::{Rig, deadline, deliver_until_done, ensure},
     table,
 };
-use foldbook::{Store, lambda::handlers};
+use foldbook::{Store, audit::Verifier, lambda::handlers};
 use serde_json::{Value, json};
 use std::time::Duration;
 
@@ -108,7 +108,7 @@ pub async fn run(delay: Duration) -> Result {
         caller.deposit(account).await?;
         rig.relay(&relay, batch).await?;
         row(work, rig.meter.take().each(COMMANDS));
-        let snapshots = relay.operator().verify(None, std::io::sink()).await?.snapshots;
+        let snapshots = Verifier::of(&relay).verify(None, std::io::sink()).await?.snapshots;
         ensure((snapshots > 0) == work.contains("long-lived"), "snapshots were not taken as the row says")?;
         ensure(rig.published()? == COMMANDS, "messages are missing")?;
     }

@@ -9,7 +9,7 @@ use crate::{
 };
 use foldbook::{
     Platform, Store,
-    operate::{Built, Rebuild},
+    operate::{BuildAdmin, Built, GenerationAdmin, Rebuild},
 };
 use foldbook_cli::local::{self, Emulator};
 use std::{path::Path, process::Command, time::Instant};
@@ -54,12 +54,11 @@ pub async fn long_stream() -> Result {
         }
         rig.relay(&store, 99).await?;
         rig.meter.take();
-        let operator = store.operator();
-        let job = operator.start_rebuild("balance", Rebuild::default()).await?;
-        while operator.advance(&job, deadline()).await?.is_some() {}
+        let job = BuildAdmin::of(&store).start_rebuild("balance", Rebuild::default()).await?;
+        while BuildAdmin::of(&store).advance(&job, deadline()).await?.is_some() {}
         let bill = rig.meter.take();
         println!("| {commits} commits | {} | {} | {} |", bill.commits_read, bill.reads, bill.requests);
-        ensure(operator.built("balance", 2).await? == Built::Serving, "the view did not switch")?;
+        ensure(GenerationAdmin::of(&store).built("balance", 2).await? == Built::Serving, "the view did not switch")?;
         reads.push(bill.reads);
     }
     ensure(reads[1] <= 12.0 * reads[0], "ten times the length cost over twelve times the reads")
@@ -68,11 +67,10 @@ pub async fn long_stream() -> Result {
 /// Prints the number of rows built, and the figures.
 pub async fn rebuild_in(folder: &Path) -> Result {
     let (store, started) = (on_disk(folder).await?, Instant::now());
-    let operator = store.operator();
-    let job = operator.start_rebuild("balance", Rebuild::default()).await?;
-    while operator.advance(&job, deadline()).await?.is_some() {}
+    let job = BuildAdmin::of(&store).start_rebuild("balance", Rebuild::default()).await?;
+    while BuildAdmin::of(&store).advance(&job, deadline()).await?.is_some() {}
     let (seconds, peak) = (started.elapsed().as_secs_f64(), peak_megabytes(std::process::id())?);
-    let generation = operator.registry().await?.views.get("balance").and_then(|builds| builds.active);
+    let generation = BuildAdmin::of(&store).registry().await?.views.get("balance").and_then(|builds| builds.active);
     let config = Emulator::on_disk(folder)?.sdk_config();
     let scan =
         aws_sdk_dynamodb::Client::new(&config).scan().table_name(local::resources(local::TABLE_PREFIX).views_table);

@@ -7,7 +7,12 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, get_service, post},
 };
-use foldbook::{Error, Store, http::named_tenant, operate::Selection};
+use foldbook::{
+    Error, Store,
+    audit::{Browser, Health},
+    http::named_tenant,
+    operate::{InboxAdmin, OutboxAdmin, ParkedAdmin, Selection},
+};
 use foldbook_core::{
     Caller, Version,
     erased::{AggregateDef, Domain, Route, ViewDef, quoted},
@@ -51,15 +56,15 @@ impl FromRequestParts<Store> for Chosen {
     async fn from_request_parts(parts: &mut Parts, store: &Store) -> Result<Self, Shown> {
         let tenant = named_tenant(&parts.headers)?.or(store.tenant().cloned()).unwrap_or_default();
         let store = store.for_tenant(&tenant)?;
-        store.operator().require_open().await?;
+        store.require_open().await?;
         Ok(Self(store))
     }
 }
 
 pub(super) fn routes(store: &Store, target: &str, commands: bool) -> Router {
-    let mut app = describe(store.operator().domain(), target, commands);
+    let mut app = describe(store.domain(), target, commands);
     app["tenant"] = json!(store.tenant());
-    app["chooses_tenant"] = (store.operator().has_tenants() && store.tenant().is_none()).into();
+    app["chooses_tenant"] = (store.has_tenants() && store.tenant().is_none()).into();
     let queries = foldbook::http::router(store.clone()).layer(Extension(Caller::system("console")));
     Router::new()
         .route("/app", get(async move || answer(&app)))
@@ -115,62 +120,64 @@ fn describe(domain: &Domain, target: &str, commands: bool) -> Value {
 
 async fn streams(Chosen(store): Chosen, query: RawQuery) -> Answer {
     let query = Parameters::from(query);
-    answer(&store.operator().find_streams(query.optional("text").unwrap_or_default(), query.optional("cursor")).await?)
+    answer(
+        &Browser::of(&store).find_streams(query.optional("text").unwrap_or_default(), query.optional("cursor")).await?,
+    )
 }
 
 async fn head(Chosen(store): Chosen, query: RawQuery) -> Answer {
     let query = Parameters::from(query);
     let name = query.required("name")?;
-    let head = store.operator().stream_head(name.parse()?).await?;
+    let head = Browser::of(&store).stream_head(name.parse()?).await?;
     answer(&head.ok_or_else(|| Error::NotFound(format!("there is no stream {name}")))?)
 }
 
 async fn timeline(Chosen(store): Chosen, query: RawQuery) -> Answer {
     let query = Parameters::from(query);
     let from = query.required("from")?.parse().map_err(|_| Error::Invalid("from must be a version".into()))?;
-    answer(&store.operator().timeline(&query.required("name")?.parse()?, Version::new(from), TIMELINE).await?)
+    answer(&Browser::of(&store).timeline(&query.required("name")?.parse()?, Version::new(from), TIMELINE).await?)
 }
 
 async fn correlation(Chosen(store): Chosen, query: RawQuery) -> Answer {
     let query = Parameters::from(query);
-    answer(&store.operator().follow_correlation(query.required("id")?, query.optional("cursor")).await?)
+    answer(&Browser::of(&store).follow_correlation(query.required("id")?, query.optional("cursor")).await?)
 }
 
 async fn status(Chosen(store): Chosen) -> Answer {
-    answer(&store.operator().status(LAG_STREAMS).await?)
+    answer(&Health::of(&store).status(LAG_STREAMS).await?)
 }
 
 async fn parked(Chosen(store): Chosen) -> Answer {
-    answer(&store.operator().parked(LIST_LIMIT).await?)
+    answer(&ParkedAdmin::of(&store).parked(LIST_LIMIT).await?)
 }
 
 async fn retry_parked(Chosen(store): Chosen, query: RawQuery) -> Answer {
     let stream = Parameters::from(query).required("stream")?.parse()?;
-    answer(&store.operator().retry_parked(&stream, Instant::now() + RETRY_FOR).await?)
+    answer(&ParkedAdmin::of(&store).retry_parked(&stream, Instant::now() + RETRY_FOR).await?)
 }
 
 async fn inbox(Chosen(store): Chosen, query: RawQuery) -> Answer {
     let query = Parameters::from(query);
     let name = query.required("status")?;
     let unknown = |_| Error::Invalid(format!("{} is not a status of a message", quoted(name)));
-    answer(&store.operator().inbox(serde_json::from_value(name.into()).map_err(unknown)?, LIST_LIMIT).await?)
+    answer(&InboxAdmin::of(&store).inbox(serde_json::from_value(name.into()).map_err(unknown)?, LIST_LIMIT).await?)
 }
 
 async fn message(Chosen(store): Chosen, query: RawQuery) -> Answer {
     let query = Parameters::from(query);
-    answer(&store.operator().message(query.required("source")?, query.required("id")?).await?)
+    answer(&InboxAdmin::of(&store).message(query.required("source")?, query.required("id")?).await?)
 }
 
 async fn retry_message(Chosen(store): Chosen, query: RawQuery) -> Answer {
     let query = Parameters::from(query);
-    answer(&store.operator().retry_message(query.required("source")?, query.required("id")?).await?)
+    answer(&InboxAdmin::of(&store).retry_message(query.required("source")?, query.required("id")?).await?)
 }
 
 /// One stream's messages, or else all that are unsent.
 async fn outbox(Chosen(store): Chosen, query: RawQuery) -> Answer {
     let stream = Parameters::from(query).optional("stream").map(str::parse).transpose()?;
     let selection = Selection { stream, ..Selection::default() };
-    answer(&store.operator().outbox(&selection, selection.stream.is_none(), LIST_LIMIT).await?)
+    answer(&OutboxAdmin::of(&store).outbox(&selection, selection.stream.is_none(), LIST_LIMIT).await?)
 }
 
 fn answer(body: &impl Serialize) -> Answer {

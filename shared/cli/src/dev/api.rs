@@ -13,6 +13,7 @@ use axum::{
 use foldbook::{
     Error, Store,
     http::{Origin, allow_origins, in_time},
+    operate::InboxAdmin,
 };
 use foldbook_core::{Caller, erased::body_text};
 use serde_json::{Map, Value, json};
@@ -66,7 +67,7 @@ fn caller(headers: &HeaderMap) -> Result<Caller, Error> {
 async fn inbox(State(store): State<Store>, body: Body) -> Result<Response, Error> {
     let body = to_bytes(body, MAX_MESSAGE_BYTES).await;
     let body = body.map_err(|_| Error::TooLarge("the message is cut short, or over the limit of 1 MiB".into()))?;
-    let message = store.operator().receive(body_text(&body)?).await?;
+    let message = InboxAdmin::of(&store).receive(body_text(&body)?).await?;
     Ok(answer(&json!({"source": message.source, "id": message.id, "status": message.status, "reason": message.reason})))
 }
 

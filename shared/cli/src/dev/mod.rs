@@ -7,7 +7,7 @@ mod workers;
 
 pub use api::router;
 pub(crate) use relay::deliver;
-pub use workers::run_workers;
+pub use workers::{due_messages, run_workers};
 
 use crate::{
     Connection, Failure, console,
@@ -17,7 +17,11 @@ use crate::{
     terminal::say,
 };
 use axum::{extract::Request, middleware::Next, serve::ListenerExt};
-use foldbook::{Store, http::Origin, lambda::handlers};
+use foldbook::{
+    Store,
+    http::Origin,
+    lambda::handlers::{self, OlderCode},
+};
 use foldbook_core::App;
 use std::{net::Ipv4Addr, path::PathBuf, sync::Arc, time::Duration};
 use tokio::{
@@ -57,11 +61,12 @@ pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
     let (listener, address) = bound.map_err(|error| format!("{error}; choose another port with --port"))?;
     let mut deployment = Deployment::local(folder).await?;
     deployment.resources.tenant_claim.clone_from(&options.tenant_claim);
-    deployment.resources.work_queue_url = Some(local::WORK_QUEUE.into());
     let connection = Connection::new(app, deployment)?;
     let store = &connection.store;
 
     handlers::check_tenancy(store).await?;
+    let older = if options.dynamodb_endpoint.is_some() { OlderCode::MayBeRunning } else { OlderCode::IsGone };
+    handlers::migrate(store, older).await?;
     let written = Arc::new(Notify::new());
     if options.no_relay {
         handlers::register(store).await?;
@@ -87,7 +92,7 @@ pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
     let api = console::with_commands(store, secret).merge(router(store.clone(), options.cors.clone()));
     let api = api.layer(axum::middleware::from_fn(wake_relay));
 
-    say(&welcome::text(store.operator().domain(), address, &console_url, &options));
+    say(&welcome::text(store.domain(), address, &console_url, &options));
     let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
     until_stopped(axum::serve(listener, api).into_future()).await
 }

@@ -7,7 +7,11 @@ use crate::{
 };
 use aws_config::SdkConfig;
 use aws_lambda_events::dynamodb::{Event, EventRecord};
-use foldbook::{Store, lambda::handlers, operate::Rebuild};
+use foldbook::{
+    Store,
+    lambda::handlers,
+    operate::{BuildAdmin, Rebuild},
+};
 use std::{
     convert::Infallible,
     path::{Path, PathBuf},
@@ -59,7 +63,7 @@ impl Relay {
         };
         if !resumed {
             // Records may have expired unread. The job is stored, so the ticks finish it even across a crash.
-            self.store.operator().start_reconcile(Rebuild::default()).await?;
+            BuildAdmin::of(&self.store).start_reconcile(Rebuild::default()).await?;
         }
         loop {
             let mut records = reader.read(BATCH_SIZE).await?;

@@ -59,7 +59,7 @@ fn why_users_can_write(claim: &str) -> Option<&'static str> {
 }
 
 pub(super) async fn check_routes(findings: &Findings, connection: &Connection, stack: &Stack) {
-    let public = Vec::from_iter(public_paths(connection.store.operator().domain()));
+    let public = Vec::from_iter(public_paths(connection.store.domain()));
     let check = async {
         match (public.is_empty(), stack.is_on("PublicRoutes")) {
             (false, false) => Err(Fault::new(

@@ -7,6 +7,7 @@ use super::{
 use crate::Connection;
 use aws_sdk_dynamodb::types::{PointInTimeRecoveryStatus, StreamViewType, TableDescription, TimeToLiveStatus};
 use aws_sdk_s3::types::BucketVersioningStatus;
+use foldbook::operate::BuildAdmin;
 
 /// DynamoDB's longest period of point-in-time recovery, and its default.
 const MOST_DAYS: i32 = 35;
@@ -32,13 +33,12 @@ pub(super) async fn check_stream(findings: &Findings, connection: &Connection) {
 
 /// Opening the store has shown that this program knows its format.
 pub(super) async fn check_format(findings: &Findings, connection: &Connection) {
-    let operator = connection.store.operator();
     let check = async {
-        let format = operator.format().await?;
+        let format = BuildAdmin::of(&connection.store).registry().await?.format;
         require(
-            format.level == format.newest || !operator.has_tenants(),
-            "the app has tenants, and the store's format does not allow them",
-            "run `foldbook raise-format`",
+            format.level == format.newest,
+            &format!("it has format {}, and waits to be migrated to {}", format.level, format.newest),
+            "deploy this release with the template that `foldbook upgrade` gives, and wait a minute; locally, start its `dev`",
         )
     };
     findings.check(Check::Format, "the store", check).await;
@@ -115,7 +115,7 @@ pub(super) async fn check_replicas(findings: &Findings, connection: &Connection)
             let others = Vec::from_iter(regions.filter(|region| *region != own).flatten()).join(", ");
             require(
                 others.is_empty(),
-                &format!("it has a replica in {others}, where a second commit could take the same version"),
+                &&format!("it has a replica in {others}, where a second commit could take the same version"),
                 "remove the replica with `aws dynamodb update-table --replica-updates`, and run `foldbook verify`",
             )
         };

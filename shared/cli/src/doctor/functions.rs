@@ -4,8 +4,8 @@ use super::{findings::Fault, stack::Stack};
 use crate::causes;
 use foldbook::{
     Store,
+    audit::{ProbeAnswer, ProbeRequest},
     lambda::handlers,
-    operate::{ProbeAnswer, ProbeRequest},
 };
 use serde_json::Value;
 use std::{fmt, time::Duration};
@@ -35,11 +35,6 @@ impl Function {
     pub fn logical_id(self) -> String {
         format!("{self:?}Function")
     }
-
-    /// The first release's template has no worker.
-    pub fn is_in(self, stack: &Stack) -> bool {
-        self != Self::Worker || stack.has(&self.logical_id())
-    }
 }
 
 impl fmt::Display for Function {
@@ -56,7 +51,7 @@ pub(super) enum Functions {
 impl Functions {
     pub fn has(&self, function: Function) -> bool {
         match self {
-            Self::Deployed(stack) => function.is_in(stack),
+            Self::Deployed(_) => true,
             Self::Local { is_served, .. } => function != Function::Worker || *is_served,
         }
     }

@@ -16,7 +16,7 @@ pub(crate) use leftovers::stranded_messages;
 
 use crate::{Connection, Failure, local, operate::report::Common};
 use findings::{Check, Findings};
-use foldbook::Platform;
+use foldbook::{Platform, audit::Probes};
 use foldbook_core::App;
 use functions::Functions;
 use stack::Stack;
@@ -55,10 +55,10 @@ pub(crate) async fn run(app: App, Options { skip, wait, common }: Options) -> Re
         Some(name) => check_deployed(findings, &connection, name).await?,
         None => {
             access::check_claim(findings, connection.resources.tenant_claim.as_deref().unwrap_or_default()).await;
-            in_this_process(&connection, is_served)?
+            Functions::Local { store: connection.store.clone(), is_served }
         }
     };
-    probing::probe(findings, connection.store.operator(), &functions, Duration::from_secs(wait)).await;
+    probing::probe(findings, &Probes::of(&connection.store), &functions, Duration::from_secs(wait)).await;
     let report = findings.report();
     common.report(&report, [report.summary()])?;
     if report.healthy { Ok(()) } else { Err("the stack has faults".into()) }
@@ -78,11 +78,4 @@ async fn check_deployed(findings: &Findings, connection: &Connection, name: &str
     quotas::check(findings, connection, &stack).await;
     triggers::check_alarms(findings, connection, &stack).await;
     Ok(Functions::Deployed(stack))
-}
-
-/// A running `dev` reads the work queue, and no other process may send to it.
-fn in_this_process(connection: &Connection, is_served: bool) -> Result<Functions, Failure> {
-    let mut resources = connection.resources.clone();
-    resources.work_queue_url = is_served.then(|| local::WORK_QUEUE.into());
-    Ok(Functions::Local { store: connection.store.beside(Platform::new(&connection.config, resources))?, is_served })
 }

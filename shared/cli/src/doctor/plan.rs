@@ -1,7 +1,7 @@
 //! Which function attempts what, and in which order.
 
 use super::{findings::Check, functions::Function};
-use foldbook::operate::{Attempt, Way};
+use foldbook::audit::{Attempt, Way};
 
 /// One attempt, and the functions that make it.
 pub(super) struct Step {

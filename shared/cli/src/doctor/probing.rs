@@ -6,7 +6,7 @@ use super::{
     plan::{self, JOURNEYS, Journey, Step},
 };
 use crate::shutdown::until_stopped;
-use foldbook::operate::{Attempt, Build, Operator, ProbeAnswer, ProbeRequest, Run};
+use foldbook::audit::{Attempt, Build, ProbeAnswer, ProbeRequest, Probes, Run};
 use futures::future::join_all;
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
@@ -16,7 +16,7 @@ const NEEDS_A_STEP: &str = "it needs a step that has failed or was skipped";
 
 struct Probe<'a> {
     findings: &'a Findings,
-    operator: Operator<'a>,
+    probes: &'a Probes,
     functions: &'a Functions,
     run: Run,
     /// What some function has succeeded in.
@@ -31,9 +31,9 @@ struct Reply {
     answer: Result<ProbeAnswer, Fault>,
 }
 
-pub(super) async fn probe(findings: &Findings, operator: Operator<'_>, functions: &Functions, wait: Duration) {
+pub(super) async fn probe(findings: &Findings, probes: &Probes, functions: &Functions, wait: Duration) {
     let mut probe =
-        Probe { findings, operator, functions, run: operator.new_probe(), succeeded: Vec::new(), wrapped_key: None };
+        Probe { findings, probes, functions, run: probes.new_probe(), succeeded: Vec::new(), wrapped_key: None };
     // Code that knows no probe would stop at its item in the events table.
     if !probe.greet().await {
         return findings.pass_over(Check::Append, "the probe goes on only once every function answers");
@@ -51,7 +51,7 @@ pub(super) async fn probe(findings: &Findings, operator: Operator<'_>, functions
 
 impl Probe<'_> {
     async fn write_and_wait(&mut self, wait: Duration) -> Result<(), Fault> {
-        self.operator.listen_for_probe(self.run).await?;
+        self.probes.listen_for_probe(self.run).await?;
         let started = Instant::now();
         self.round(plan::WRITING).await;
         let journeys = Vec::from_iter(JOURNEYS.iter().filter(|journey| self.has_begun(journey)));
@@ -67,9 +67,9 @@ impl Probe<'_> {
         let started = Instant::now();
         let clear = async {
             if !self.succeeded.contains(&Attempt::Delete) {
-                self.operator.delete_probe_item(self.run).await?;
+                self.probes.delete_probe_item(self.run).await?;
             }
-            self.operator.end_probe(self.run).await
+            self.probes.end_probe(self.run).await
         };
         if let Err(error) = clear.await {
             self.findings.note(Check::Cleanup, "the probe's items", started.elapsed(), Err(error.into()));
@@ -170,7 +170,7 @@ impl Probe<'_> {
     }
 
     fn is_this_code(&self, Build(theirs): &Build) -> Result<(), Fault> {
-        let Build(ours) = self.operator.build();
+        let Build(ours) = self.probes.build();
         let only_there = theirs.difference(&ours).map(|part| format!("only it has {part}"));
         let only_here = ours.difference(theirs).map(|part| format!("only this program has {part}"));
         let differences = Vec::from_iter(only_there.chain(only_here)).join("; ");
@@ -212,11 +212,11 @@ impl Probe<'_> {
 
     async fn arrival(&self, journey: &Journey, give_up: Instant) -> Result<(), Fault> {
         if let (None, Functions::Deployed(stack)) = (journey.start, self.functions) {
-            self.operator.send_probe_to_inbox(self.run, stack.id_of("InboxQueue")?).await?;
+            self.probes.send_probe_to_inbox(self.run, stack.id_of("InboxQueue")?).await?;
         }
         loop {
             let is_last = Instant::now() >= give_up;
-            match self.operator.probe_arrivals(self.run).await?.get(&journey.way) {
+            match self.probes.probe_arrivals(self.run).await?.get(&journey.way) {
                 Some(build) if self.findings.wants(Check::Code) => return self.is_this_code(build),
                 Some(_) => return Ok(()),
                 None if is_last => return Err(self.not_arrived()),

@@ -16,7 +16,7 @@ pub(super) async fn check_mappings(findings: &Findings, connection: &Connection,
     findings.check(Check::Mapping, &Function::Relay.to_string(), reads_the_stream(connection, stack)).await;
     let queues =
         [(Function::Inbox, "InboxQueue"), (Function::Maintenance, "JobsQueue"), (Function::Worker, "WorkQueue")];
-    for (function, queue) in queues.into_iter().filter(|(function, _)| function.is_in(stack)) {
+    for (function, queue) in queues {
         let check = async {
             let name = queue_name(stack.id_of(queue)?);
             let scaling = working_mapping(stack, function, &format!(":{name}")).await?.scaling_config;

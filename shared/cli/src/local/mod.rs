@@ -39,7 +39,7 @@ pub const TABLE_PREFIX: &str = "foldbook";
 pub const BUCKET: &str = "foldbook";
 /// The local topic.
 pub const TOPIC: &str = "arn:aws:sns:local:000000000000:foldbook.fifo";
-/// The local work queue. Only a process that also runs workers may name it.
+/// The local work queue. While no `dev` reads it, its work waits for the next one.
 pub const WORK_QUEUE: &str = "http://127.0.0.1:1/000000000000/work";
 /// The local KMS key.
 pub const KMS_KEY: &str = "local";
@@ -53,6 +53,7 @@ pub fn resources(table_prefix: &str) -> foldbook::Resources {
     resources.views_table = format!("{table_prefix}-views");
     resources.keys_table = format!("{table_prefix}-keys");
     resources.topic_arn = TOPIC.into();
+    resources.work_queue_url = WORK_QUEUE.into();
     resources.bucket = BUCKET.into();
     resources.kms_key = KMS_KEY.into();
     resources.feed_partitions = 1;

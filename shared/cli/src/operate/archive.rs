@@ -4,7 +4,7 @@ use crate::{
     Failure, Target,
     terminal::{inert, printable, say},
 };
-use foldbook::operate::ArchiveRun;
+use foldbook::operate::{ArchiveAdmin, ArchiveRun};
 use foldbook_core::{App, StreamId};
 use indicatif::ProgressBar;
 use serde_json::json;
@@ -39,7 +39,8 @@ pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
     let summary = |run: &ArchiveRun| format!("{} commits archived; {} streams looked at", run.commits, run.streams);
     let spinner = if options.json { ProgressBar::hidden() } else { ProgressBar::new_spinner() };
     let report = |run: &ArchiveRun| spinner.set_message(summary(run));
-    let run = connection.store.operator().archive(options.older_than_days, options.stream.as_ref(), report).await;
+    let run =
+        ArchiveAdmin::of(&connection.store).archive(options.older_than_days, options.stream.as_ref(), report).await;
     spinner.finish_and_clear();
     let run = run?;
     if options.json {

@@ -5,7 +5,7 @@ use crate::{
     Failure,
     terminal::{inert, json, printable, remark, say},
 };
-use foldbook::operate::{Difference, compare, record};
+use foldbook::copy::{Difference, compare, record};
 use foldbook_core::{App, erased::Domain};
 use serde_json::value::RawValue;
 use std::{

@@ -3,8 +3,8 @@
 use super::event_lines;
 use crate::{Failure, Target, terminal::try_say};
 use foldbook::{
-    Event,
-    operate::{EventFilter, Followed, Operator},
+    Event, Store,
+    audit::{EventFilter, EventLister, Followed},
 };
 use foldbook_core::{App, StreamId, Timestamp, erased::time_bound};
 use std::{
@@ -52,14 +52,14 @@ pub(crate) struct Options {
 
 pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
     let connection = options.target.open(app).await?;
-    match list(connection.store.operator(), options).await {
+    match list(&connection.store, options).await {
         // `head` has all that it wants.
         Err(error) if error.downcast_ref::<io::Error>().is_some_and(|io| io.kind() == ErrorKind::BrokenPipe) => Ok(()),
         outcome => outcome,
     }
 }
 
-async fn list(operator: Operator<'_>, options: Options) -> Result<(), Failure> {
+async fn list(store: &Store, options: Options) -> Result<(), Failure> {
     let Options { stream, since, until, types, actor, follow, json, csv, .. } = options;
     let filter = EventFilter { stream, since, until, types, actor };
     if csv {
@@ -76,9 +76,9 @@ async fn list(operator: Operator<'_>, options: Options) -> Result<(), Failure> {
             Ok(try_say(&line)?)
         };
         if !follow {
-            return operator.events(&filter, print).await;
+            return EventLister::of(store).events(&filter, print).await;
         }
-        match operator.follow_events(&filter, &mut followed, print).await {
+        match EventLister::of(store).follow_events(&filter, &mut followed, print).await {
             Err(error) if error.downcast_ref().is_some_and(foldbook::Error::is_transient) => {
                 tracing::warn!(%error, "still following");
             }

@@ -5,7 +5,7 @@ use crate::{
     Failure, Target,
     terminal::{json, remark, say},
 };
-use foldbook::operate::Exported;
+use foldbook::copy::{Copier, Exported};
 use foldbook_core::App;
 use std::{
     io::{self, BufWriter, IsTerminal},
@@ -39,17 +39,21 @@ pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
         return Err("an export is not for a terminal: name a file, or use a pipe".into());
     }
     let connection = options.target.open(app).await?;
-    let operator = connection.store.operator();
     // DynamoDB applies a transaction's items one by one. A local database applies them at once.
     let landing = std::time::Duration::from_secs(if options.target.stack.is_some() { 5 } else { 0 });
     let exported = match &path {
         Some(path) => {
             let mut file = NewFile::create(path)?;
-            let exported = operator.export_patiently(landing, options.with_keys, &mut file.writer).await?;
+            let exported =
+                Copier::of(&connection.store).export_patiently(landing, options.with_keys, &mut file.writer).await?;
             file.keep()?;
             exported
         }
-        None => operator.export_patiently(landing, options.with_keys, BufWriter::new(io::stdout())).await?,
+        None => {
+            Copier::of(&connection.store)
+                .export_patiently(landing, options.with_keys, BufWriter::new(io::stdout()))
+                .await?
+        }
     };
     let Exported { streams, commits, events, records, keys_left_out, tears } = exported;
     let summary = match options.json {

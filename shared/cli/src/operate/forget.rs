@@ -37,7 +37,7 @@ pub(crate) struct Options {
 pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
     let by = operator_name(options.by)?;
     let (subject, connection) = (options.subject, options.target.open(app).await?);
-    connection.store.operator().require_a_tenant()?;
+    connection.store.require_a_tenant()?;
     if !options.yes && io::stdin().is_terminal() {
         let answer = ask(&format!("This erases the personal data of {subject} for good. Type the subject to go on:"))?;
         if answer.trim() != subject.as_str() {

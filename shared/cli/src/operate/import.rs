@@ -4,7 +4,11 @@ use crate::{
     Failure, Target,
     terminal::{json, printable, remark, say},
 };
-use foldbook::operate::{Imported, Operator};
+use foldbook::{
+    Store,
+    copy::{Copier, Imported},
+    operate::BuildAdmin,
+};
 use foldbook_core::App;
 use std::{fs::File, io::BufReader, path::PathBuf, time::Duration};
 use tokio::time::{Instant, sleep};
@@ -36,10 +40,9 @@ pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
         return Err(format!("{path:?} is not a regular file, and an import reads its file twice").into());
     }
     let connection = options.target.open_or_create(app).await?;
-    let operator = connection.store.operator().allowing_torn(options.allow_torn);
-    let imported = operator.import(BufReader::new(file)).await;
+    let imported = Copier::of(&connection.store).allowing_torn(options.allow_torn).import(BufReader::new(file)).await;
     let imported = imported.map_err(|error| format!("cannot import {path:?}: {error}"))?;
-    let caught_up = finish_jobs(operator, &imported.job).await;
+    let caught_up = finish_jobs(&connection.store, &imported.job).await;
     caught_up
         .map_err(|error| format!("all is imported, but catching up failed, and is left to maintenance: {error}"))?;
 
@@ -74,11 +77,11 @@ pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
 }
 
 /// Runs a reconcile, and on a new store the first builds of its views and feed.
-pub(super) async fn finish_jobs(operator: Operator<'_>, own: &str) -> Result<(), foldbook::Error> {
-    let jobs = operator.registry().await?.jobs;
+pub(super) async fn finish_jobs(store: &Store, own: &str) -> Result<(), foldbook::Error> {
+    let jobs = BuildAdmin::of(store).registry().await?.jobs;
     // One that an operator has given a rate may take days.
     for (id, _) in jobs.iter().filter(|(id, job)| *id == own || job.rate.is_none()) {
-        while operator.advance(id, Instant::now() + Duration::from_secs(600)).await?.is_some() {
+        while BuildAdmin::of(store).advance(id, Instant::now() + Duration::from_secs(600)).await?.is_some() {
             sleep(Duration::from_secs(1)).await;
         }
     }

@@ -2,7 +2,7 @@
 
 use super::report::{Common, Listing, Signing, in_tenant, limit, table};
 use crate::Failure;
-use foldbook::operate::{InboxMessage, InboxStatus};
+use foldbook::operate::{InboxAdmin, InboxMessage, InboxStatus};
 use foldbook_core::App;
 
 const EXAMPLES: &str = "\
@@ -98,14 +98,14 @@ impl From<Wanted> for InboxStatus {
 
 pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result<(), Failure> {
     let connection = common.target.open(app).await?;
-    let operator = connection.store.operator();
+    let admin = InboxAdmin::of(&connection.store);
     match action {
         Action::List { mut status, limit } => {
             status.sort();
             status.dedup();
             let mut messages = Vec::new();
             for status in status {
-                messages.extend(operator.inbox(status.into(), limit as usize + 1).await?);
+                messages.extend(admin.inbox(status.into(), limit as usize + 1).await?);
             }
             let list = Listing::new(messages, limit);
             common.report(
@@ -114,26 +114,26 @@ pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result
             )
         }
         Action::Show(Name { source, id }) => {
-            let message = operator.message(&source, &id).await?;
+            let message = admin.message(&source, &id).await?;
             common.report(&message, describe(&message))
         }
         Action::Retry(Which { kind: Some(kind), .. }) => {
-            let messages = operator.retry_type(&kind).await?;
+            let messages = admin.retry_type(&kind).await?;
             common.report(&messages, message_table(&messages, ""))?;
             messages.iter().try_for_each(require_handled)
         }
         Action::Retry(Which { source, id, .. }) => {
-            let message = operator.retry_message(&source.unwrap_or_default(), &id.unwrap_or_default()).await?;
+            let message = admin.retry_message(&source.unwrap_or_default(), &id.unwrap_or_default()).await?;
             common.report(&message, describe(&message))?;
             require_handled(&message)
         }
         Action::Dismiss { which: Which { kind: Some(kind), .. }, signing, erase } => {
-            let messages = operator.dismiss_type(&kind, &signing.by()?, &signing.reason, erase).await?;
+            let messages = admin.dismiss_type(&kind, &signing.by()?, &signing.reason, erase).await?;
             common.report(&messages, message_table(&messages, ""))
         }
         Action::Dismiss { which: Which { source, id, .. }, signing, erase } => {
             let (source, id) = (source.unwrap_or_default(), id.unwrap_or_default());
-            let message = operator.dismiss(&source, &id, &signing.by()?, &signing.reason, erase).await?;
+            let message = admin.dismiss(&source, &id, &signing.by()?, &signing.reason, erase).await?;
             common.report(&message, describe(&message))
         }
     }

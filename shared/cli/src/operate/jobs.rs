@@ -1,8 +1,8 @@
 //! Working on a rebuild or a reconcile from the command line.
 
 use foldbook::{
-    Error,
-    operate::{Operator, Progress},
+    Error, Store,
+    operate::{BuildAdmin, Progress},
 };
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
@@ -14,10 +14,10 @@ const PAUSE: Duration = Duration::from_secs(1);
 const MAX_SETBACKS: u32 = 5;
 
 /// Works until the job has ended, and tells `progressed` after each stretch.
-pub(super) async fn finish(operator: Operator<'_>, job: &str, progressed: impl Fn(Progress)) -> Result<(), Error> {
+pub(super) async fn finish(store: &Store, job: &str, progressed: impl Fn(Progress)) -> Result<(), Error> {
     let mut setbacks = 0;
     loop {
-        match operator.advance(job, Instant::now() + STRETCH).await {
+        match BuildAdmin::of(store).advance(job, Instant::now() + STRETCH).await {
             Ok(None) => return Ok(()),
             Ok(Some(progress)) => {
                 setbacks = 0;

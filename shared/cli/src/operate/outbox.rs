@@ -2,7 +2,7 @@
 
 use super::report::{Common, Listing, limit, table};
 use crate::Failure;
-use foldbook::operate::Selection;
+use foldbook::operate::{OutboxAdmin, Selection};
 use foldbook_core::{App, StreamId, Tenant, Timestamp, erased::time_bound};
 use serde::Deserialize;
 
@@ -78,10 +78,10 @@ struct Attributes {
 
 pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result<(), Failure> {
     let connection = common.target.open(app).await?;
-    let operator = connection.store.operator();
+    let admin = OutboxAdmin::of(&connection.store);
     match action {
         Action::List { which, unsent, limit } => {
-            let list = Listing::new(operator.outbox(&which.into(), unsent, limit as usize + 1).await?, limit);
+            let list = Listing::new(admin.outbox(&which.into(), unsent, limit as usize + 1).await?, limit);
             let mut rows = Vec::new();
             for message in &list.items {
                 let event: Attributes = serde_json::from_str(message.event.get())?;
@@ -99,7 +99,7 @@ pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result
             common.report(&list, lines.into_iter().chain(list.footer()))
         }
         Action::Resend(which) => {
-            let resent = operator.resend(&which.into()).await?;
+            let resent = admin.resend(&which.into()).await?;
             common.report(&resent, [format!("Sent again: messages {}, streams {}.", resent.messages, resent.streams)])
         }
     }

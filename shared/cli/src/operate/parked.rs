@@ -2,7 +2,10 @@
 
 use super::report::{Common, Listing, Signing, limit, table};
 use crate::Failure;
-use foldbook::{Store, operate::ParkedWork};
+use foldbook::{
+    Store,
+    operate::{ParkedAdmin, ParkedWork},
+};
 use foldbook_core::{App, StreamId, Version};
 use serde_json::json;
 use std::{collections::BTreeSet, time::Duration};
@@ -73,25 +76,25 @@ enum Action {
 
 pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result<(), Failure> {
     let connection = common.target.open(app).await?;
-    let operator = connection.store.operator();
     match action {
         Action::List { stream, limit } => {
             let work = match stream {
-                Some(stream) => operator.parked_on(&stream).await?,
-                None => operator.parked(limit as usize + 1).await?,
+                Some(stream) => ParkedAdmin::of(&connection.store).parked_on(&stream).await?,
+                None => ParkedAdmin::of(&connection.store).parked(limit as usize + 1).await?,
             };
             let list = Listing::new(work, limit);
             common.report(&list, work_table(&list.items, "Nothing is parked.").into_iter().chain(list.footer()))
         }
         Action::Retry { stream, .. } => retry(&connection.store, stream, &common).await,
         Action::Skip { stream, consumer, version, signing } => {
-            let skip =
-                operator.skip(&stream, &consumer, Version::new(version), &signing.by()?, &signing.reason).await?;
+            let skip = ParkedAdmin::of(&connection.store)
+                .skip(&stream, &consumer, Version::new(version), &signing.by()?, &signing.reason)
+                .await?;
             let done = format!("{consumer} skipped versions {} to {} of {stream}.", skip.version, skip.last);
             common.report(&skip, [done, "Maintenance takes up any later events.".into()])
         }
         Action::Skips { stream } => {
-            let skips = operator.skips(&stream).await?;
+            let skips = ParkedAdmin::of(&connection.store).skips(&stream).await?;
             let rows = skips.iter().cloned().map(|skip| {
                 let signed = skip.signature;
                 [skip.version.to_string(), skip.consumer, signed.time.to_string(), signed.by, signed.reason]
@@ -105,11 +108,16 @@ pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result
 async fn retry(store: &Store, stream: Option<StreamId>, common: &Common) -> Result<(), Failure> {
     let streams: BTreeSet<_> = match stream {
         Some(stream) => [(store.tenant().cloned().unwrap_or_default(), stream)].into(),
-        None => store.operator().parked(usize::MAX).await?.into_iter().map(|work| (work.tenant, work.stream)).collect(),
+        None => ParkedAdmin::of(&store)
+            .parked(usize::MAX)
+            .await?
+            .into_iter()
+            .map(|work| (work.tenant, work.stream))
+            .collect(),
     };
     let mut left = Vec::new();
     for (tenant, stream) in &streams {
-        let retried = store.for_tenant(tenant)?.operator().retry_parked(stream, Instant::now() + PATIENCE).await;
+        let retried = ParkedAdmin::of(&store.for_tenant(tenant)?).retry_parked(stream, Instant::now() + PATIENCE).await;
         left.extend(retried.map_err(|error| format!("cannot retry {}: {error}", tenant.scoped(stream)))?);
     }
     let done = format!("Streams tried: {}. Nothing stays parked on them.", streams.len());

@@ -5,7 +5,10 @@ use crate::{
     Failure, Target,
     terminal::{inert, printable, say},
 };
-use foldbook::operate::{Built, Operator, ParkedWork, Rebuild};
+use foldbook::{
+    Store,
+    operate::{BuildAdmin, Built, GenerationAdmin, ParkedWork, Rebuild},
+};
 use foldbook_core::{App, StreamId};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
@@ -75,38 +78,38 @@ pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
         options.target.refuse_a_tenant("a view's generation")?;
     }
     let connection = options.target.open(app).await?;
-    let (operator, view) = (connection.store.operator(), options.name.as_str());
+    let view = options.name.as_str();
     if options.switch {
-        let generation = operator.switch(view).await?;
+        let generation = GenerationAdmin::of(&connection.store).switch(view).await?;
         let text = format!("generation {generation} is now served");
         options.report(json!({"status": "serving", "generation": generation}), &text);
     } else if options.discard {
-        let generation = operator.discard(view).await?;
+        let generation = GenerationAdmin::of(&connection.store).discard(view).await?;
         let text = format!("generation {generation} is discarded; --remove-old deletes its rows");
         options.report(json!({"status": "discarded", "generation": generation}), &text);
     } else if let Some(stream) = &options.stream {
-        let redone = operator.redo_stream(view, stream).await?;
+        let redone = GenerationAdmin::of(&connection.store).redo_stream(view, stream).await?;
         let text = format!("{stream} is at version {}; {} rows and lines corrected", redone.version, redone.corrected);
         let result =
             json!({"status": "redone", "stream": stream, "version": redone.version, "corrected": redone.corrected});
         options.report(result, &text);
     } else if options.remove_old {
-        let removed = operator.remove_old(view).await?;
+        let removed = GenerationAdmin::of(&connection.store).remove_old(view).await?;
         let text = format!("{} old generations and {} items removed", removed.generations.len(), removed.items);
         options.report(json!({"status": "removed", "generations": removed.generations, "items": removed.items}), &text);
     } else {
-        build(operator, &options).await?;
+        build(&connection.store, &options).await?;
     }
     Ok(())
 }
 
-async fn build(operator: Operator<'_>, options: &Options) -> Result<(), Failure> {
+async fn build(store: &Store, options: &Options) -> Result<(), Failure> {
     let (view, terms) = (&options.name, Rebuild { segments: options.segments, rate: options.rate, hold: options.hold });
     let job = match options.back {
-        true => operator.start_switch_back(view, terms).await?,
-        false => operator.start_rebuild(view, terms).await?,
+        true => GenerationAdmin::of(store).start_switch_back(view, terms).await?,
+        false => BuildAdmin::of(store).start_rebuild(view, terms).await?,
     };
-    let registry = operator.registry().await?;
+    let registry = BuildAdmin::of(store).registry().await?;
     let generation = match registry.jobs.get(&job).and_then(|job| job.generation) {
         Some(generation) => generation,
         // Maintenance has already finished it.
@@ -118,18 +121,18 @@ async fn build(operator: Operator<'_>, options: &Options) -> Result<(), Failure>
         bar.set_draw_target(indicatif::ProgressDrawTarget::stderr());
         bar.set_style(ProgressStyle::with_template("{wide_bar} {human_pos} of about {human_len} commits, {msg}")?);
         // The estimate only sizes the bar, so a role that may not ask for it can still rebuild.
-        bar.set_length(operator.estimate_commits().await.unwrap_or_default());
+        bar.set_length(BuildAdmin::of(store).estimate_commits().await.unwrap_or_default());
     }
     let outcome = tokio::select! {
         biased;
-        outcome = finish(operator, &job, drop) => outcome,
-        () = show_progress(operator, &job, &bar) => Ok(()),
+        outcome = finish(store, &job, drop) => outcome,
+        () = show_progress(store, &job, &bar) => Ok(()),
     };
     bar.finish_and_clear();
     outcome.map_err(|error| format!("{error}; the same command goes on from here"))?;
 
     let result = |status: &str| json!({"status": status, "generation": generation});
-    match operator.built(view, generation).await? {
+    match GenerationAdmin::of(store).built(view, generation).await? {
         Built::Serving => options.report(result("serving"), &format!("generation {generation} is now served")),
         Built::Held => {
             let next = "read it with ?generation=candidate, then use --switch or --discard";
@@ -154,10 +157,10 @@ async fn build(operator: Operator<'_>, options: &Options) -> Result<(), Failure>
 }
 
 /// Never ends. It reads the stored progress, so it also shows what Lambda or `dev` does.
-async fn show_progress(operator: Operator<'_>, job: &str, bar: &ProgressBar) {
+async fn show_progress(store: &Store, job: &str, bar: &ProgressBar) {
     loop {
         if !bar.is_hidden()
-            && let Ok(Some(progress)) = operator.progress(job).await
+            && let Ok(Some(progress)) = BuildAdmin::of(store).progress(job).await
         {
             bar.set_length(bar.length().unwrap_or_default().max(progress.commits));
             bar.set_position(progress.commits);

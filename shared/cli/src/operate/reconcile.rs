@@ -4,10 +4,11 @@ use super::{
     jobs::finish,
     report::{Common, table},
 };
-use crate::{Failure, doctor::stranded_messages};
+use crate::{Failure, Target, doctor::stranded_messages};
 use foldbook::{
-    Error,
-    operate::{Completeness, Concern, ConcernKind, DueTimer, Operator, Progress, Rebuild},
+    Error, Store,
+    audit::{Completeness, Concern, DueTimer, Health},
+    operate::{BuildAdmin, FeedAdmin, Progress, Rebuild},
 };
 use foldbook_core::{App, Tenant, Timestamp};
 use indicatif::ProgressBar;
@@ -52,15 +53,14 @@ pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
         options.common.target.refuse_a_tenant("a reconcile")?;
     }
     let connection = options.common.target.open(app).await?;
-    let operator = connection.store.operator();
     if options.cancel {
-        let cancelled = operator.cancel_reconciles().await?;
+        let cancelled = BuildAdmin::of(&connection.store).cancel_reconciles().await?;
         let said = format!("Reconciles cancelled: {cancelled}. What they had not reached stays behind until the next.");
         return options.common.report(&serde_json::json!({"cancelled": cancelled}), [said]);
     }
     if options.mend_feed {
         options.common.target.check_at_rest()?;
-        let mended = operator.mend_feed().await?;
+        let mended = FeedAdmin::of(&connection.store).mend_feed().await?;
         let cuts = mended.cut_after.iter().map(|(partition, end)| {
             format!("Partition {partition} now ends at position {end}: its readers must go back to there.")
         });
@@ -70,10 +70,11 @@ pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
     let mut through = options.through;
     if !options.check {
         // What is committed during the Scan is the relay's work, and no failure of this command.
-        through = Some(operator.now());
+        through = Some(connection.store.now());
         let bar = if options.common.json { ProgressBar::hidden() } else { ProgressBar::new_spinner() };
         let outcome =
-            catch_up(operator, Rebuild { segments: options.segments, rate: options.rate, hold: false }, &bar).await;
+            catch_up(&connection.store, Rebuild { segments: options.segments, rate: options.rate, hold: false }, &bar)
+                .await;
         bar.finish_and_clear();
         outcome?;
     }
@@ -82,14 +83,13 @@ pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
         Some(stack) if options.check => stranded_messages(&connection, stack).await?,
         _ => Vec::new(),
     };
-    let mut found = operator.check(through).await?;
+    let mut found = Health::of(&connection.store).check(through).await?;
     // SQS does not say whose they are or when they came, so they count for every tenant and time.
     for what in stranded {
-        let (kind, since) = (ConcernKind::StuckMessage, found.through);
-        found.attention.push(Concern { kind, tenant: Tenant::default(), since, what });
+        found.attention.push(Concern::stranded_messages(found.through, what));
         found.complete = false;
     }
-    options.common.report(&found, describe(&found))?;
+    options.common.report(&found, describe(&found, &options.common.target))?;
     // A Scan moves consumers only: the inbox and timers are maintenance's.
     if found.complete || (!options.check && found.behind.is_empty() && !found.importing) {
         return Ok(());
@@ -100,16 +100,16 @@ pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
     Err(format!("not complete: {waiting}, {} in need of attention{import}", found.attention.len()).into())
 }
 
-async fn catch_up(operator: Operator<'_>, terms: Rebuild, bar: &ProgressBar) -> Result<(), Error> {
-    let job = operator.start_reconcile(terms).await?;
+async fn catch_up(store: &Store, terms: Rebuild, bar: &ProgressBar) -> Result<(), Error> {
+    let job = BuildAdmin::of(store).start_reconcile(terms).await?;
     let show = |progress: Progress| {
         let (done, all) = (progress.segments_done, progress.segments);
         bar.set_message(format!("{} commits read, {done} of {all} segments done", progress.commits));
     };
-    finish(operator, &job, show).await
+    finish(store, &job, show).await
 }
 
-fn describe(found: &Completeness) -> Vec<String> {
+fn describe(found: &Completeness, target: &Target) -> Vec<String> {
     let verdict = if found.complete { "Complete" } else { "Not complete" };
     let mut lines = vec![format!("{verdict} through {}; {} streams checked.", found.through, found.streams)];
     let behind = found.behind.iter().cloned().map(|behind| {
@@ -120,7 +120,7 @@ fn describe(found: &Completeness) -> Vec<String> {
         table(["STREAM", "CONSUMER", "AT", "HEAD", "ERROR"], behind, ""),
         super::inbox::message_table(&found.inbox, ""),
         timer_table(&found.timers),
-        super::status::concern_table(&found.attention),
+        super::status::concern_table(&found.attention, target),
     ] {
         lines.extend((!section.is_empty()).then(String::new));
         lines.extend(section);

@@ -2,7 +2,7 @@
 
 use super::report::{Common, Listing, Signing, limit, table};
 use crate::Failure;
-use foldbook::operate::RefusedStep;
+use foldbook::operate::{RefusedAdmin, RefusedStep};
 use foldbook_core::App;
 
 const EXAMPLES: &str = "\
@@ -43,17 +43,17 @@ enum Action {
 
 pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result<(), Failure> {
     let connection = common.target.open(app).await?;
-    let operator = connection.store.operator();
+    let admin = RefusedAdmin::of(&connection.store);
     match action {
         Action::List { limit } => {
-            let list = Listing::new(operator.refused_steps(limit as usize + 1).await?, limit);
+            let list = Listing::new(admin.refused_steps(limit as usize + 1).await?, limit);
             let lines = step_table(&list.items, "No refused step lacks an answer.");
             common.report(&list, lines.into_iter().chain(list.footer()))
         }
         Action::Dismiss { ids, signing } => {
             let mut dismissed = Vec::new();
             for id in ids {
-                dismissed.push(operator.dismiss_refused(&id, &signing.by()?, &signing.reason).await?);
+                dismissed.push(admin.dismiss_refused(&id, &signing.by()?, &signing.reason).await?);
             }
             common.report(&dismissed, dismissed.iter().map(|step| format!("Dismissed {}.", step.id)))
         }

@@ -5,6 +5,7 @@ use crate::{
     Failure,
     terminal::{confirm, remark},
 };
+use foldbook::operate::TenantAdmin;
 use foldbook_core::{App, Tenant};
 use std::time::Duration;
 
@@ -41,17 +42,16 @@ pub(crate) async fn run(app: App, Options { name, by, yes, common }: Options) ->
     }
     common.target.check_bucket()?;
     let (by, connection) = (operator_name(by)?, common.target.open(app).await?);
-    let operator = connection.store.operator();
     if !yes {
         confirm(&format!("This deletes all data of the tenant {name} for good."), name.as_str())?;
     }
     let grace = if common.target.stack.is_some() { GRACE_ON_AWS } else { LOCAL_GRACE };
-    let quiet = operator.close_tenant(&name, &by).await? + grace;
-    while operator.now() < quiet {
+    let quiet = TenantAdmin::of(&connection.store).close_tenant(&name, &by).await? + grace;
+    while connection.store.now() < quiet {
         remark(&format!("{name} is closed. Deleting starts at {quiet}, when no process can still be writing for it."));
-        tokio::time::sleep(quiet.since(operator.now()) + Duration::from_millis(10)).await;
+        tokio::time::sleep(quiet.since(connection.store.now()) + Duration::from_millis(10)).await;
     }
-    let removed = operator.delete_tenant(&name, grace).await;
+    let removed = TenantAdmin::of(&connection.store).delete_tenant(&name, grace).await;
     let removed = removed.map_err(|error| format!("{error}; the same command goes on from here"))?;
     let said = format!("{name} is removed. Deleted: items {}, archive objects {}.", removed.items, removed.objects);
     common.report(&removed, [said])

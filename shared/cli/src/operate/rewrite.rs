@@ -2,7 +2,7 @@
 
 use super::{adopt::Terms, new_file::NewFile};
 use crate::{Failure, Target};
-use foldbook::operate::{Adoption, Rewritten};
+use foldbook::copy::{Adoption, Copier, Rewritten};
 use foldbook_core::App;
 use std::{io::Write, path::PathBuf};
 
@@ -40,14 +40,14 @@ pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
         Target { stack: from_stack, data_dir: from_data_dir, dynamodb_endpoint: None, tenant: target.tenant.clone() };
     let source = from.open(app).await?;
     let connection = target.open_or_create_beside(&source).await?;
-    let (operator, mut nowhere) = (connection.store.operator(), std::io::sink());
+    let mut nowhere = std::io::sink();
     let output: &mut dyn Write = report.as_mut().map_or(&mut nowhere, |file| &mut file.writer);
     let rewrite = async |adoption: Adoption<'_>| {
-        operator.rewrite(source.store.operator(), adoption, leave_unfinished, output).await
+        Copier::of(&connection.store).rewrite(&Copier::of(&source.store), adoption, leave_unfinished, output).await
     };
     let rewritten = terms.with_progress(rewrite).await?;
     report.filter(|_| rewritten.adopted.problem_count == 0).map(NewFile::keep).transpose()?;
-    terms.conclude(operator, &rewritten.adopted, &rewritten, &consequences(&rewritten, terms.dry_run)).await?;
+    terms.conclude(&connection.store, &rewritten.adopted, &rewritten, &consequences(&rewritten, terms.dry_run)).await?;
     match rewritten.streams_moved_on {
         0 => Ok(()),
         streams => Err(format!(

@@ -1,9 +1,13 @@
 //! `foldbook status`: lag, parked work and backlogs at a glance.
 
 use super::report::{Common, in_tenant, table};
-use crate::Failure;
-use foldbook::operate::{Concern, Status};
+use crate::{Failure, Target};
+use foldbook::{
+    audit::{Concern, Health, Status},
+    operate::StoreFormat,
+};
 use foldbook_core::App;
+use std::collections::BTreeMap;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -34,21 +38,46 @@ pub(crate) struct Options {
 pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
     let connection = options.common.target.open(app).await?;
     let streams = options.streams.unwrap_or(if options.check { usize::MAX } else { STREAMS_AT_A_GLANCE });
-    let status = connection.store.operator().status(streams).await?;
-    options.common.report(&status, describe(&status))?;
+    let status = Health::of(&connection.store).status(streams).await?;
+    options.common.report(&status, describe(&status, &options.common.target))?;
     match status.healthy {
-        Some(false) if options.check => Err("work is parked, refused, late, or waiting in a failed batch".into()),
+        Some(false) if options.check => Err("something needs attention".into()),
         None if options.check => Err(format!("only {streams} streams were checked: leave --streams out").into()),
         _ => Ok(()),
     }
 }
 
-pub(super) fn concern_table(concerns: &[Concern]) -> Vec<String> {
-    let row = |Concern { tenant, since, what, .. }: &Concern| [since.to_string(), in_tenant(tenant, what.clone())];
-    table(["SINCE", "NEEDS ATTENTION"], concerns.iter().map(row), "")
+/// Each concern, and under it the command that deals with it.
+pub(super) fn concern_table(concerns: &[Concern], target: &Target) -> Vec<String> {
+    let rows = concerns.iter().flat_map(|Concern { tenant, since, what, fix, .. }| {
+        [[since.to_string(), in_tenant(tenant, what.clone())], [String::new(), format!("fix: {}", target.command(fix))]]
+    });
+    table(["SINCE", "NEEDS ATTENTION"], rows, "")
 }
 
-fn describe(status: &Status) -> Vec<String> {
+/// The first few of each kind, so that many of one kind hide no other.
+fn some_of_each_kind(concerns: &[Concern]) -> Vec<Concern> {
+    let mut seen = BTreeMap::<&str, usize>::new();
+    let mut shown = Vec::new();
+    for concern in concerns {
+        let count = seen.entry(concern.kind).or_default();
+        *count += 1;
+        if *count <= SHOWN {
+            shown.push(concern.clone());
+        }
+    }
+    shown
+}
+
+fn describe_format(StoreFormat { level, newest, migrating_until }: StoreFormat) -> String {
+    match migrating_until {
+        Some(until) => format!("{level}; its migration ends at {until}"),
+        None if level < newest => format!("{level}, which waits to be migrated to {newest}"),
+        None => level.to_string(),
+    }
+}
+
+fn describe(status: &Status, target: &Target) -> Vec<String> {
     let Status { inbox, outbox, streams, .. } = status;
     let scope = if status.all_streams { "all" } else { "the first" };
     let verdict = match status.healthy {
@@ -58,13 +87,14 @@ fn describe(status: &Status) -> Vec<String> {
     };
     let mut lines = vec![
         format!("Status          {verdict} at {}", status.time),
-        format!("Format          {}", super::raise_format::describe(status.format)),
+        format!("Format          {}", describe_format(status.format)),
         format!("Lag             {} consumers behind, in {scope} {streams} streams", status.lag.len()),
         format!("Parked          {}", status.parked.len()),
         format!("Refused steps   {}", status.refused_steps.len()),
         format!("Inbox           {} pending, {} parked, {} refused", inbox.pending, inbox.parked, inbox.refused),
         format!("Outbox          {} events waiting in {} streams", outbox.events, outbox.streams),
         format!("Timers due      {}", status.timers_due.len()),
+        format!("Tasks           {}", status.tasks.len()),
         format!("Failed batches  {}", status.failed_batches),
     ];
     if status.reconciles > 0 {
@@ -80,7 +110,7 @@ fn describe(status: &Status) -> Vec<String> {
         [consumer.clone(), lag.streams.to_string(), lag.events.to_string(), format!("{} s", lag.seconds)]
     });
     for section in [
-        concern_table(&status.attention[..status.attention.len().min(SHOWN)]),
+        concern_table(&some_of_each_kind(&status.attention), target),
         table(["VIEW", "STATE", "SERVED"], views, ""),
         table(["BEHIND", "STREAMS", "EVENTS", "OLDEST"], lag, ""),
         super::parked::work_table(&status.parked[..status.parked.len().min(SHOWN)], ""),

@@ -6,7 +6,7 @@ use crate::{
     Failure, Target,
     terminal::{printable, say},
 };
-use foldbook::operate::Verified;
+use foldbook::audit::{DigestCheck, Verified, Verifier};
 use foldbook_core::{App, StreamId};
 use std::{
     fs::File,
@@ -44,17 +44,18 @@ pub(crate) struct Options {
 
 pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
     let connection = options.target.open(app).await?;
-    let (operator, only) = (connection.store.operator().allowing_torn(options.allow_torn), options.stream.as_ref());
+    let verifier = Verifier::of(&connection.store).allowing_torn(options.allow_torn);
+    let only = options.stream.as_ref();
     let mut digest = options.write_digest.as_deref().map(NewFile::create).transpose()?;
     let mut verified = Verified::default();
     if let Some(path) = &options.against {
         let earlier = File::open(path).map_err(|error| format!("cannot read {path:?}: {error}"))?;
-        let checked = operator.verify_against(only, BufReader::new(earlier)).await;
+        let checked = DigestCheck::of(&connection.store).verify_against(only, BufReader::new(earlier)).await;
         verified = checked.map_err(|error| format!("cannot check against {path:?}: {error}"))?;
     }
     verified.add(match &mut digest {
-        Some(digest) => operator.verify(only, &mut digest.writer).await?,
-        None => operator.verify(only, io::sink()).await?,
+        Some(digest) => verifier.verify(only, &mut digest.writer).await?,
+        None => verifier.verify(only, io::sink()).await?,
     });
     if let (Some(stream), 0) = (only, verified.streams + verified.problem_count) {
         return Err(format!("there is no stream {stream}").into());

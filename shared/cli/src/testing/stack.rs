@@ -1,12 +1,14 @@
-//! The stack, and what AWS would do for it: deliver the table's stream, and tick.
+//! The stack, and what AWS would do for it: deliver the table's stream and the work queue, and tick.
 
 use super::client::Client;
 use crate::{
     Failure, causes,
-    dev::deliver,
+    dev::{deliver, due_messages},
     local::{self, Emulator, ShardReader},
 };
-use foldbook::{Error, Executed, Platform, Request, Store, http::router, lambda::handlers};
+use foldbook::{
+    Error, Executed, Platform, Request, Store, audit::Health, http::router, lambda::handlers, operate::InboxAdmin,
+};
 use foldbook_core::{Aggregate, App, Caller, JointDecision, Projection, Timestamp};
 use serde_json::Value;
 use std::{
@@ -36,6 +38,7 @@ pub struct TestStack {
     store: Store,
     millis: Arc<AtomicU64>,
     commits: Arc<Mutex<ShardReader>>,
+    sqs: aws_sdk_sqs::Client,
     folder: Arc<TempDir>,
 }
 
@@ -49,7 +52,7 @@ impl TestStack {
     /// A stack whose effects and routes have these settings and secrets. The environment is not read.
     pub async fn with_settings<'a>(app: App, settings: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
         let settings = settings.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
-        let stack = sound(Self::open(app, settings).await);
+        let stack = or_panic(Self::open(app, settings).await);
         stack.settle().await;
         stack
     }
@@ -66,12 +69,19 @@ impl TestStack {
             .with_clock(move || Timestamp::from_millis(clock.load(SeqCst)))
             .with_variables(move |name| settings.get(name).cloned());
         let store = Store::new(app, platform)?;
-        Ok(Self { whole: store.clone(), store, millis, commits, folder: folder.into() })
+        Ok(Self {
+            whole: store.clone(),
+            store,
+            millis,
+            commits,
+            sqs: aws_sdk_sqs::Client::new(&config),
+            folder: folder.into(),
+        })
     }
 
     /// The same stack, with its commands and reads in one tenant. The app must have [`App::tenants`].
     pub fn tenant(&self, name: &str) -> Self {
-        Self { store: sound(self.whole.for_tenant(&sound(name.parse()))), ..self.clone() }
+        Self { store: or_panic(self.whole.for_tenant(&or_panic(name.parse()))), ..self.clone() }
     }
 
     /// The store, for any typed call.
@@ -101,7 +111,7 @@ impl TestStack {
 
     /// Hands the inbox a message, in any form that its queue takes. The error says why it is refused or parked.
     pub async fn message(&self, body: impl ToString) -> Result<(), String> {
-        let message = sound(self.whole.operator().receive(&body.to_string()).await);
+        let message = or_panic(InboxAdmin::of(&self.whole).receive(&body.to_string()).await);
         message.reason.map_or(Ok(()), Err)
     }
 }
@@ -117,8 +127,8 @@ impl TestStack {
     pub async fn settle(&self) {
         for _ in 0..MAX_ROUNDS {
             self.relay().await;
-            let tick = sound(handlers::tick(&self.whole, Instant::now() + Duration::from_secs(600)).await);
-            if tick.timers + tick.parked + tick.inbox + tick.jobs == 0 {
+            let tick = or_panic(handlers::tick(&self.whole, deadline()).await);
+            if tick.was_idle() && !self.work().await {
                 return;
             }
         }
@@ -130,19 +140,31 @@ impl TestStack {
         let end = self.now() + span;
         self.settle().await;
         while self.now() < end {
-            let timers = sound(self.whole.operator().due_timers(end, usize::MAX).await);
+            let timers = or_panic(Health::of(&self.whole).due_timers(end, usize::MAX).await);
             let next = timers.iter().map(|timer| timer.due).find(|due| *due > self.now());
             self.millis.store(next.unwrap_or(end).millis(), SeqCst);
             self.settle().await;
         }
     }
 
-    /// Goes on until the relay's own steps cause no more commits.
+    /// Gives workers the messages that are due, and says whether there were any.
+    async fn work(&self) -> bool {
+        let mut found_any = false;
+        while let bodies = or_panic(due_messages(&self.sqs).await)
+            && !bodies.is_empty()
+        {
+            handlers::work(&self.whole, &bodies, deadline()).await;
+            found_any = true;
+        }
+        found_any
+    }
+
+    /// Goes on until the relay and the workers cause no more commits.
     async fn relay(&self) {
         let mut commits = self.commits.lock().await;
         loop {
-            let mut records = sound(commits.read(BATCH_SIZE).await);
-            if records.is_empty() {
+            let mut records = or_panic(commits.read(BATCH_SIZE).await);
+            if records.is_empty() && !self.work().await {
                 return;
             }
             assert!(deliver(&self.whole, &mut records).await, "the relay could not take its batch");
@@ -154,28 +176,32 @@ impl TestStack {
 impl TestStack {
     /// A stream's state, which is the default if it has no event.
     pub async fn state<A: Aggregate>(&self, id: &str) -> A {
-        sound(self.store.load::<A>(id, &Caller::local()).await).map(|loaded| loaded.state).unwrap_or_default()
+        or_panic(self.store.load::<A>(id, &Caller::local()).await).map(|loaded| loaded.state).unwrap_or_default()
     }
 
     /// The row of a view with this key, which is as in its URL.
     pub async fn row<P: Projection>(&self, key: &str) -> Option<P> {
-        sound(self.store.row::<P>(key, &Caller::local()).await).map(|row| row.data)
+        or_panic(self.store.row::<P>(key, &Caller::local()).await).map(|row| row.data)
     }
 
     /// The integration events that have been published, as CloudEvents, in order.
     pub fn published(&self) -> Vec<Value> {
         let lines = std::fs::read_to_string(self.folder.path().join(local::PUBLISHED)).unwrap_or_default();
-        lines.lines().map(|line| sound(serde_json::from_str(line))).collect()
+        lines.lines().map(|line| or_panic(serde_json::from_str(line))).collect()
     }
 
     /// What would need an operator, in words: parked work, parked and refused messages, failing timers, and
     /// refused steps that nothing has answered. A test of a happy path ends by checking that there is none.
     pub async fn problems(&self) -> Vec<String> {
-        sound(self.whole.operator().status(0).await).attention.into_iter().map(|concern| concern.what).collect()
+        or_panic(Health::of(&self.whole).status(0).await).attention.into_iter().map(|concern| concern.what).collect()
     }
 }
 
+fn deadline() -> Instant {
+    Instant::now() + Duration::from_secs(600)
+}
+
 #[track_caller]
-fn sound<T>(outcome: Result<T, impl Into<Failure>>) -> T {
+fn or_panic<T>(outcome: Result<T, impl Into<Failure>>) -> T {
     outcome.unwrap_or_else(|error| panic!("the test stack failed: {}", causes(&*error.into())))
 }

@@ -27,12 +27,12 @@ pub(super) enum Setback {
     /// The service is throttling, or the item is in another transaction. That passes, so it is ridden out.
     Busy,
     /// A timeout, a broken connection or a server error, after this long.
-    Unanswered(Duration),
+    StepRefusal(Duration),
 }
 
 /// Whether a call is sent again after a setback.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Retry {
+pub(super) enum Repeat {
     Usual,
     /// The caller can do without the answer, and should not wait for it.
     Never,
@@ -41,7 +41,7 @@ pub(super) enum Retry {
 /// Counts one call's attempts, and pauses between them.
 pub(super) struct Attempts<'a> {
     aws: &'a Aws,
-    retry: Retry,
+    retry: Repeat,
     made: u32,
     unanswered: u32,
     unanswered_for: Duration,
@@ -52,7 +52,7 @@ impl<'a> Attempts<'a> {
     pub fn new(aws: &'a Aws) -> Self {
         Self {
             aws,
-            retry: Retry::Usual,
+            retry: Repeat::Usual,
             made: 0,
             unanswered: 0,
             unanswered_for: Duration::ZERO,
@@ -64,10 +64,10 @@ impl<'a> Attempts<'a> {
     pub async fn go_on_after(&mut self, setback: Setback) -> bool {
         self.made += 1;
         let goes_on = match setback {
-            _ if self.retry == Retry::Never => false,
+            _ if self.retry == Repeat::Never => false,
             // Past the deadline a call still gets a few attempts, since it may be saving progress.
             Setback::Busy => self.made < ATTEMPTS || Instant::now() < self.busy_until,
-            Setback::Unanswered(took) => {
+            Setback::StepRefusal(took) => {
                 self.unanswered += 1;
                 self.unanswered_for += took;
                 self.unanswered < ATTEMPTS && self.unanswered_for < UNANSWERED_FOR
@@ -102,7 +102,7 @@ impl Aws {
         F: Future<Output = Result<T, SdkError<E, HttpResponse>>>,
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {
-        self.call_with(name, Retry::Usual, |_| false, send).await
+        self.call_with(name, Repeat::Usual, |_| false, send).await
     }
 
     /// The failure counts as passing: work that is under way comes again, and is then seen to be of no tenant.
@@ -117,7 +117,7 @@ impl Aws {
     pub(super) async fn call_with<T, E, F>(
         &self,
         name: &str,
-        retry: Retry,
+        retry: Repeat,
         busy: fn(&E) -> bool,
         send: impl Fn() -> F,
     ) -> Result<T, FailedCall<E>>
@@ -135,7 +135,7 @@ impl Aws {
             // The SDK's futures are large; boxing keeps them out of every caller's own.
             let outcome = timeout(ATTEMPT_TIMEOUT, Box::pin(send())).await;
             drop(place);
-            let mut setback = Setback::Unanswered(started.elapsed());
+            let mut setback = Setback::StepRefusal(started.elapsed());
             let cause = match outcome {
                 Ok(Ok(output)) => return Ok(output),
                 Ok(Err(SdkError::ServiceError(answer))) => {

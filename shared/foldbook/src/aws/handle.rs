@@ -110,6 +110,14 @@ impl Aws {
         self.tenancy.is_on && self.sees_all
     }
 
+    /// For an operator's work that is always one tenant's.
+    pub fn require_a_tenant(&self) -> Result<()> {
+        if self.lacks_a_tenant() {
+            return Err(Failure::invalid("this app has tenants: name one with --tenant"));
+        }
+        Ok(())
+    }
+
     pub fn sees(&self, tenant: &Tenant) -> bool {
         self.sees_all || *tenant == self.tenant
     }

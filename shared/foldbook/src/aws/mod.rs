@@ -29,6 +29,6 @@ pub(crate) use record::{Export, Key, Queue, Raw, Record, RecordKind, Revised, Re
 pub(crate) use records::{Records, Span};
 pub(crate) use settings::{SettingStore, SettingsOf};
 pub(crate) use spans::TraceSpan;
-pub(crate) use tries::{Limit, backoff};
+pub(crate) use tries::Limit;
 pub(crate) use turns::{Turn, Turns};
 pub(crate) use writes::{PlannedWrite, Written};

@@ -34,8 +34,8 @@ pub struct Resources {
     pub topic_arn: String,
     /// The queue that spreads rebuilds over Lambda. Without one, they run in the calling process.
     pub jobs_queue_url: Option<String>,
-    /// The queue that hands effects, backlogs and near timers to workers. Without one, the relay and maintenance run them.
-    pub work_queue_url: Option<String>,
+    /// The queue that hands effects, backlogs and near timers to workers.
+    pub work_queue_url: String,
     /// The bucket of archived commits and failed relay batches.
     pub bucket: String,
     /// The KMS key that wraps data keys.
@@ -47,6 +47,8 @@ pub struct Resources {
     pub settings_path: Option<String>,
     /// Switches tenants on: the claim of a token that names its holder's tenant.
     pub tenant_claim: Option<String>,
+    /// The CloudFormation stack that deploys this code. A store is migrated only once that can no longer roll back.
+    pub stack: Option<String>,
 }
 
 /// A deployment as a process sees it. Nothing else in the library touches the environment, the
@@ -56,6 +58,7 @@ pub struct Platform {
     pub(crate) dynamodb: aws_sdk_dynamodb::Client,
     config: SdkConfig,
     pub(super) variables: Box<Variables>,
+    cloudformation: OnceLock<aws_sdk_cloudformation::Client>,
     sns: OnceLock<aws_sdk_sns::Client>,
     sqs: OnceLock<aws_sdk_sqs::Client>,
     s3: OnceLock<aws_sdk_s3::Client>,
@@ -86,6 +89,7 @@ impl Platform {
             dynamodb: aws_sdk_dynamodb::Client::from_conf(dynamodb.build()),
             config,
             variables: Box::new(|_| None),
+            cloudformation: OnceLock::new(),
             sns: OnceLock::new(),
             sqs: OnceLock::new(),
             s3: OnceLock::new(),
@@ -144,6 +148,10 @@ impl Platform {
     pub(crate) async fn pause(&self, doublings: u32) {
         let ceiling = 10u32 << doublings.min(6);
         sleep(Duration::from_millis((u32::from_le_bytes(self.random()) % ceiling).into())).await;
+    }
+
+    pub(crate) fn cloudformation(&self) -> &aws_sdk_cloudformation::Client {
+        self.cloudformation.get_or_init(|| aws_sdk_cloudformation::Client::new(&self.config))
     }
 
     pub(crate) fn sns(&self) -> &aws_sdk_sns::Client {

@@ -6,6 +6,7 @@ use super::{handle::Aws, items::ItemKey};
 use crate::failure::{Failure, Result};
 use foldbook_core::{Tenant, Timestamp};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use sha2::{Digest, Sha256};
 use std::{fmt::Display, marker::PhantomData};
 
 pub(crate) trait Record: Serialize + DeserializeOwned + Send + Sync {
@@ -38,7 +39,7 @@ pub(crate) enum Table {
     Keys,
 }
 
-/// Whether an export holds a kind of record. `operate/carried.rs` lists those that it does.
+/// Whether an export holds a kind of record. `copy/carried.rs` lists those that it does.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Export {
     /// It can be worked out from the commits, or means something only in this store.
@@ -51,6 +52,15 @@ pub(crate) enum Export {
 /// A list of waiting records, ordered by time.
 #[derive(Clone, Copy)]
 pub(crate) struct Queue(pub &'static str);
+
+/// One index partition takes 1,000 writes a second, so each queue is spread over several.
+pub(super) const QUEUE_SHARDS: u8 = 4;
+
+impl Queue {
+    pub(super) fn shard(self, number: u8) -> String {
+        format!("{}#{number}", self.0)
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Waiting {
@@ -149,7 +159,21 @@ pub(crate) struct Raw {
 }
 
 impl Raw {
-    pub fn read<T: Record>(&self) -> Result<T> {
+    pub(super) fn new(ItemKey { pk, sk }: ItemKey, body: String, waiting: Option<Waiting>, revision: u64) -> Self {
+        let queue = waiting.map(|waiting| waiting.queue.shard(Sha256::digest(&pk)[0] % QUEUE_SHARDS));
+        Self { pk, sk, body, revision, queue, due: waiting.map(|waiting| waiting.until.millis()) }
+    }
+
+    /// What a migration makes of this record.
+    pub fn replaced(&self, key: ItemKey, body: String, waiting: Waiting) -> Self {
+        Self::new(key, body, Some(waiting), self.revision)
+    }
+
+    pub fn is_in(&self, Queue(name): Queue) -> bool {
+        self.queue.as_ref().and_then(|shard| shard.split('#').next()) == Some(name)
+    }
+
+    pub fn read<T: DeserializeOwned>(&self) -> Result<T> {
         let unread = |error| Failure::inner(format!("the record {} {} does not read: {error}", self.pk, self.sk));
         serde_json::from_str(&self.body).map_err(unread)
     }

@@ -4,7 +4,7 @@ use super::{
     calls::{Attempts, Setback},
     handle::{Aws, KeyShape},
     items::{ItemKey, from_item, number, to_item, unbuilt},
-    record::{Key, Queue, Raw, Record, Revised, Revision, Table, tenant_in},
+    record::{Key, QUEUE_SHARDS, Queue, Raw, Record, Revised, Revision, Table, tenant_in},
     tries::Limit,
     writes::PlannedWrite,
 };
@@ -20,11 +20,8 @@ use futures::{
     stream::{self, BoxStream},
 };
 use serde::Deserialize;
-use sha2::{Digest, Sha256};
 use std::{collections::BTreeMap, sync::Arc};
 
-/// One index partition takes 1,000 writes a second, so each queue is spread over several.
-const QUEUE_SHARDS: u8 = 4;
 /// DynamoDB's limit for `BatchWriteItem`.
 const BATCH_ITEMS: usize = 25;
 /// How far into a queue one tenant's backlog is looked past, for the records of others.
@@ -45,6 +42,14 @@ pub(crate) enum Span<'a> {
 pub(crate) struct Due<T> {
     pub key: Key<T>,
     pub at: Timestamp,
+}
+
+/// An item of the index `due`. They sort by time.
+#[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+struct Indexed {
+    d: u64,
+    pk: String,
+    sk: String,
 }
 
 /// The state table and the keys table. A record's type says which it lies in.
@@ -115,25 +120,24 @@ impl Records {
     }
 
     pub async fn due_with_times<T: Record>(&self, queue: Queue, until: Timestamp, limit: usize) -> Result<Vec<Due<T>>> {
-        #[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
-        struct Entry {
-            d: u64,
-            pk: String,
-            sk: String,
-        }
+        let due =
+            |Indexed { d, pk, sk }| Due { key: Key::from_item(ItemKey::new(pk, sk)), at: Timestamp::from_millis(d) };
+        Ok(self.indexed(T::KIND.table, queue, until, limit).await?.into_iter().map(due).collect())
+    }
+
+    async fn indexed(&self, table: Table, queue: Queue, until: Timestamp, limit: usize) -> Result<Vec<Indexed>> {
         let shards = (0..QUEUE_SHARDS).map(|shard| {
-            let request = (self.aws.dynamodb.query().table_name(self.table(T::KIND.table)).index_name("due"))
+            let request = (self.aws.dynamodb.query().table_name(self.table(table)).index_name("due"))
                 .key_condition_expression("q = :queue AND d <= :until")
-                .expression_attribute_values(":queue", S(shard_name(queue, shard)))
+                .expression_attribute_values(":queue", S(queue.shard(shard)))
                 .expression_attribute_values(":until", number(until.millis()));
             self.aws.query(self.aws.own_query(request), limit)
         });
         let items = try_join_all(shards).await?.into_iter().flatten();
-        let mut entries = items.map(from_item).collect::<Result<Vec<Entry>>>()?;
+        let mut entries = items.map(from_item).collect::<Result<Vec<Indexed>>>()?;
         entries.sort();
-        let due =
-            |Entry { d, pk, sk }| Due { key: Key::from_item(ItemKey::new(pk, sk)), at: Timestamp::from_millis(d) };
-        Ok(entries.into_iter().take(limit).map(due).collect())
+        entries.truncate(limit);
+        Ok(entries)
     }
 
     /// The keys of up to `limit` records in `queue`, whenever they fall due.
@@ -153,10 +157,7 @@ impl Records {
 impl Records {
     /// A record in its stored form, under a new revision.
     pub fn raw<T: Record>(&self, key: &Key<T>, record: &T) -> Result<Raw> {
-        let (ItemKey { pk, sk }, waiting) = (key.item(&self.aws), record.waiting());
-        let queue = waiting.map(|waiting| shard_name(waiting.queue, Sha256::digest(&pk)[0] % QUEUE_SHARDS));
-        let due = waiting.map(|waiting| waiting.until.millis());
-        Ok(Raw { pk, sk, revision: self.new_revision(), body: json_text(record)?, queue, due })
+        Ok(Raw::new(key.item(&self.aws), json_text(record)?, record.waiting(), self.new_revision()))
     }
 
     fn new_revision(&self) -> u64 {
@@ -277,6 +278,25 @@ impl Records {
     }
 }
 
-fn shard_name(Queue(name): Queue, shard: u8) -> String {
-    format!("{name}#{shard}")
+/// For migrations, which know the state table's records only as they are stored.
+impl Records {
+    pub async fn waiting_items(&self, queue: Queue, limit: usize) -> Result<Vec<ItemKey>> {
+        let entries = self.indexed(Table::State, queue, Timestamp::from_millis(u64::MAX), limit).await?;
+        Ok(entries.into_iter().map(|entry| ItemKey::new(entry.pk, entry.sk)).collect())
+    }
+
+    /// Puts what `convert` makes of a record in its place, unless that has changed meanwhile. A replacement under
+    /// another key is written first and never twice, so a kill at any point loses nothing.
+    pub async fn replace(&self, key: &ItemKey, convert: fn(&Raw) -> Result<Option<Raw>>) -> Result<()> {
+        let table = self.table(Table::State);
+        let Some(old) = self.aws.get_item(table, key).await?.map(from_item::<Raw>).transpose()? else { return Ok(()) };
+        let Some(new) = convert(&old)? else { return Ok(()) };
+        if new.pk != old.pk || new.sk != old.sk {
+            self.adopt(Table::State, &new).await?;
+            return self.aws.delete_item(table, key).await;
+        }
+        let renewed = Raw { revision: self.new_revision(), ..new };
+        let put = self.plan_put(Table::State, &renewed, Some(Revision(Some(old.revision))))?;
+        self.aws.write(vec![put]).await.held().map(drop)
+    }
 }

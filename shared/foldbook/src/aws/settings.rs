@@ -1,7 +1,7 @@
 //! Finding an app's settings: among the variables, then in SSM, then in Secrets Manager.
 
 use super::{
-    calls::{FailedCall, Retry},
+    calls::{FailedCall, Repeat},
     concurrency::lock,
     handle::Aws,
     turns::Turns,
@@ -47,8 +47,8 @@ impl SettingsOf {
     }
 
     /// For a fetch with no older value to fall back on.
-    fn retry(self) -> Retry {
-        if let Self::Traces = self { Retry::Never } else { Retry::Usual }
+    fn retry(self) -> Repeat {
+        if let Self::Traces = self { Repeat::Never } else { Repeat::Usual }
     }
 
     fn keeps_for(self, lookup: &Lookup) -> Duration {
@@ -118,7 +118,7 @@ impl SettingStore {
     /// With a value at hand, one caller tries once and the others do not wait for it.
     async fn renew(&self, wanted: &Wanted<'_>, old: String) -> Lookup {
         let Some(_turn) = self.fetching.take_if_free(wanted.path.clone()) else { return Ok(Some(old)) };
-        let lookup = match self.fetch(wanted, Retry::Never).await {
+        let lookup = match self.fetch(wanted, Repeat::Never).await {
             Err(error) if error.is_transient() => {
                 tracing::warn!(%error, "a setting keeps its old value");
                 Ok(Some(old))
@@ -148,7 +148,7 @@ impl SettingStore {
         lookup
     }
 
-    async fn fetch(&self, Wanted { name, path, .. }: &Wanted<'_>, retry: Retry) -> Lookup {
+    async fn fetch(&self, Wanted { name, path, .. }: &Wanted<'_>, retry: Repeat) -> Lookup {
         let no_text = || SettingError::wrong(name, format!("{path} does not hold text"));
         let request = self.aws.ssm().get_parameter().name(path).with_decryption(true);
         let outcome = self.aws.call_with("GetParameter", retry, |_| false, || request.clone().send()).await;

@@ -2,7 +2,6 @@
 
 use super::handle::Aws;
 use crate::failure::{Failure, Result};
-use std::time::Duration;
 
 /// How often something is tried before it ends in `Contention`.
 #[derive(Clone, Copy)]
@@ -56,9 +55,4 @@ impl Tries<'_> {
         self.lost += 1;
         if self.lost < self.limit.tries { Ok(()) } else { Err(Failure::contention()) }
     }
-}
-
-/// How long work that has failed waits for maintenance to try it again: 2 seconds, doubling up to 15 minutes.
-pub(crate) fn backoff(attempts: u32) -> Duration {
-    Duration::from_secs((1u64 << attempts.clamp(1, 10)).min(900))
 }

@@ -1,7 +1,7 @@
 //! Conditional writes, all or none; and the read that sees all or none of them.
 
 use super::{
-    calls::{FailedCall, Retry, is_busy},
+    calls::{FailedCall, Repeat, is_busy},
     handle::Aws,
     items::{Item, unbuilt},
 };
@@ -72,7 +72,7 @@ impl Aws {
         let request = (self.dynamodb.transact_write_items().set_transact_items(Some(writes)))
             .client_request_token(hex::encode(self.random::<16>()));
         let was_busy = |error: &TransactWriteItemsError| will_pass(reasons(error));
-        let sent = self.call_with("TransactWriteItems", Retry::Usual, was_busy, || request.clone().send()).await;
+        let sent = self.call_with("TransactWriteItems", Repeat::Usual, was_busy, || request.clone().send()).await;
         let Err(FailedCall { answer, uncertain, failure }) = sent else { return Written::Done };
         let unmet: Vec<_> = (answer.as_deref().map_or(&[][..], reasons).iter().enumerate())
             .filter(|(_, reason)| reason.code() == Some("ConditionalCheckFailed"))
@@ -95,7 +95,7 @@ impl Aws {
             }
             _ => false,
         };
-        let answer = self.call_with("TransactGetItems", Retry::Usual, was_busy, || request.clone().send()).await?;
+        let answer = self.call_with("TransactGetItems", Repeat::Usual, was_busy, || request.clone().send()).await?;
         Ok(answer.responses().iter().any(|found| found.item().is_some_and(|item| !item.is_empty())))
     }
 }

@@ -8,7 +8,7 @@ use super::{
 use crate::{
     aws::{Revised, lock},
     failure::{Failure, Result},
-    progress::{Format, Position, Positions},
+    progress::{Position, Positions},
 };
 use foldbook_core::StreamId;
 use std::{
@@ -26,12 +26,9 @@ use tokio::{
 
 /// How long a run waits for the streams that started beside its own.
 const LINGER: Duration = Duration::from_millis(25);
-/// A transaction comes after all other work, and is dearer.
-const LINGER_FOR_A_TRANSACTION: Duration = Duration::from_secs(1);
 
 pub(crate) struct FeedBatch<'a> {
     writer: &'a FeedWriter,
-    format_allows: bool,
     partitions: Mutex<BTreeMap<u32, Arc<Partition>>>,
 }
 
@@ -55,42 +52,27 @@ pub(crate) struct FeedPlace<'a> {
     is_expected: bool,
     /// Which window had been opened when it joined.
     opening: Option<u32>,
-    needs_a_transaction: bool,
 }
 
-impl FeedWriter {
-    pub fn batch(&self, format: Format) -> FeedBatch<'_> {
-        FeedBatch { writer: self, format_allows: format.is_open(self.aws.now()), partitions: Mutex::default() }
-    }
-}
-
-impl FeedBatch<'_> {
-    pub fn log(&self) -> &FeedLog {
-        &self.writer.log
+impl<'w> FeedBatch<'w> {
+    pub fn new(writer: &'w FeedWriter) -> Self {
+        Self { writer, partitions: Mutex::default() }
     }
 
     /// The stream's positions must be read after this. A pass that does not feed the feed makes no call here.
     pub async fn join<'a>(&'a self, stream: &'a StreamId, feeds: bool) -> FeedPlace<'a> {
-        let (writer, number) = (self.writer, self.writer.log.partition_of(stream));
+        let (writer, number) = (self.writer, self.writer.log().partition_of(stream));
         let partition = lock(&self.partitions).entry(number).or_default().clone();
         partition.expected.fetch_add(usize::from(feeds), SeqCst);
-        let mut place = FeedPlace {
-            writer,
-            stream,
-            partition: partition.clone(),
-            is_expected: feeds,
-            opening: None,
-            needs_a_transaction: false,
-        };
+        let mut place = FeedPlace { writer, stream, partition: partition.clone(), is_expected: feeds, opening: None };
         if feeds {
             let mut appending = partition.appending.lock().await;
             if appending.is_none() {
-                *appending = Some(writer.open(number, self.format_allows).await);
+                *appending = Some(writer.open(number).await);
             }
             // A feed that cannot be read fails its own consumer later, and holds up no other.
             if let Some(Ok(appending)) = &*appending {
                 place.opening = Some(appending.opening);
-                place.needs_a_transaction = appending.needs_a_transaction();
             }
         }
         place
@@ -136,10 +118,6 @@ impl Partition {
 }
 
 impl FeedPlace<'_> {
-    pub fn needs_a_transaction(&self) -> bool {
-        self.needs_a_transaction
-    }
-
     /// From now on the others do not wait for this stream.
     pub fn arrive(&mut self) {
         if std::mem::take(&mut self.is_expected) && self.partition.expected.fetch_sub(1, SeqCst) == 1 {
@@ -154,8 +132,7 @@ impl FeedPlace<'_> {
         lock(&partition.waiting).push((run, reply));
         let all_have_come = partition.all_have_come.notified();
         if partition.expected.load(SeqCst) > 0 {
-            let _ =
-                timeout(if self.needs_a_transaction { LINGER_FOR_A_TRANSACTION } else { LINGER }, all_have_come).await;
+            let _ = timeout(LINGER, all_have_come).await;
         }
         if lock(&partition.waiting).iter().any(|(run, _)| run.stream == *self.stream) {
             partition.append_the_waiting(self.writer).await;
@@ -166,7 +143,7 @@ impl FeedPlace<'_> {
 
     /// Notes what has been read or written as the stream's positions.
     pub fn confirm(&self, stored: &Positions) {
-        lock(&self.partition.confirmed).insert(self.stream.clone(), stored.of(&self.writer.log.consumer()));
+        lock(&self.partition.confirmed).insert(self.stream.clone(), stored.of(&self.writer.log().consumer()));
     }
 }
 

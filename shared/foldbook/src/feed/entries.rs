@@ -4,6 +4,9 @@ use crate::{
     aws::{Export, Key, PlannedWrite, Record, RecordKind, Records, Revision, Span, Table},
     encoding::sortable,
     failure::Result,
+    handles::Handles,
+    log::Head,
+    migrate::OlderFeedEntry,
     progress::{ConsumerId, Position},
 };
 use foldbook_core::{StreamId, Timestamp, Version};
@@ -12,108 +15,72 @@ use sha2::{Digest, Sha256};
 
 /// Consecutive events of one stream.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[serde(from = "StoredPointer", into = "StoredPointer")]
+#[serde(into = "(StreamId, Version, Position)")]
 pub(super) struct Pointer {
     pub stream: StreamId,
     pub first: Version,
-    pub last: Version,
-    /// The time of the last. An event at these versions that is later was made after a restore.
-    pub time: Timestamp,
-    /// The stream's position after them. A pointer of format 1 has none.
-    pub end: Option<Position>,
+    /// The stream's position after them. An event at these versions with a later time was made after a restore.
+    pub end: Position,
 }
 
 impl Pointer {
+    pub fn last(&self) -> Version {
+        self.end.version
+    }
+
+    pub fn events(&self) -> u64 {
+        self.last().get() + 1 - self.first.get()
+    }
+
     /// Whether its stream's position includes it. One from before a restore may have its versions, but is older.
     pub fn shows_in(&self, stored: Position) -> bool {
-        self.end == Some(stored) || (stored.version > self.last && stored.time() >= self.time)
+        self.end == stored || (stored.version > self.last() && stored.time() >= self.end.time())
     }
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(untagged)]
-enum StoredPointer {
-    Alone(StreamId, Version, Position),
-    Transacted(StreamId, Version, Version, Timestamp),
-}
-
-impl Pointer {
-    pub fn events(&self) -> u64 {
-        self.last.get() + 1 - self.first.get()
+impl From<Pointer> for (StreamId, Version, Position) {
+    fn from(pointer: Pointer) -> Self {
+        (pointer.stream, pointer.first, pointer.end)
     }
 }
 
-impl From<Pointer> for StoredPointer {
-    fn from(Pointer { stream, first, last, time, end }: Pointer) -> Self {
-        match end {
-            Some(end) => Self::Alone(stream, first, end),
-            None => Self::Transacted(stream, first, last, time),
-        }
-    }
-}
-
-impl From<StoredPointer> for Pointer {
-    fn from(stored: StoredPointer) -> Self {
-        match stored {
-            StoredPointer::Alone(stream, first, end) => {
-                Self { stream, first, last: end.version, time: end.time(), end: Some(end) }
-            }
-            StoredPointer::Transacted(stream, first, last, time) => Self { stream, first, last, time, end: None },
-        }
-    }
-}
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[serde(from = "StoredEntry", into = "StoredEntry")]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "StoredEntry")]
 pub(super) struct Entry {
     /// The feed position of its first event, which is the record's sort key.
+    #[serde(skip)]
     pub first: u64,
+    #[serde(rename = "p")]
     pub pointers: Vec<Pointer>,
-    /// None at format 1, where it is always written in one transaction with its streams' positions.
-    pub alone: Option<Alone>,
-}
-
-/// What lets an entry, and those after it, be put without a transaction.
-#[derive(Clone, PartialEq)]
-pub(super) struct Alone {
     /// The earlier entries that were not known to be reflected in their streams' positions.
+    #[serde(rename = "u")]
     pub unsettled: Vec<u64>,
     /// When it was put.
+    #[serde(rename = "t")]
     pub millis: u64,
-    /// When the first such entry followed one of format 1, for as long as that is recent.
-    pub switched: Option<u64>,
+    /// Whether it is known from the start that its own streams' positions reflect it.
+    #[serde(skip)]
+    pub is_settled: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 #[serde(untagged)]
 enum StoredEntry {
-    Transacted(Vec<Pointer>),
-    Alone {
-        p: Vec<Pointer>,
-        u: Vec<u64>,
-        t: u64,
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        s: Option<u64>,
-    },
-}
-
-impl From<Entry> for StoredEntry {
-    fn from(Entry { pointers, alone, .. }: Entry) -> Self {
-        match alone {
-            Some(Alone { unsettled, millis, switched }) => {
-                Self::Alone { p: pointers, u: unsettled, t: millis, s: switched }
-            }
-            None => Self::Transacted(pointers),
-        }
-    }
+    Older(OlderFeedEntry),
+    Newest { p: Vec<Pointer>, u: Vec<u64>, t: u64 },
 }
 
 impl From<StoredEntry> for Entry {
     fn from(stored: StoredEntry) -> Self {
         match stored {
-            StoredEntry::Transacted(pointers) => Self { first: 0, pointers, alone: None },
-            StoredEntry::Alone { p, u, t, s } => {
-                Self { first: 0, pointers: p, alone: Some(Alone { unsettled: u, millis: t, switched: s }) }
+            StoredEntry::Newest { p, u, t } => Self { pointers: p, unsettled: u, millis: t, ..Self::default() },
+            StoredEntry::Older(older) => {
+                let pointer = |stream, first, version, time| Pointer {
+                    stream,
+                    first,
+                    end: Head { version, time, ..Head::default() }.into(),
+                };
+                Self { pointers: older.pointers(pointer), is_settled: true, ..Self::default() }
             }
         }
     }
@@ -124,6 +91,11 @@ impl Record for Entry {
 }
 
 impl Entry {
+    /// The entries that streams' positions may trail while this one is the tail, oldest first.
+    pub fn trailed(&self) -> impl Iterator<Item = u64> {
+        self.unsettled.iter().copied().chain((!self.is_settled).then_some(self.first))
+    }
+
     /// The feed position of its last event.
     pub fn last(&self) -> u64 {
         self.first + self.pointers.iter().map(Pointer::events).sum::<u64>() - 1
@@ -132,12 +104,20 @@ impl Entry {
 
 #[derive(Clone)]
 pub(crate) struct FeedLog {
-    pub records: Records,
-    /// Zero if the feed is switched off.
-    pub partitions: u32,
+    records: Records,
+    partitions: u32,
 }
 
 impl FeedLog {
+    pub fn new(handles: &Handles) -> Self {
+        Self { records: handles.records.clone(), partitions: handles.aws.resources.feed_partitions }
+    }
+
+    /// Zero if the feed is switched off.
+    pub fn partitions(&self) -> u32 {
+        self.partitions
+    }
+
     pub(super) fn consumer(&self) -> ConsumerId {
         ConsumerId::Feed { partitions: self.partitions }
     }
@@ -156,9 +136,10 @@ impl FeedLog {
         Ok(self.last_entry_up_to(partition, u64::MAX).await?.map_or(0, |entry| entry.last()))
     }
 
-    /// The last position in a stream's partition.
-    pub async fn end_for(&self, stream: &StreamId) -> Result<u64> {
-        self.end(self.partition_of(stream)).await
+    /// The last position in a stream's partition, in the feed that has this many partitions.
+    pub async fn end_for(&self, stream: &StreamId, partitions: u32) -> Result<u64> {
+        let feed = Self { partitions, ..self.clone() };
+        feed.end(feed.partition_of(stream)).await
     }
 
     pub(super) async fn entry_at(&self, partition: u32, first: u64) -> Result<Option<Entry>> {

@@ -14,5 +14,4 @@ pub use reader::FeedPage;
 pub(crate) use reader::FeedReader;
 pub(crate) use repair::FeedRepair;
 pub use subscription::Subscription;
-pub(crate) use window::Tails;
 pub(crate) use writer::{Entered, FeedWriter};

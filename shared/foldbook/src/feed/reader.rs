@@ -4,10 +4,11 @@ use super::entries::{Entry, FeedLog, Pointer};
 use crate::{
     aws::all_of,
     failure::{Failure, Result},
+    handles::Handles,
     log::{Commit, Log, Reader},
-    streams::{Event, History, MAX_PAGE_BYTES},
+    streams::{Aggregates, Event, History, MAX_PAGE_BYTES},
 };
-use foldbook_core::{Caller, StreamId, Version, erased::Guarded};
+use foldbook_core::{Caller, StreamId, Timestamp, Version, erased::Guarded};
 use futures::FutureExt;
 use serde::Serialize;
 use std::collections::{BTreeMap, VecDeque};
@@ -39,7 +40,11 @@ struct Wanted {
 /// The part of a pointer that lies in the page, and the feed position at which that starts.
 struct Part {
     position: u64,
-    pointer: Pointer,
+    stream: StreamId,
+    first: Version,
+    last: Version,
+    /// That of the whole pointer's last event.
+    time: Timestamp,
 }
 
 /// Consecutive versions of one stream, which any number of the page's pointers share. It is read
@@ -76,7 +81,7 @@ impl<'a> Stretch<'a> {
 fn stretches(parts: &[Part]) -> (Vec<Stretch<'_>>, Vec<usize>) {
     let (mut all, mut indexes) = (Vec::<Stretch<'_>>::new(), Vec::new());
     let mut latest = BTreeMap::<&StreamId, usize>::new();
-    for &Part { pointer: Pointer { ref stream, first, last, .. }, .. } in parts {
+    for &Part { ref stream, first, last, .. } in parts {
         // After a restore, a stream's versions recur.
         let index = latest.get(stream).copied().filter(|index| all[*index].last.next() == first).unwrap_or_else(|| {
             all.push(Stretch { stream, first, last, reader: None, unshown: VecDeque::new(), ended: false });
@@ -90,15 +95,26 @@ fn stretches(parts: &[Part]) -> (Vec<Stretch<'_>>, Vec<usize>) {
 }
 
 pub(crate) struct FeedReader {
-    pub feed: FeedLog,
-    pub history: History,
+    feed: FeedLog,
+    history: History,
+    log: Log,
+    aggregates: Aggregates,
 }
 
 impl FeedReader {
+    pub fn new(handles: &Handles) -> Self {
+        Self {
+            feed: FeedLog::new(handles),
+            history: handles.history(),
+            log: handles.log.clone(),
+            aggregates: handles.aggregates.clone(),
+        }
+    }
+
     /// Up to `limit` events after a position, with personal values open.
     pub async fn page(&self, partition: u32, after: u64, limit: usize, caller: &Caller) -> Result<FeedPage> {
-        self.history.aggregates.authorize(Guarded::Feed, caller, None)?;
-        match self.feed.partitions {
+        self.aggregates.authorize(Guarded::Feed, caller, None)?;
+        match self.feed.partitions() {
             0 => return Err(Failure::not_found("the feed is switched off")),
             count if partition >= count => return Err(Failure::invalid(format!("partition must be below {count}"))),
             _ => {}
@@ -113,20 +129,20 @@ impl FeedReader {
         let Wanted { parts, more } = self.wanted(partition, after, limit.clamp(1, MAX_PAGE_EVENTS) as u64).await?;
         let (mut stretches, indexes) = stretches(&parts);
         let (mut page, mut bytes) = (FeedPage { items: Vec::new(), position: after, more }, 0);
-        for (Part { position, pointer }, index) in parts.iter().zip(indexes) {
-            for offset in 0..pointer.events() {
+        for (part, index) in parts.iter().zip(indexes) {
+            for offset in 0..=part.last.get() - part.first.get() {
                 if bytes > MAX_PAGE_BYTES {
                     return Ok(FeedPage { more: true, ..page });
                 }
-                page.position = position + offset;
+                page.position = part.position + offset;
                 if stretches[index].needs_reading() {
                     self.read_ahead(&mut stretches, index).await?;
                 }
                 // An event that a restore has lost is left out. If a later event has taken its
                 // version, the pointer's time shows that, and that event has a position of its own.
-                let (unshown, version) = (&mut stretches[index].unshown, Version::new(pointer.first.get() + offset));
+                let (unshown, version) = (&mut stretches[index].unshown, Version::new(part.first.get() + offset));
                 let Some(commit) = unshown.front() else { continue };
-                if let Some(at) = commit.occurrence(version).filter(|at| at.time <= pointer.time) {
+                if let Some(at) = commit.occurrence(version).filter(|at| at.time <= part.time) {
                     let event = Event { position: Some(page.position), ..self.history.shown(commit, at)? };
                     bytes += event.data.get().len() + event.actor.len();
                     page.items.push(event);
@@ -142,7 +158,7 @@ impl FeedReader {
         let waiting: usize = stretches.iter().flat_map(|stretch| &stretch.unshown).map(Commit::size).sum();
         let at_once = if waiting > MAX_PAGE_BYTES { 1 } else { READ_AHEAD };
         let next = stretches[needed..].iter_mut().filter(|stretch| stretch.needs_reading()).take(at_once);
-        all_of(next.map(|stretch| stretch.read_on(&self.history.log).boxed()).collect()).await.map(drop)
+        all_of(next.map(|stretch| stretch.read_on(&self.log).boxed()).collect()).await.map(drop)
     }
 
     async fn wanted(&self, partition: u32, after: u64, limit: u64) -> Result<Wanted> {
@@ -177,7 +193,7 @@ fn cut_to(entries: Vec<Entry>, from: u64, to: u64) -> Wanted {
             let (start, end) = (position.max(from), (position + events - 1).min(to));
             if start <= end {
                 let [first, last] = [start, end].map(|at| Version::new(pointer.first.get() + at - position));
-                parts.push(Part { position: start, pointer: Pointer { first, last, ..pointer } });
+                parts.push(Part { position: start, stream: pointer.stream, first, last, time: pointer.end.time() });
             }
             position += events;
         }
@@ -187,8 +203,9 @@ fn cut_to(entries: Vec<Entry>, from: u64, to: u64) -> Wanted {
 
 #[cfg(test)]
 mod tests {
+    use super::super::entries::Pointer;
     use super::*;
-    use crate::seeded;
+    use crate::{log::Head, seeded};
     use proptest::{collection::vec, prelude::*};
 
     /// Entries for one stream, so that each event's version is its feed position.
@@ -197,9 +214,13 @@ mod tests {
         let mut pointer = |size: &u64| {
             end += size;
             let (first, last) = (Version::new(end + 1 - size), Version::new(end));
-            Pointer { stream: "account-1".parse().unwrap(), first, last, time: Default::default(), end: None }
+            Pointer {
+                stream: "account-1".parse().unwrap(),
+                first,
+                end: Head { version: last, ..Head::default() }.into(),
+            }
         };
-        let entry = |pointers: Vec<Pointer>| Entry { first: pointers[0].first.get(), pointers, alone: None };
+        let entry = |pointers: Vec<Pointer>| Entry { first: pointers[0].first.get(), pointers, ..Entry::default() };
         sizes.iter().map(|sizes| entry(sizes.iter().map(&mut pointer).collect())).collect()
     }
 
@@ -210,8 +231,8 @@ mod tests {
         fn a_page_has_exactly_the_positions_asked_for(sizes in vec(vec(1..5u64, 1..4), 1..5), from in 1..30u64, limit in 1..9u64) {
             let (to, end) = (from + limit - 1, sizes.iter().flatten().sum::<u64>());
             let Wanted { parts, more } = cut_to(entries(&sizes), from, to);
-            prop_assert!(parts.iter().all(|part| part.position == part.pointer.first.get()));
-            let versions = parts.iter().flat_map(|part| part.pointer.first.get()..=part.pointer.last.get());
+            prop_assert!(parts.iter().all(|part| part.position == part.first.get()));
+            let versions = parts.iter().flat_map(|part| part.first.get()..=part.last.get());
             prop_assert_eq!((Vec::from_iter(versions), more), (Vec::from_iter(from..=to.min(end)), end > to));
         }
     }
@@ -220,6 +241,6 @@ mod tests {
     fn a_page_ends_at_a_hole() {
         let mut entries = entries(&[vec![2], vec![1], vec![3]]);
         entries.remove(1);
-        assert_eq!(Vec::from_iter(cut_to(entries, 1, 10).parts.iter().map(|part| part.pointer.last.get())), [2]);
+        assert_eq!(Vec::from_iter(cut_to(entries, 1, 10).parts.iter().map(|part| part.last.get())), [2]);
     }
 }

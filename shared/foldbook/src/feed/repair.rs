@@ -10,6 +10,7 @@ use super::{
 use crate::{
     aws::all_of,
     failure::{Failure, Result},
+    handles::Handles,
     log::{Head, Log},
     progress::PositionRecords,
 };
@@ -51,16 +52,16 @@ struct Reach {
 
 /// What the entries say, as far as they have been read and are sound.
 #[derive(Default)]
-struct Survey {
+struct FeedSurvey {
     reaches: BTreeMap<StreamId, Reach>,
     ends: BTreeMap<u32, u64>,
-    /// Each partition's last entry and those that it lists, if it was put without a transaction.
+    /// Each partition's last entry and those that it lists.
     unsettled: BTreeMap<u32, Vec<u64>>,
     /// What is wrong with the entry after a partition's end.
     tears: BTreeMap<u32, FeedTear>,
 }
 
-impl Survey {
+impl FeedSurvey {
     fn reach(&self, stream: &StreamId) -> Reach {
         self.reaches.get(stream).copied().unwrap_or_default()
     }
@@ -78,17 +79,26 @@ struct Mismatch {
 }
 
 pub(crate) struct FeedRepair {
-    pub log: Log,
-    pub feed: FeedLog,
-    pub writer: Arc<FeedWriter>,
-    pub positions: PositionRecords,
+    log: Log,
+    feed: FeedLog,
+    writer: FeedWriter,
+    positions: PositionRecords,
 }
 
 impl FeedRepair {
+    pub fn new(handles: &Handles) -> Self {
+        Self {
+            log: handles.log.clone(),
+            feed: FeedLog::new(handles),
+            writer: FeedWriter::new(handles),
+            positions: handles.positions.clone(),
+        }
+    }
+
     /// It is safe beside a running relay: a position that has moved on lies within the entries read after it.
     /// `streams` are all of the tenant's.
     pub async fn tears(&self, streams: &[StreamId]) -> Result<Vec<FeedTear>> {
-        let mut survey = Survey::default();
+        let mut survey = FeedSurvey::default();
         self.read_on(&mut survey).await?;
         let mut mismatches = self.mismatches(streams, &survey).await?;
         // A position may trail an entry that the log's tail still lists.
@@ -117,7 +127,7 @@ impl FeedRepair {
     /// No relay may run meanwhile: its new positions would look wrong beside the entries read before
     /// them. So a sound feed is left alone, and nothing is changed if the feed is seen to grow.
     pub async fn mend(&self, streams: &[StreamId]) -> Result<Mended> {
-        let (mut survey, mut mended) = (Survey::default(), Mended::default());
+        let (mut survey, mut mended) = (FeedSurvey::default(), Mended::default());
         let ends = self.ends().await?;
         if self.tears(streams).await?.is_empty() {
             return Ok(mended);
@@ -152,19 +162,19 @@ impl FeedRepair {
     }
 
     async fn ends(&self) -> Result<Vec<u64>> {
-        try_join_all((0..self.feed.partitions).map(|partition| self.feed.end(partition))).await
+        try_join_all((0..self.feed.partitions()).map(|partition| self.feed.end(partition))).await
     }
 
     /// Reads each partition to its end or its first tear.
-    async fn read_on(&self, survey: &mut Survey) -> Result<()> {
-        for partition in 0..self.feed.partitions {
+    async fn read_on(&self, survey: &mut FeedSurvey) -> Result<()> {
+        for partition in 0..self.feed.partitions() {
             while !survey.tears.contains_key(&partition) && self.read_entries(survey, partition).await? {}
         }
         Ok(())
     }
 
     /// Takes some more entries into the survey, and says whether there were any.
-    async fn read_entries(&self, survey: &mut Survey, partition: u32) -> Result<bool> {
+    async fn read_entries(&self, survey: &mut FeedSurvey, partition: u32) -> Result<bool> {
         let entries = self.feed.entries(partition, survey.end(partition) + 1, u64::MAX, ENTRIES_AT_ONCE).await?;
         for entry in &entries {
             let next = survey.end(partition) + 1;
@@ -176,17 +186,18 @@ impl FeedRepair {
                 survey.tears.insert(partition, tear);
                 break;
             }
-            for Pointer { stream, last, time, .. } in &entry.pointers {
-                survey.reaches.insert(stream.clone(), Reach { version: *last, time: *time, entry: entry.first });
+            for Pointer { stream, end, .. } in &entry.pointers {
+                survey
+                    .reaches
+                    .insert(stream.clone(), Reach { version: end.version, time: end.time(), entry: entry.first });
             }
-            let unsettled = entry.alone.iter().flat_map(|alone| alone.unsettled.iter().copied().chain([entry.first]));
-            survey.unsettled.insert(partition, unsettled.collect());
+            survey.unsettled.insert(partition, entry.trailed().collect());
             survey.ends.insert(partition, entry.last());
         }
         Ok(!entries.is_empty())
     }
 
-    async fn tear_in(&self, entry: &Entry, hole_before: u64, survey: &Survey) -> Result<Option<FeedTear>> {
+    async fn tear_in(&self, entry: &Entry, hole_before: u64, survey: &FeedSurvey) -> Result<Option<FeedTear>> {
         for &Pointer { ref stream, first, .. } in &entry.pointers {
             let reach = survey.reach(stream);
             if hole_before > 0 {
@@ -212,8 +223,8 @@ impl FeedRepair {
         Ok(self.log.commit_holding(stream, version).await?.is_some_and(|commit| commit.time <= reach.time))
     }
 
-    async fn mismatches(&self, streams: &[StreamId], survey: &Survey) -> Result<Vec<Mismatch>> {
-        if self.feed.partitions == 0 {
+    async fn mismatches(&self, streams: &[StreamId], survey: &FeedSurvey) -> Result<Vec<Mismatch>> {
+        if self.feed.partitions() == 0 {
             return Ok(Vec::new());
         }
         let mut found = Vec::new();
@@ -224,7 +235,7 @@ impl FeedRepair {
         Ok(found)
     }
 
-    async fn compare(&self, stream: StreamId, survey: &Survey) -> Result<Option<Mismatch>> {
+    async fn compare(&self, stream: StreamId, survey: &FeedSurvey) -> Result<Option<Mismatch>> {
         let position = self.positions.get(&stream).await?.of(&self.feed.consumer()).version;
         let reach = survey.reach(&stream);
         Ok((position != reach.version).then_some(Mismatch { stream, position, reach }))

@@ -14,10 +14,8 @@ use std::{
 /// An operator may cut a feed while no relay runs, so a tail is not trusted for long.
 const TRUSTED_FOR: Duration = Duration::from_secs(10);
 /// How many appends must find no rival before the next is tried without a read. A lost write is billed like many reads.
-const DOUBTS: u8 = 20;
+const CAUTIOUS_APPENDS: u8 = 20;
 const SETTLED_KEPT: usize = 16;
-/// Every item of a transaction has landed this long after its first, whatever two clocks disagree by.
-const SWITCH_LASTS: Duration = Duration::from_secs(5 * 60);
 
 /// A partition's tail at some time, the entries that it lists as unsettled, and every later one that has been read.
 /// Positions that are read after that time reflect all other entries.
@@ -45,28 +43,10 @@ impl Window {
         self.tail().map_or(0, |tail| tail.last())
     }
 
-    /// Once one entry is of format 2, all later ones must be.
-    pub fn ends_in_format_2(&self) -> bool {
-        self.tail().is_some_and(|tail| tail.alone.is_some())
-    }
-
-    pub fn ends_in_format_1(&self) -> bool {
-        self.tail().is_some_and(|tail| tail.alone.is_none())
-    }
-
-    /// When the entries of format 1 ended, unless that was long before `then`. No entry lists those as unsettled,
-    /// and a transaction's items land apart. So a position that was read at that time can still lack one of them.
-    pub fn switch_shortly_before(&self, then: Timestamp) -> Option<Timestamp> {
-        let switched = Timestamp::from_millis(self.tail()?.alone.as_ref()?.switched?);
-        (then.since(switched) < SWITCH_LASTS).then_some(switched)
-    }
-
     /// What the next entry must list, unless it knows them to be settled. The oldest comes first.
     pub fn unsettled(&self) -> Vec<Arc<Entry>> {
-        let Some((tail, alone)) = self.tail().and_then(|tail| Some((tail, tail.alone.as_ref()?))) else {
-            return Vec::new();
-        };
-        alone.unsettled.iter().filter_map(|first| self.0.get(first)).chain([tail]).cloned().collect()
+        let trailed = self.tail().into_iter().flat_map(|tail| tail.trailed());
+        trailed.filter_map(|first| self.0.get(&first)).cloned().collect()
     }
 
     /// The window of its own tail. It is good only with positions that are read from now on.
@@ -76,7 +56,7 @@ impl Window {
 
     pub fn newest_pointers(&self) -> BTreeMap<&StreamId, Newest<'_>> {
         let mut newest = BTreeMap::new();
-        for (&entry, stored) in &self.0 {
+        for (&entry, stored) in self.0.iter().filter(|(_, stored)| !stored.is_settled) {
             newest.extend(stored.pointers.iter().map(|pointer| (&pointer.stream, Newest { entry, pointer })));
         }
         newest
@@ -94,7 +74,7 @@ pub(super) struct Tail {
 #[derive(Default)]
 struct Known {
     window: Option<(Window, Timestamp)>,
-    doubts: u8,
+    cautious_appends: u8,
     settled: VecDeque<Arc<Entry>>,
 }
 
@@ -112,14 +92,15 @@ impl Tail {
     }
 
     /// Whether entries may well have come after this window.
-    pub fn doubts(&self, window: &Window) -> bool {
+    pub fn may_have_grown(&self, window: &Window) -> bool {
         let known = lock(&self.known);
-        known.doubts > 0 || known.window.as_ref().is_some_and(|(own, _)| own.end() != window.end())
+        known.cautious_appends > 0 || known.window.as_ref().is_some_and(|(own, _)| own.end() != window.end())
     }
 
     pub fn note_look(&self, found_a_rival: bool) {
         let mut known = lock(&self.known);
-        known.doubts = if found_a_rival { DOUBTS } else { known.doubts.saturating_sub(1) };
+        known.cautious_appends =
+            if found_a_rival { CAUTIOUS_APPENDS } else { known.cautious_appends.saturating_sub(1) };
     }
 
     pub fn is_settled(&self, entry: &Arc<Entry>) -> bool {
@@ -134,7 +115,7 @@ impl Tail {
 }
 
 /// The tails that a process has met lately, by tenant and partition.
-pub(crate) struct Tails(Mutex<LruCache<(Tenant, u32), Arc<Tail>>>);
+pub(super) struct Tails(Mutex<LruCache<(Tenant, u32), Arc<Tail>>>);
 
 impl Default for Tails {
     fn default() -> Self {

@@ -1,24 +1,22 @@
 //! Appending to the feed, so that no event enters twice and none before its predecessor.
 //!
 //! An entry is one conditional put at the next free position. The log is the truth, and a stream's
-//! position may trail it: docs/how-it-works.md has the rules. On a store of format 1 an entry goes in one
-//! transaction with its streams' positions instead, as the first release needs, and so it does just after that.
+//! position may trail it: docs/how-it-works.md has the rules.
 
 use super::{
-    entries::{Alone, Entry, FeedLog, Pointer},
+    entries::{Entry, FeedLog, Pointer},
     window::{Newest, Tail, Tails, Window},
 };
 use crate::{
-    aws::{Aws, Limit, Revised, Written, all_of},
+    aws::{Aws, Limit, Revised, all_of},
     failure::Result,
+    handles::Handles,
     progress::{Position, PositionRecords, Positions},
 };
 use foldbook_core::{StreamId, Timestamp};
 use futures::FutureExt;
 use std::{sync::Arc, time::Duration};
 
-/// With the entry itself, this fills a transaction.
-const STREAMS_IN_A_TRANSACTION: usize = 99;
 /// Every relay races for a partition's end, so losing is common here: many tries, with short pauses.
 const RACE_FOR_THE_END: Limit = Limit::of(60).with_doublings(0);
 const MAX_UNSETTLED: usize = 8;
@@ -32,7 +30,6 @@ const MAX_LATER: usize = 16;
 pub(crate) enum Entered {
     /// They are in the feed, and the stream's position has yet to be saved.
     Put,
-    AndSaved,
     /// Another worker has put the stream's events up to here, and has not saved that.
     Overtaken(Position),
     /// The stream's position is no longer the one that was read.
@@ -56,53 +53,44 @@ pub(super) struct Appending {
     pub window: Window,
     /// Counts the windows that the batch has opened.
     pub opening: u32,
-    /// Whether the store's format allows entries without a transaction.
-    format_allows: bool,
-    /// No position of its streams was read before this.
-    opened: Timestamp,
-}
-
-impl Appending {
-    fn is_at_format_2(&self) -> bool {
-        self.format_allows || self.window.ends_in_format_2()
-    }
-
-    fn is_switching(&self) -> bool {
-        self.window.ends_in_format_1() || self.window.switch_shortly_before(self.opened).is_some()
-    }
-
-    pub fn needs_a_transaction(&self) -> bool {
-        !self.is_at_format_2() || self.is_switching()
-    }
 }
 
 pub(crate) struct FeedWriter {
-    pub(super) aws: Arc<Aws>,
-    pub(super) log: FeedLog,
+    aws: Arc<Aws>,
+    log: FeedLog,
     positions: PositionRecords,
     tails: Arc<Tails>,
 }
 
 impl FeedWriter {
-    pub fn new(aws: &Arc<Aws>, log: &FeedLog, positions: &PositionRecords, tails: &Arc<Tails>) -> Self {
-        Self { aws: aws.clone(), log: log.clone(), positions: positions.clone(), tails: tails.clone() }
+    pub fn new(handles: &Handles) -> Self {
+        Self {
+            aws: handles.aws.clone(),
+            log: FeedLog::new(handles),
+            positions: handles.positions.clone(),
+            tails: handles.per_process(|_| Tails::default()),
+        }
+    }
+
+    pub fn log(&self) -> &FeedLog {
+        &self.log
     }
 
     /// The streams' positions must be read after this.
-    pub(super) async fn open(&self, partition: u32, format_allows: bool) -> Result<Appending> {
+    pub(super) async fn open(&self, partition: u32) -> Result<Appending> {
         let tail = self.tails.of(&self.aws.tenant, partition);
         let window = match tail.recent_window(self.aws.now()) {
             Some(window) => window,
             None => self.read_window(partition).await?,
         };
-        Ok(Appending { partition, tail, window, opening: 0, format_allows, opened: self.aws.now() })
+        Ok(Appending { partition, tail, window, opening: 0 })
     }
 
     pub(super) async fn read_window(&self, partition: u32) -> Result<Window> {
         let mut window = Window::default();
         let Some(tail) = self.log.last_entry_up_to(partition, u64::MAX).await? else { return Ok(window) };
-        let listed = tail.alone.iter().flat_map(|alone| &alone.unsettled);
-        let listed = all_of(listed.map(|first| self.log.entry_at(partition, *first).boxed()).collect()).await?;
+        let listed =
+            all_of(tail.unsettled.iter().map(|first| self.log.entry_at(partition, *first).boxed()).collect()).await?;
         listed.into_iter().flatten().chain([tail]).for_each(|entry| window.add(entry));
         Ok(window)
     }
@@ -111,9 +99,9 @@ impl FeedWriter {
     pub(super) async fn append(&self, to: &mut Appending, runs: &mut [Run]) -> Result<()> {
         let tail = to.tail.clone();
         let _turn = tail.turn.lock().await;
-        let (mut tries, mut has_lost) = (self.aws.tries(RACE_FOR_THE_END), false);
+        let mut tries = self.aws.tries(RACE_FOR_THE_END);
         loop {
-            if has_lost || tail.doubts(&to.window) {
+            if !tries.is_first() || tail.may_have_grown(&to.window) {
                 tail.note_look(self.read_later_entries(to).await?);
             }
             self.leave_out_the_overtaken(to, runs).await?;
@@ -121,20 +109,11 @@ impl FeedWriter {
             if pending.is_empty() {
                 return Ok(());
             }
-            has_lost = !match to.needs_a_transaction() {
-                true => {
-                    self.transact(to, pending.chunks_mut(STREAMS_IN_A_TRANSACTION).next().unwrap_or_default()).await?
-                }
-                false => self.put(to, &mut pending).await?,
-            };
-            if has_lost {
-                tries.again().await?;
-            } else {
+            if self.put(to, &mut pending).await? {
                 tail.remember(&to.window, self.aws.now());
-                if runs.iter().all(|run| run.entered.is_some()) {
-                    return Ok(());
-                }
+                return Ok(());
             }
+            tries.again().await?;
         }
     }
 
@@ -176,8 +155,7 @@ impl FeedWriter {
                 run.entered = match run.seen.record.of(feed) {
                     stored if stored == run.to => Some(Entered::Put),
                     stored if stored != from => Some(Entered::Moved),
-                    // A pointer of format 1 has no hash, and needs none: the position is written with it.
-                    _ => ahead.and_then(|ahead| ahead.pointer.end).map(Entered::Overtaken),
+                    _ => ahead.map(|ahead| Entered::Overtaken(ahead.pointer.end)),
                 };
                 Ok(())
             };
@@ -189,28 +167,22 @@ impl FeedWriter {
     /// Whether a pointer goes past a stream's position. One from before a rewind is of a lost history, and never does.
     fn is_ahead(&self, Newest { entry, pointer }: Newest<'_>, positions: &Positions) -> bool {
         let feed = self.log.consumer();
-        entry > positions.rewound_at.get(&feed).copied().unwrap_or(0) && pointer.last > positions.of(&feed).version
+        entry > positions.rewound_at.get(&feed).copied().unwrap_or(0) && pointer.last() > positions.of(&feed).version
     }
 
     fn pointer(&self, Run { stream, to, seen, .. }: &Run) -> Pointer {
         let first = seen.record.of(&self.log.consumer()).version.next();
-        Pointer { stream: stream.clone(), first, last: to.version, time: to.time(), end: Some(*to) }
+        Pointer { stream: stream.clone(), first, end: *to }
     }
 
     async fn next_entry(&self, to: &Appending, runs: &[&mut Run]) -> Result<Entry> {
-        let (first, pointers) = (to.window.end() + 1, runs.iter().map(|run| self.pointer(run)));
-        if !to.is_at_format_2() {
-            return Ok(Entry {
-                first,
-                pointers: pointers.map(|pointer| Pointer { end: None, ..pointer }).collect(),
-                alone: None,
-            });
-        }
-        let (pointers, now) = (pointers.collect(), self.aws.now());
-        let switched = to.window.ends_in_format_1().then_some(now).or(to.window.switch_shortly_before(to.opened));
-        let switched = switched.map(Timestamp::millis);
-        let alone = Alone { unsettled: self.still_unsettled(to).await?, millis: now.millis(), switched };
-        Ok(Entry { first, pointers, alone: Some(alone) })
+        Ok(Entry {
+            first: to.window.end() + 1,
+            pointers: runs.iter().map(|run| self.pointer(run)).collect(),
+            millis: self.aws.now().millis(),
+            unsettled: self.still_unsettled(to).await?,
+            is_settled: false,
+        })
     }
 
     /// False if another entry has taken the position.
@@ -230,7 +202,7 @@ impl FeedWriter {
         unsettled.retain(|entry| !to.tail.is_settled(entry));
         let (surplus, mut listed) = (unsettled.len().saturating_sub(MAX_UNSETTLED), Vec::new());
         for (index, entry) in unsettled.into_iter().enumerate() {
-            let written = Timestamp::from_millis(entry.alone.as_ref().map_or(0, |alone| alone.millis));
+            let written = Timestamp::from_millis(entry.millis);
             if index >= surplus && self.aws.now().since(written) < SETTLED_BY_OTHERS_AFTER {
                 listed.push(entry.first);
                 continue;
@@ -245,35 +217,10 @@ impl FeedWriter {
 
     /// Makes a stream's position reflect a pointer.
     async fn settle(&self, at: Newest<'_>) -> Result<()> {
-        let Some(end) = at.pointer.end else { return Ok(()) };
-        let advance =
-            |positions: &mut Positions| self.is_ahead(at, positions) && positions.advance(&self.log.consumer(), end);
+        let advance = |positions: &mut Positions| {
+            self.is_ahead(at, positions) && positions.advance(&self.log.consumer(), at.pointer.end)
+        };
         self.positions.update(&at.pointer.stream, advance).await.map(drop)
-    }
-
-    /// False if another entry has taken the position, or a stream's positions have changed.
-    async fn transact(&self, to: &mut Appending, runs: &mut [&mut Run]) -> Result<bool> {
-        let (mut writes, entry) = (Vec::new(), self.next_entry(to, runs).await?);
-        for run in &*runs {
-            let mut positions = run.seen.record.clone();
-            positions.advance(&self.log.consumer(), run.to);
-            writes.push(self.positions.plan_swap(&run.stream, &positions, run.seen.revision)?);
-        }
-        writes.push(self.log.plan_append(to.partition, &entry)?);
-        match self.aws.write(writes).await {
-            Written::Done => {
-                to.window.add(entry);
-                runs.iter_mut().for_each(|run| run.entered = Some(Entered::AndSaved));
-                Ok(true)
-            }
-            Written::Failed { failure, .. } => Err(failure),
-            Written::Rejected { unmet, .. } => {
-                let changed =
-                    runs.iter_mut().enumerate().filter(|(index, _)| unmet.iter().any(|unmet| unmet.index == *index));
-                changed.for_each(|(_, run)| run.read_under = None);
-                Ok(false)
-            }
-        }
     }
 
     /// Deletes a partition's entries after a position.

@@ -8,9 +8,10 @@ use super::{
 };
 use crate::{
     commands::{Executed, MAX_BATCH},
+    erasure::Eraser,
     error::Error,
     failure::{Failure, Result},
-    modules::Modules,
+    handles::Handles,
 };
 use axum::{
     body::Body,
@@ -38,16 +39,16 @@ impl CommandPath<'_> {
     }
 }
 
-pub(super) async fn command(modules: &Modules, path: CommandPath<'_>, parts: &Parts, body: Body) -> Result<Response> {
+pub(super) async fn command(handles: &Handles, path: CommandPath<'_>, parts: &Parts, body: Body) -> Result<Response> {
     Parameters::of(parts, &[])?;
     let request = terms(parts)?;
     let command = path.with_body(erased::body_text(&body_bytes(body).await?)?)?;
-    Ok(modules.commands.execute_one(&command, &request).await?.into_response())
+    Ok(handles.commands.execute_one(&command, &request).await?.into_response())
 }
 
 /// `/COLLECTION/COMMAND`, for a stream whose id the store makes.
 pub(super) async fn create(
-    modules: &Modules,
+    handles: &Handles,
     aggregate: &AggregateDef,
     route: &Route,
     parts: &Parts,
@@ -56,7 +57,7 @@ pub(super) async fn create(
     Parameters::of(parts, &[])?;
     let request = terms(parts)?;
     let command = aggregate.parse(route, erased::body_text(&body_bytes(body).await?)?)?.map_err(Failure::inner)?;
-    Ok(modules.commands.create(aggregate.name, command, request).await?.into_response())
+    Ok(handles.commands.create(aggregate.name, command, request).await?.into_response())
 }
 
 #[derive(Deserialize)]
@@ -78,7 +79,7 @@ impl BatchEntry {
     }
 }
 
-pub(super) async fn batch(modules: &Modules, parts: &Parts, body: Body) -> Result<Response> {
+pub(super) async fn batch(handles: &Handles, parts: &Parts, body: Body) -> Result<Response> {
     #[derive(Deserialize)]
     struct Batch {
         commands: Vec<BatchEntry>,
@@ -97,18 +98,18 @@ pub(super) async fn batch(modules: &Modules, parts: &Parts, body: Body) -> Resul
     }
     let mut commands = Vec::new();
     for (number, entry) in (1..).zip(&batch.commands) {
-        commands.push(entry.read(&modules.domain).map_err(|failure| match failure.for_caller() {
+        commands.push(entry.read(&handles.domain).map_err(|failure| match failure.for_caller() {
             Error::Invalid(cause) | Error::NotFound(cause) => Failure::invalid(format!("command {number}: {cause}")),
             _ => failure,
         })?);
     }
-    Ok(json(&Answer { results: modules.commands.execute(&commands, &request).await? }))
+    Ok(json(&Answer { results: handles.commands.execute(&commands, &request).await? }))
 }
 
-pub(super) async fn forget(modules: &Modules, subject: &str, parts: &Parts, body: Body) -> Result<Response> {
+pub(super) async fn forget(handles: &Handles, subject: &str, parts: &Parts, body: Body) -> Result<Response> {
     Parameters::of(parts, &[])?;
     conditions::refuse_any(&parts.headers)?;
     let IgnoredAny = erased::parse(erased::body_text(&body_bytes(body).await?)?, &json!({"type": "object"}))?;
-    let forgotten = modules.eraser().forget(&subject.parse()?, caller(parts)?).await?;
+    let forgotten = Eraser::new(handles).forget(&subject.parse()?, caller(parts)?).await?;
     Ok(json(&json!({"subject": subject, "forgotten": forgotten})))
 }

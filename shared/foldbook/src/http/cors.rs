@@ -94,7 +94,7 @@ pub fn allow_origins(router: Router, store: &Store, origins: &[Origin], more_hea
         return router;
     }
     let built_in = ALLOWED_HEADERS.iter().chain(more_headers).copied().map(HeaderName::from_static);
-    let own = store.modules.domain.extension::<OwnHeaders>().into_iter().flat_map(|own| own.0.clone());
+    let own = store.handles().domain.extension::<OwnHeaders>().into_iter().flat_map(|own| own.0.clone());
     let allowed = Vec::from_iter(built_in.chain(own));
     let cors = CorsLayer::new()
         .allow_origin(origins.iter().map(|origin| origin.0.clone()).collect::<Vec<_>>())

@@ -8,8 +8,9 @@ use super::{
 use crate::{
     encoding::{derived_id, json_text},
     failure::{Failure, Result},
-    modules::Modules,
+    handles::Handles,
     outbox::{Resend, times_between},
+    tasks::Tasks,
 };
 use axum::{
     body::Body,
@@ -30,22 +31,22 @@ struct Wanted {
     to: Option<String>,
 }
 
-pub(super) async fn ask(modules: &Modules, parts: &Parts, body: Body) -> Result<Response> {
+pub(super) async fn ask(handles: &Handles, parts: &Parts, body: Body) -> Result<Response> {
     Parameters::of(parts, &[])?;
     conditions::refuse_any(&parts.headers)?;
     let request = terms(parts)?;
     request.check()?;
     let schema = json!({"type": "object", "properties": {"stream": true, "from": true, "to": true}});
     let wanted: Wanted = erased::parse(erased::body_text(&body_bytes(body).await?)?, &schema)?;
-    modules.aggregates.authorize(Guarded::Resend, &request.caller, wanted.stream.as_ref())?;
+    handles.aggregates.authorize(Guarded::Resend, &request.caller, wanted.stream.as_ref())?;
 
     let times = times_between(
         bound("from", &wanted.from, time_from)?,
         bound("to", &wanted.to, time_bound)?,
-        modules.aws.now(),
+        handles.aws.now(),
     )?;
     match (&wanted.stream, &wanted.from) {
-        (Some(stream), _) if modules.aggregates.know(stream) => drop(modules.log.require(stream).await?),
+        (Some(stream), _) if handles.aggregates.know(stream) => drop(handles.log.require(stream).await?),
         (Some(stream), _) => return Err(Failure::no_stream(stream)),
         // An empty body must not send all of history to every subscriber.
         (None, None) => return Err(Failure::invalid("give a stream, or the time from which to send every stream's")),
@@ -53,9 +54,9 @@ pub(super) async fn ask(modules: &Modules, parts: &Parts, body: Body) -> Result<
     }
     let id = match &request.key {
         Some(key) => derived_id(&[request.key_owner(), key, &json_text(&wanted)?].map(str::as_bytes)),
-        None => hex::encode(modules.aws.random::<16>()),
+        None => hex::encode(handles.aws.random::<16>()),
     };
-    modules.inbox.errands.ask_for_resend(&id, Resend::new(wanted.stream, times)).await?;
+    Tasks::new(handles).ask_for_resend(&id, Resend::new(wanted.stream, times)).await?;
     tracing::info!(request = id, by = request.caller.actor(), "a resend was asked for");
     Ok((StatusCode::ACCEPTED, json(&json!({"request": id}))).into_response())
 }

@@ -36,7 +36,7 @@ use tower::ServiceExt;
 /// The whole API. Whatever serves it must authenticate each request and add its [`Caller`] as an
 /// extension; a request without one gets 401, except on a public route.
 pub fn router(store: Store) -> Router {
-    if !store.modules.aws.tenancy.is_on {
+    if !store.handles().aws.tenancy.is_on {
         return with_outer_layers(on_store(store.clone()).layer(from_fn_with_state(store, refuse_a_tenant)));
     }
     // With no caller, only public routes answer. So the unbound store reaches no other handler.
@@ -71,7 +71,7 @@ async fn refuse_a_tenant(State(store): State<Store>, request: Request, next: Nex
 
 fn on_store(store: Store) -> Router {
     let (mut public, mut guarded) = (Router::new(), Router::new());
-    for route in OwnRoutes::of(&store.modules.domain) {
+    for route in OwnRoutes::of(&store.handles().domain) {
         let handler = route.handler.clone();
         let handler = if route.only_reads { handler.with_state(store.for_reading()) } else { handler };
         if route.is_public {
@@ -128,40 +128,40 @@ async fn finish(request: Request, next: Next) -> Response {
 }
 
 async fn built_in(store: &Store, request: Request, no_route: fn(Failure) -> Result<Response>) -> Result<Response> {
-    let (modules, (parts, body)) = (&*store.modules, request.into_parts());
+    let (handles, (parts, body)) = (store.handles(), request.into_parts());
     let path = segments(parts.uri.path());
     let path: Vec<&str> = path.iter().map(String::as_str).collect();
     let reads = matches!(parts.method, Method::GET | Method::HEAD);
     let writes = parts.method == Method::POST;
-    let aggregate = path.first().and_then(|collection| aggregate_of(&modules.domain, collection));
+    let aggregate = path.first().and_then(|collection| aggregate_of(&handles.domain, collection));
     let answer = match (aggregate, path.as_slice()) {
         (Some(aggregate), [_, name]) if writes && let Ok(route) = route(aggregate, name) => {
-            commands::create(modules, aggregate, route, &parts, body).await
+            commands::create(handles, aggregate, route, &parts, body).await
         }
         (Some(aggregate), [_, id]) if reads => {
-            queries::state(modules, StreamId::new(aggregate.name, id)?, &parts).await
+            queries::state(handles, StreamId::new(aggregate.name, id)?, &parts).await
         }
         (Some(aggregate), [_, id, "events"]) if reads => {
-            queries::events(modules, StreamId::new(aggregate.name, id)?, &parts).await
+            queries::events(handles, StreamId::new(aggregate.name, id)?, &parts).await
         }
-        (None, ["views", name, key @ ..]) if reads => queries::view(modules, name, key, &parts).await,
-        (None, ["unique-values", name]) if reads => queries::holder(modules, name, &parts).await,
-        (None, ["feed"]) if reads => queries::feed(modules, &parts).await,
-        (None, ["openapi.json"]) if reads => Ok(json(&openapi::document(&modules.domain))),
-        (None, ["integration-events.json"]) if reads => Ok(json(&openapi::event_schemas(&modules.domain))),
+        (None, ["views", name, key @ ..]) if reads => queries::view(handles, name, key, &parts).await,
+        (None, ["unique-values", name]) if reads => queries::holder(handles, name, &parts).await,
+        (None, ["feed"]) if reads => queries::feed(handles, &parts).await,
+        (None, ["openapi.json"]) if reads => Ok(json(&openapi::document(&handles.domain))),
+        (None, ["integration-events.json"]) if reads => Ok(json(&openapi::event_schemas(&handles.domain))),
         (None, ["openapi.json" | "integration-events.json"]) => Ok(not_allowed(Some("GET"))),
         (Some(_), [_, _] | [_, _, "events"]) | (None, ["views", _, ..] | ["unique-values", _] | ["feed"]) => {
             Ok(not_allowed(Some("GET")))
         }
 
         (Some(aggregate), [_, id, name]) => match route(aggregate, name) {
-            Ok(route) if writes => commands::command(modules, CommandPath { aggregate, id, route }, &parts, body).await,
+            Ok(route) if writes => commands::command(handles, CommandPath { aggregate, id, route }, &parts, body).await,
             Ok(_) => Ok(not_allowed(Some("POST"))),
             Err(unknown) => no_route(unknown),
         },
-        (None, ["batch"]) if writes => commands::batch(modules, &parts, body).await,
-        (None, ["subjects", subject, "forget"]) if writes => commands::forget(modules, subject, &parts, body).await,
-        (None, ["integration-events", "resend"]) if writes => resend::ask(modules, &parts, body).await,
+        (None, ["batch"]) if writes => commands::batch(handles, &parts, body).await,
+        (None, ["subjects", subject, "forget"]) if writes => commands::forget(handles, subject, &parts, body).await,
+        (None, ["integration-events", "resend"]) if writes => resend::ask(handles, &parts, body).await,
         (None, ["batch"] | ["subjects", _, "forget"] | ["integration-events", "resend"]) => {
             Ok(not_allowed(Some("POST")))
         }

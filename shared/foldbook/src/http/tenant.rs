@@ -41,7 +41,7 @@ pub fn named_tenant(headers: &HeaderMap) -> Result<Option<Tenant>, crate::error:
 /// The store of the caller's tenant. A token's holder has that of the token, whatever the header says.
 pub(super) async fn store_of(store: &Store, caller: &Caller, headers: &HeaderMap) -> Result<Store, TurnedAway> {
     let forbidden = |code, detail| TurnedAway::Forbidden { code, detail };
-    let tenant = match (tenant_of(caller, &store.modules.domain, &store.modules.aws), named_tenant(headers)?) {
+    let tenant = match (tenant_of(caller, &store.handles().domain, &store.handles().aws), named_tenant(headers)?) {
         (Some(Err(cause)), _) => return Err(forbidden("no-tenant", cause)),
         (Some(Ok(own)), Some(named)) if named != own => {
             return Err(forbidden(
@@ -52,15 +52,15 @@ pub(super) async fn store_of(store: &Store, caller: &Caller, headers: &HeaderMap
         (Some(Ok(tenant)), _) => tenant,
         (None, Some(tenant)) if caller.is_system() => tenant,
         (None, Some(tenant)) => {
-            check_names_a_tenant(&tenant, &store.modules.domain).map_err(Failure::invalid)?;
+            check_names_a_tenant(&tenant, &store.handles().domain).map_err(Failure::invalid)?;
             tenant
         }
-        (None, None) if caller.is_system() || store.tenant().is_some() => store.modules.aws.tenant.clone(),
+        (None, None) if caller.is_system() || store.tenant().is_some() => store.handles().aws.tenant.clone(),
         (None, None) => return Err(Failure::invalid(format!("name the tenant in the header {TENANT_HEADER}")).into()),
     };
     tracing::Span::current().record("tenant", tenant.as_str());
     let bound = store.for_tenant(&tenant)?;
-    if bound.modules.aws.is_open().await? {
+    if bound.handles().aws.is_open().await? {
         Ok(bound)
     } else {
         Err(forbidden("tenant-removed", removed(&tenant).to_string()))

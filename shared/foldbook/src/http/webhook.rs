@@ -36,7 +36,7 @@ impl FromRequest<Store> for Webhook {
     async fn from_request(request: Request, store: &Store) -> Result<Self, Error> {
         let (mut parts, body) = request.into_parts();
         Ok(Self {
-            arrived: store.modules.aws.now(),
+            arrived: store.handles().aws.now(),
             packed: parts.extensions.remove(),
             headers: parts.headers,
             body: bytes_up_to(MAX_WEBHOOK_BYTES, body).await?,

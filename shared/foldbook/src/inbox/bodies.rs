@@ -5,6 +5,7 @@ use super::received::{MessageId, Part, Piece, Received};
 use crate::{
     aws::{Aws, Raw, Record, Records, Span},
     failure::Result,
+    handles::Handles,
     vault::Vault,
 };
 use std::{collections::BTreeSet, sync::Arc};
@@ -14,12 +15,16 @@ const PIECE_BYTES: usize = 60 * 1024;
 
 #[derive(Clone)]
 pub(crate) struct Bodies {
-    pub aws: Arc<Aws>,
-    pub records: Records,
-    pub vault: Arc<Vault>,
+    aws: Arc<Aws>,
+    records: Records,
+    vault: Arc<Vault>,
 }
 
 impl Bodies {
+    pub fn new(handles: &Handles) -> Self {
+        Self { aws: handles.aws.clone(), records: handles.records.clone(), vault: handles.vault.clone() }
+    }
+
     /// Stores all but the start of a body. Gives that start, and the sort keys of the parts. They are random, so a
     /// repeat cannot overwrite the first message's.
     pub(super) async fn store<'a>(&self, id: MessageId<'_>, body: &'a str) -> Result<(&'a str, Vec<String>)> {

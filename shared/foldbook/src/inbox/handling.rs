@@ -1,21 +1,23 @@
 //! Giving a recorded message to the app's handler, and sending the steps that it answers with.
 
 use super::{
+    bodies::Bodies,
     contents::Contents,
     delivery::{Delivery, Incoming, PROBE_TYPE, as_cloud_event},
     envelope::{self, Content},
-    errands::Errands,
     receipt::Receipt,
-    received::{InboxStatus, MessageId, OWN_SOURCE, Received, UNKNOWN_TYPE},
-    shelf::{Added, Shelf},
+    received::{InboxStatus, MessageId, Received, UNKNOWN_TYPE},
+    store::{Added, InboxStore},
 };
 use crate::{
-    aws::{Aws, backoff},
+    aws::Aws,
     commands::{Commands, Step, StepSender},
     error::Error,
     failure::{Failure, Result, brief},
+    handles::Handles,
     progress::Registrar,
     vault::subjects_of_command,
+    work::Retry,
 };
 use foldbook_core::{
     Message, Refusal, Tenant,
@@ -26,34 +28,48 @@ use std::{collections::BTreeSet, sync::Arc};
 const NO_TENANT: &str =
     "the message does not say whose it is: it needs the attribute tenant, or its handler's `tenant`";
 
+/// Inboxes hold settled messages from the store to itself under this source, so no sender may use it.
+const OWN_SOURCE: &str = "urn:foldbook:self";
+
 const FORGOTTEN: &str = "subject-forgotten: the message is about a subject that has been forgotten";
 
-pub(crate) struct Inbox {
-    pub aws: Arc<Aws>,
-    pub domain: Arc<Domain>,
-    pub shelf: Shelf,
-    pub registrar: Arc<Registrar>,
-    pub commands: Arc<Commands>,
-    pub errands: Errands,
+pub(crate) struct MessageHandler {
+    aws: Arc<Aws>,
+    domain: Arc<Domain>,
+    registrar: Arc<Registrar>,
+    commands: Arc<Commands>,
+    store: InboxStore,
+    bodies: Bodies,
 }
 
-impl Inbox {
+impl MessageHandler {
+    pub fn new(handles: &Handles) -> Self {
+        Self {
+            aws: handles.aws.clone(),
+            domain: handles.domain.clone(),
+            registrar: handles.registrar.clone(),
+            commands: handles.commands.clone(),
+            store: InboxStore::new(handles),
+            bodies: Bodies::new(handles),
+        }
+    }
+
     /// Records one message and handles it, unless that has been done. One that only has another's id gets a
     /// record of its own, and is refused until an operator retries it.
     pub(super) async fn take(&self, delivery: &Delivery, body: &str) -> Result<Received> {
         let id = MessageId { source: &delivery.source, id: &delivery.id };
-        let pending = self.shelf.pending(id, Some(delivery.kind.clone()));
+        let pending = self.store.pending(id, Some(delivery.kind.clone()));
         if delivery.is_ignored_by(&self.domain) {
-            return Ok(Received { status: InboxStatus::Ignored, retry_at: None, ..pending });
+            return Ok(Received { status: InboxStatus::Ignored, retry: Retry::default(), ..pending });
         }
-        let message = match self.shelf.add(pending.clone(), body).await? {
+        let message = match self.store.add(pending.clone(), body).await? {
             Added::New(message) => message,
             Added::Known(first) => match self.contents_unless_a_repeat(delivery, &first).await? {
                 None => first,
                 Some(contents) => {
                     let other =
                         Received { id: format!("{}~{}", delivery.id, contents.mark()), reuses_id: true, ..pending };
-                    let (Added::New(other) | Added::Known(other)) = self.shelf.add(other, body).await?;
+                    let (Added::New(other) | Added::Known(other)) = self.store.add(other, body).await?;
                     other
                 }
             },
@@ -63,14 +79,14 @@ impl Inbox {
 
     /// The same for a message that does not say what or whose it is.
     pub(super) async fn take_unreadable(&self, id: &str, body: &str) -> Result<Received> {
-        let pending = self.shelf.pending(MessageId { source: "unreadable", id }, None);
-        let (Added::New(message) | Added::Known(message)) = self.shelf.add(pending, body).await?;
+        let pending = self.store.pending(MessageId { source: "unreadable", id }, None);
+        let (Added::New(message) | Added::Known(message)) = self.store.add(pending, body).await?;
         Box::pin(self.process(message)).await
     }
 
     /// While the first one's body is kept, both are read by today's code. With nothing to compare, it is a repeat.
     async fn contents_unless_a_repeat(&self, delivery: &Delivery, first: &Received) -> Result<Option<Contents>> {
-        let body = match self.shelf.bodies.whole(first).await {
+        let body = match self.bodies.whole(first).await {
             Err(failure) if failure.is_fault() => None,
             read => read?,
         };
@@ -138,7 +154,7 @@ impl Inbox {
             }
             (Content::Plain(json), _) => Delivery::of_plain_json(json, &self.domain)?,
         };
-        if delivery.source == OWN_SOURCE && recorded.is_none_or(|recorded| recorded.source != OWN_SOURCE) {
+        if delivery.source == OWN_SOURCE {
             return Err(format!("the source {OWN_SOURCE} is Foldbook's own"));
         }
         if let Some(recorded) = recorded.filter(|recorded| recorded.reuses_id) {
@@ -149,25 +165,22 @@ impl Inbox {
 
     /// Tries a message once if it is still open, and gives it as it ends.
     pub(super) async fn process(&self, message: Received) -> Result<Received> {
-        self.shelf.bodies.finish_erasing(&message).await?;
-        if !message.status.is_open() || self.registrar.read().await?.importing {
+        self.bodies.finish_erasing(&message).await?;
+        if !message.status.is_open() || self.registrar.read().await?.pauses_side_effects() {
             return Ok(message);
         }
-        let message = Received { attempts: message.attempts + 1, retry_at: None, reason: None, ..message };
-        let tried = match self.shelf.bodies.whole(&message).await {
+        let tried = match self.bodies.whole(&message).await {
             Ok(Some(body)) => self.attempt(message, &body).await?,
-            Ok(None) => {
-                Received { status: InboxStatus::Refused, reason: Some(FORGOTTEN.into()), body: None, ..message }
-            }
+            Ok(None) => Received { body: None, ..message.refused(&FORGOTTEN) },
             // As when the keys that it is sealed under have not been imported.
-            Err(failure) if failure.is_fault() => self.parked(message, &failure),
+            Err(failure) if failure.is_fault() => message.failed(&failure, self.aws.now()),
             Err(failure) => return Err(failure),
         };
         if tried.status == InboxStatus::Parked {
             // The reason may quote the message, so it stays out of the log.
             tracing::error!(tenant = %tried.tenant, source = tried.source, id = tried.id, "a message is parked");
         }
-        self.shelf.settle(tried).await
+        self.store.settle(tried).await
     }
 
     /// Gives the message with the outcome of one more try.
@@ -178,26 +191,13 @@ impl Inbox {
         };
         let delivery = match read {
             Ok(delivery) => delivery,
-            Err(cause) => return Ok(Received { status: InboxStatus::Parked, reason: Some(brief(&cause)), ..message }),
+            Err(cause) => return Ok(message.unreadable(&cause)),
         };
         match Box::pin(self.handle_all(&delivery, &message)).await {
-            Ok(None) => Ok(Received {
-                status: InboxStatus::Handled,
-                body: None,
-                contents: self.contents_of(&delivery),
-                ..message
-            }),
-            Ok(Some(refusal)) => {
-                let refused = Received { status: InboxStatus::Refused, reason: Some(brief(&refusal)), ..message };
-                self.sealed_if_personal(refused, &delivery).await
-            }
-            Err(failure) => Ok(self.parked(message, &failure)),
+            Ok(None) => Ok(Received { contents: self.contents_of(&delivery), ..message.handled() }),
+            Ok(Some(refusal)) => self.sealed_if_personal(message.refused(&refusal), &delivery).await,
+            Err(failure) => Ok(message.failed(&failure, self.aws.now())),
         }
-    }
-
-    fn parked(&self, message: Received, failure: &Failure) -> Received {
-        let retry_at = Some(self.aws.now() + backoff(message.attempts));
-        Received { status: InboxStatus::Parked, reason: Some(brief(failure)), retry_at, ..message }
     }
 
     /// A refused message may be kept for long. So one with personal data is sealed for the subjects that its steps
@@ -210,10 +210,12 @@ impl Inbox {
         for order in delivery.events.iter().filter_map(|event| self.orders_for(event)).flatten() {
             subjects.extend(subjects_of_command(&order.command, &order.stream)?);
         }
-        let mut message = self.shelf.bodies.seal(message, &subjects).await?;
+        let mut message = self.bodies.seal(message, &subjects).await?;
         if message.body.is_none() {
             let rest = delivery.events.iter().find_map(|event| (handler.without_personal)(event.data.as_ref().ok()?));
-            message.reason = Some(brief(&format!("{FORGOTTEN}; the rest of its data is {}", rest.unwrap_or_default())));
+            message
+                .retry
+                .set_error(Some(&format!("{FORGOTTEN}; the rest of its data is {}", rest.unwrap_or_default())));
             message.contents = self.contents_of(delivery);
         }
         Ok(message)
@@ -244,9 +246,7 @@ impl Inbox {
         }
         let mut refusals = Vec::new();
         for event in &delivery.events {
-            if event.source == OWN_SOURCE {
-                self.errands.run(event).await?;
-            } else if !self.domain.ignores(&event.kind) {
+            if !self.domain.ignores(&event.kind) {
                 refusals.extend(self.handle(event, message.round).await?);
             }
         }

@@ -1,6 +1,6 @@
 //! A batch from the inbox queue: what is handled side by side, what in order, and what must come again.
 
-use super::reception::Reception;
+use super::router::InboxRouter;
 use crate::aws::{Deadline, side_by_side};
 use aws_lambda_events::sqs::{SqsBatchResponse, SqsEvent, SqsMessage};
 use futures::FutureExt;
@@ -18,7 +18,7 @@ enum Group {
     Alone(usize),
 }
 
-impl Reception {
+impl InboxRouter {
     /// Handles a batch from the queue, and names the messages that must come again.
     pub async fn receive_batch(&self, batch: SqsEvent, deadline: Deadline) -> SqsBatchResponse {
         let mut groups = BTreeMap::<Group, Vec<SqsMessage>>::new();

@@ -6,6 +6,7 @@ use crate::{
     encoding::derived_id,
     failure::Failure,
     progress::Signature,
+    work::Retry,
 };
 use foldbook_core::{Tenant, Timestamp, erased::quoted};
 use serde::{Deserialize, Serialize};
@@ -14,10 +15,6 @@ use std::fmt;
 /// A message and its parts share one partition.
 const INBOX: RecordKind = RecordKind { table: Table::State, prefix: "inbox", export: Export::Always };
 const MESSAGE_SORT_KEY: &str = "message";
-/// The source of errands. No message from outside may have it.
-pub(super) const OWN_SOURCE: &str = "urn:foldbook:self";
-/// Format 2 stored some of its refused messages in this queue.
-const REFUSED_STEPS: Queue = Queue("inbox-refused-step");
 /// The code of the refusal of a message that has no handler.
 pub(super) const UNKNOWN_TYPE: &str = "unknown-type";
 
@@ -52,7 +49,7 @@ impl InboxStatus {
     }
 
     /// The queue in which messages with this status can be found. Handled ones are in none.
-    fn queue(self) -> Option<Queue> {
+    pub(super) fn queue(self) -> Option<Queue> {
         match self {
             Self::Pending => Some(Queue("inbox-pending")),
             Self::Refused => Some(Queue("inbox-refused")),
@@ -60,19 +57,6 @@ impl InboxStatus {
             Self::Dismissed => Some(Queue("inbox-dismissed")),
             Self::Handled | Self::Ignored => None,
         }
-    }
-
-    /// Open errands wait apart. Code of the first release would find them, know no handler, and refuse them for good.
-    fn queue_of_errands(self) -> Option<Queue> {
-        match self {
-            Self::Pending => Some(Queue("errand-pending")),
-            Self::Parked => Some(Queue("errand-parked")),
-            _ => None,
-        }
-    }
-
-    pub(super) fn queues(self) -> impl Iterator<Item = Queue> {
-        self.queue().into_iter().chain(self.queue_of_errands()).chain((self == Self::Refused).then_some(REFUSED_STEPS))
     }
 }
 
@@ -112,10 +96,9 @@ pub(crate) struct Received {
     pub kind: Option<String>,
     pub received: Timestamp,
     pub status: InboxStatus,
-    pub reason: Option<String>,
-    pub attempts: u32,
-    /// When maintenance takes it up; never, for an unreadable one.
-    pub retry_at: Option<Timestamp>,
+    /// An unreadable message has no next try. The error is also why a message was refused.
+    #[serde(flatten)]
+    pub retry: Retry,
     /// How often an operator has had its refused commands decided anew.
     pub round: u32,
     /// The start of the message as it came. It is dropped once the message is handled.
@@ -139,13 +122,35 @@ impl Received {
         MessageId { source: &self.source, id: &self.id }
     }
 
+    pub(super) fn handled(mut self) -> Self {
+        self.retry.succeed();
+        Self { status: InboxStatus::Handled, body: None, ..self }
+    }
+
+    pub(super) fn refused(mut self, reason: &impl ToString) -> Self {
+        self.retry.give_up(reason);
+        Self { status: InboxStatus::Refused, ..self }
+    }
+
+    /// Maintenance tries it again.
+    pub(super) fn failed(mut self, failure: &Failure, now: Timestamp) -> Self {
+        self.retry.fail(failure, now);
+        Self { status: InboxStatus::Parked, ..self }
+    }
+
+    /// Only an operator tries it again, after a deploy.
+    pub(super) fn unreadable(mut self, cause: &str) -> Self {
+        self.retry.give_up(&cause);
+        Self { status: InboxStatus::Parked, ..self }
+    }
+
     pub(super) fn without_body(self) -> Self {
         Self { body: None, parts: Vec::new(), ..self }
     }
 
     /// Its type, if it was refused because the app had no handler for that.
     pub fn unknown_type(&self) -> Option<&str> {
-        let code = self.reason.as_ref()?.split_once(':')?.0;
+        let code = self.retry.error()?.split_once(':')?.0;
         self.kind.as_deref().filter(|_| self.status == InboxStatus::Refused && code == UNKNOWN_TYPE)
     }
 
@@ -160,8 +165,7 @@ impl Record for Received {
     /// A settled message waits for nothing. It is in its queue only to be listed, oldest first.
     fn waiting(&self) -> Option<Waiting> {
         let without_a_retry = if self.status.is_open() { Timestamp::from_millis(u64::MAX) } else { self.received };
-        let queue = self.status.queue_of_errands().filter(|_| self.source == OWN_SOURCE).or(self.status.queue())?;
-        Some(Waiting { queue, until: self.retry_at.unwrap_or(without_a_retry) })
+        Some(Waiting { queue: self.status.queue()?, until: self.retry.next_try().unwrap_or(without_a_retry) })
     }
 
     fn is_type_of(raw: &Raw) -> bool {

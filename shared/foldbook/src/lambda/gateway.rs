@@ -48,7 +48,7 @@ pub async fn gateway(store: &Store, router: &Router, payload: Value, local: bool
         Err(error) => error.into_response(),
     };
     if response.status().is_server_error() {
-        store.modules.aws.metrics.count("ServerErrors");
+        store.handles().aws.metrics.count("ServerErrors");
     }
     answer(response, payload["version"] == "2.0").await
 }

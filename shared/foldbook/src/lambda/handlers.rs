@@ -1,17 +1,23 @@
 //! What each function does with one payload. The local stack and the tests call these too.
 
 pub use super::gateway::gateway;
-pub use crate::maintenance::{Archived, Tick};
+pub use crate::{
+    maintenance::{Archived, Tick},
+    migrate::OlderCode,
+};
 
 use crate::{
+    audit::{ProbeAnswer, ProbeArrivals, ProbeRequest, Prober, Run, Signal, Way},
     aws::Deadline,
     error::Error,
+    inbox::InboxRouter,
     log::{MinimumAge, probe_in},
-    maintenance::Cadence,
-    operate::Rebuild,
-    probe::{ProbeAnswer, ProbeRequest, Prober, Run, Signal, Way},
+    maintenance::{Cadence, Maintenance, ScheduledArchiver},
+    migrate::Migrator,
+    operate::{BuildAdmin, Rebuild},
+    relay::{Jobs, StreamRecords, Worker},
     store::Store,
-    work::Summons,
+    work::WorkMessage,
 };
 use aws_lambda_events::{
     dynamodb,
@@ -24,22 +30,32 @@ use tokio::time::Instant;
 
 /// What a process that takes requests or messages does before its first. It fails if the store has tenants and it has none.
 pub async fn check_tenancy(store: &Store) -> Result<(), Error> {
-    Ok(store.modules.registrar.check_tenancy().await?)
+    Ok(store.handles().registrar.check_tenancy().await?)
+}
+
+/// Raises an older local store's format now, as a tick does that of a deployed one. Ticks do the rest, unless older code is gone.
+pub async fn migrate(store: &Store, older: OlderCode) -> Result<(), Error> {
+    let migrator = Migrator::new(&store.handles().whole_stack().aws);
+    let mut format = store.handles().registrar.read().await?.format;
+    if format.awaits_migration() {
+        format = migrator.raise(older).await?.unwrap_or(format);
+    }
+    Ok(migrator.go_on(format).await?)
 }
 
 /// Records this code in the registry, as the relay and maintenance do before all else.
 pub async fn register(store: &Store) -> Result<(), Error> {
-    Ok(store.modules.registrar.align_with_code().await.map(drop)?)
+    Ok(store.handles().registrar.align_with_code().await.map(drop)?)
 }
 
 /// Makes the calls that `foldbook doctor` asks for.
 pub async fn probe(store: &Store, request: ProbeRequest, deadline: Instant) -> ProbeAnswer {
-    store.modules.prober().answer(request, Deadline::at(deadline), Prober::make_any).await
+    Prober::new(store.handles()).answer(request, Deadline::at(deadline), Prober::make_any).await
 }
 
 /// Like [`probe`], for the command and query functions.
 pub(super) async fn probe_the_api(store: &Store, request: ProbeRequest, deadline: Instant) -> ProbeAnswer {
-    store.modules.prober().answer(request, Deadline::at(deadline), Prober::make_in_the_api).await
+    Prober::new(store.handles()).answer(request, Deadline::at(deadline), Prober::make_in_the_api).await
 }
 
 /// Takes the probes out of a batch, and records that they have arrived.
@@ -47,7 +63,7 @@ async fn take_probes<T>(store: &Store, batch: &mut Vec<T>, signal_in: impl Fn(&T
     let mut signals = Vec::new();
     batch.retain(|item| signal_in(item).map(|signal| signals.push(signal)).is_none());
     for signal in signals {
-        Box::pin(store.modules.arrivals().note(signal)).await;
+        Box::pin(ProbeArrivals::new(store.handles()).note(signal)).await;
     }
 }
 
@@ -58,39 +74,40 @@ pub async fn relay(store: &Store, mut batch: dynamodb::Event, deadline: Instant)
         Some(Signal { run, way: Some(Way::Stream) })
     };
     take_probes(store, &mut batch.records, signal_in).await;
-    Box::pin(store.modules.stream_records().handle(batch, Deadline::at(deadline))).await
+    Box::pin(StreamRecords::new(store.handles()).handle(batch, Deadline::at(deadline))).await
 }
 
 /// Whether a payload is a batch from any queue but the store's own two. The queue decides, since a sender chooses the body.
 pub fn is_for_the_inbox(store: &Store, payload: &Value) -> bool {
     let Some(record) = payload["Records"].get(0) else { return false };
     let queue = record["eventSourceARN"].as_str().and_then(|arn| arn.rsplit(':').next());
-    let resources = &store.modules.aws.resources;
-    !resources.work_queue_url.iter().chain(&resources.jobs_queue_url).any(|url| url.rsplit('/').next() == queue)
+    let resources = &store.handles().aws.resources;
+    ![&resources.work_queue_url].into_iter().chain(&resources.jobs_queue_url).any(|url| url.rsplit('/').next() == queue)
 }
 
 /// Handles a batch from the inbox queue, and names the messages that must come again.
 pub async fn inbox(store: &Store, mut batch: SqsEvent, deadline: Instant) -> SqsBatchResponse {
     take_probes(store, &mut batch.records, |message| Signal::in_message(message.body.as_ref()?)).await;
-    Box::pin(store.modules.reception().receive_batch(batch, Deadline::at(deadline))).await
+    Box::pin(InboxRouter::new(store.handles()).receive_batch(batch, Deadline::at(deadline))).await
 }
 
-/// Fires timers, retries what is parked, replays failed batches and moves builds on.
+/// Migrates the store, takes up all waiting work that is due, and moves jobs on.
 pub async fn tick(store: &Store, deadline: Instant) -> Result<Tick, Error> {
     let deadline = Deadline::at(deadline);
-    Ok(deadline.finish(Box::pin(store.modules.maintenance().tick(Cadence::EveryMinute, deadline))).await?)
+    Ok(deadline.finish(Box::pin(Maintenance::new(store.handles()).tick(Cadence::EveryMinute, deadline))).await?)
 }
 
 /// Like [`tick`], for a process that ticks every second, and calls [`drive_jobs`] apart so that no job holds up its timers.
 pub async fn tick_without_jobs(store: &Store, deadline: Instant) -> Result<Tick, Error> {
     let deadline = Deadline::at(deadline);
-    Ok(deadline.finish(Box::pin(store.modules.maintenance().tick(Cadence::EverySecond, deadline))).await?)
+    Ok(deadline.finish(Box::pin(Maintenance::new(store.handles()).tick(Cadence::EverySecond, deadline))).await?)
 }
 
 /// Moves rebuilds and reconciles on.
 pub async fn drive_jobs(store: &Store, deadline: Instant) -> Result<(), Error> {
     let deadline = Deadline::at(deadline);
-    let drive = async { store.modules.jobs().drive_all(&store.modules.registrar.read().await?, deadline).await };
+    let drive =
+        async { Jobs::new(store.handles()).drive_all(&store.handles().registrar.read().await?, deadline).await };
     Ok(deadline.finish(Box::pin(drive)).await?)
 }
 
@@ -102,27 +119,29 @@ pub async fn work(store: &Store, bodies: &[String], deadline: Instant) {
 /// Takes the probes and the calls for a worker out of a batch, and handles them.
 async fn take_work<T>(store: &Store, batch: &mut Vec<T>, body_of: fn(&T) -> Option<&String>, deadline: Instant) {
     take_probes(store, batch, |message| Signal::in_message(body_of(message)?)).await;
-    let mut all = Vec::<Summons>::new();
-    let summons_in = |message: &T| serde_json::from_str(body_of(message)?).ok();
-    batch.retain(|message| summons_in(message).map(|summons| all.push(summons)).is_none());
-    Box::pin(store.modules.summoned().answer_all(&all, Deadline::at(deadline))).await;
+    let mut all = Vec::<WorkMessage>::new();
+    let work_in = |message: &T| serde_json::from_str(body_of(message)?).ok();
+    batch.retain(|message| work_in(message).map(|message| all.push(message)).is_none());
+    Box::pin(Worker::new(store.handles()).handle_all(all, Deadline::at(deadline))).await;
 }
 
 /// Sends the spans that have ended to the collector, if traces are on.
 pub async fn export_spans(_store: &Store) {
     #[cfg(feature = "opentelemetry")]
-    _store.modules.aws.export_spans(_store.modules.domain.name, &_store.modules.process.settings).await;
+    _store.handles().aws.export_spans(_store.handles().domain.name, &_store.handles().settings).await;
 }
 
 /// Moves commits older than `days` to the archive.
 pub async fn archive(store: &Store, days: u32, deadline: Instant) -> Result<Archived, Error> {
     let deadline = Deadline::at(deadline);
-    Ok(deadline.finish(Box::pin(store.modules.scheduled_archiver().run(MinimumAge::days(days)?, deadline))).await?)
+    Ok(deadline
+        .finish(Box::pin(ScheduledArchiver::new(store.handles()).run(MinimumAge::days(days)?, deadline)))
+        .await?)
 }
 
 #[derive(Deserialize)]
 #[serde(tag = "task", rename_all = "kebab-case")]
-enum Task {
+enum Invocation {
     Tick,
     Reconcile,
     Rebuild { view: String },
@@ -135,14 +154,14 @@ pub async fn maintenance(store: &Store, payload: Value, deadline: Instant) -> Re
     if payload.get("Records").is_some() {
         let mut batch: SqsEvent = serde_json::from_value(payload).map_err(unknown)?;
         take_work(store, &mut batch.records, |message| message.body.as_ref(), deadline).await;
-        return Ok(json!(Box::pin(store.modules.jobs().work_on_queued(batch, Deadline::at(deadline))).await));
+        return Ok(json!(Box::pin(Jobs::new(store.handles()).work_on_queued(batch, Deadline::at(deadline))).await));
     }
     let job = match serde_json::from_value(payload).map_err(unknown)? {
-        Task::Tick => return Ok(json!(tick(store, deadline).await?)),
-        Task::Archive { older_than_days } => return Ok(json!(archive(store, older_than_days, deadline).await?)),
-        Task::Reconcile => store.operator().start_reconcile(Rebuild::default()).await?,
-        Task::Rebuild { view } => store.operator().start_rebuild(&view, Rebuild::default()).await?,
+        Invocation::Tick => return Ok(json!(tick(store, deadline).await?)),
+        Invocation::Archive { older_than_days } => return Ok(json!(archive(store, older_than_days, deadline).await?)),
+        Invocation::Reconcile => BuildAdmin::of(store).start_reconcile(Rebuild::default()).await?,
+        Invocation::Rebuild { view } => BuildAdmin::of(store).start_rebuild(&view, Rebuild::default()).await?,
     };
-    let progress = store.operator().advance(&job, deadline).await?;
+    let progress = BuildAdmin::of(store).advance(&job, deadline).await?;
     Ok(json!({"job": job, "finished": progress.is_none()}))
 }

@@ -9,9 +9,9 @@ pub mod handlers;
 mod logging;
 
 use crate::{
+    audit::{ProbeAnswer, ProbeRequest},
     aws::{Platform, Resources},
     http::{Origin, allow_origins, router},
-    probe::{ProbeAnswer, ProbeRequest},
     store::Store,
 };
 use foldbook_core::App;
@@ -86,12 +86,13 @@ async fn start(app: App) -> Result<Store, Error> {
         keys_table: required("FOLDBOOK_KEYS_TABLE")?,
         topic_arn: required("FOLDBOOK_TOPIC_ARN")?,
         jobs_queue_url: variable("FOLDBOOK_JOBS_QUEUE_URL"),
-        work_queue_url: variable("FOLDBOOK_WORK_QUEUE_URL"),
+        work_queue_url: required("FOLDBOOK_WORK_QUEUE_URL")?,
         bucket: required("FOLDBOOK_BUCKET")?,
         kms_key: required("FOLDBOOK_KMS_KEY")?,
         feed_partitions: partitions.map_err(|_| "FOLDBOOK_FEED_PARTITIONS is not a whole number")?,
         settings_path: variable("FOLDBOOK_SETTINGS_PATH"),
         tenant_claim: variable("FOLDBOOK_TENANT_CLAIM"),
+        stack: variable("FOLDBOOK_STACK").filter(|_| !is_local()),
     };
     let config = aws_config::load_defaults(aws_config::BehaviorVersion::latest()).await;
     Ok(Store::new(app, Platform::new(&config, resources).with_variables(variable))?)
@@ -108,7 +109,7 @@ async fn serve<P: DeserializeOwned, A: Serialize>(
         None => Ok::<_, Error>(serde_json::to_value(handle(serde_json::from_value(payload)?, deadline).await?)?),
     };
     lambda_runtime::run(service_fn(move |event: LambdaEvent<Value>| async move {
-        let left = Duration::from_millis(event.context.deadline.saturating_sub(store.modules.aws.now().millis()));
+        let left = Duration::from_millis(event.context.deadline.saturating_sub(store.handles().aws.now().millis()));
         let span =
             tracing::info_span!("invocation", request_id = event.context.request_id, tenant = tracing::field::Empty);
         let answer = answer(event.payload, Instant::now() + left.saturating_sub(MARGIN)).instrument(span).await;
@@ -123,13 +124,13 @@ async fn serve<P: DeserializeOwned, A: Serialize>(
 
 /// The counts since the last invocation, in CloudWatch's embedded metric format.
 fn metrics_line(store: &Store, stack: &str) -> Option<Value> {
-    let values = Some(store.modules.aws.metrics.take()).filter(|values| !values.is_empty())?;
+    let values = Some(store.handles().aws.metrics.take()).filter(|values| !values.is_empty())?;
     let describe =
         |name: &&str| json!({"Name": name, "Unit": if *name == "RelayLag" { "Milliseconds" } else { "Count" }});
     let metrics: Vec<Value> = values.keys().map(describe).collect();
     let directive = json!({"Namespace": "Foldbook", "Dimensions": [["Stack"]], "Metrics": metrics});
     let mut line = json!(values);
     line["Stack"] = stack.into();
-    line["_aws"] = json!({"Timestamp": store.modules.aws.now().millis(), "CloudWatchMetrics": [directive]});
+    line["_aws"] = json!({"Timestamp": store.handles().aws.now().millis(), "CloudWatchMetrics": [directive]});
     Some(line)
 }

@@ -32,10 +32,14 @@ impl MinimumAge {
 }
 
 pub(crate) struct Archiver {
-    pub log: Log,
+    log: Log,
 }
 
 impl Archiver {
+    pub fn new(log: &Log) -> Self {
+        Self { log: log.clone() }
+    }
+
     /// Archives a stream's old commits an object at a time, until none is left or the deadline has
     /// passed. `moved` is told how many commits each object took out of the table.
     pub async fn archive_stream(

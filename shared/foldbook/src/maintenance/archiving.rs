@@ -3,6 +3,7 @@
 use crate::{
     aws::{Deadline, Export, Key, Record, RecordKind, Records, Table},
     failure::{Failure, Result},
+    handles::Handles,
     log::{Archiver, Log, MinimumAge, TenantStream},
     tenants::PerTenant,
 };
@@ -23,30 +24,38 @@ pub struct Archived {
 
 /// The stream after which the next run goes on.
 #[derive(Serialize, Deserialize)]
-struct Cursor(Option<TenantStream>);
+struct ArchiverCursor(Option<TenantStream>);
 
-impl Record for Cursor {
+impl Record for ArchiverCursor {
     const KIND: RecordKind = RecordKind { table: Table::State, prefix: "archiver", export: Export::Never };
 }
 
 /// What became of one stream.
-struct Moved {
+struct StreamArchived {
     commits: usize,
     failure: Option<Failure>,
 }
 
 pub(crate) struct ScheduledArchiver {
-    pub records: Records,
-    /// Of the whole stack.
-    pub log: Log,
-    pub archivers: PerTenant<Archiver>,
+    records: Records,
+    log: Log,
+    archivers: PerTenant<Archiver>,
 }
 
 impl ScheduledArchiver {
+    pub fn new(handles: &Handles) -> Self {
+        let handles = &handles.whole_stack();
+        Self {
+            records: handles.records.clone(),
+            log: handles.log.clone(),
+            archivers: handles.per_tenant(|owner| Archiver::new(&owner.log)),
+        }
+    }
+
     /// A stream that fails holds up no other. The first failure is reported at the end.
     pub async fn run(&self, age: MinimumAge, deadline: Deadline) -> Result<Archived> {
         let key = Key::unowned("cursor");
-        let after = self.records.get(&key).await?.and_then(|Cursor(after)| after);
+        let after = self.records.get(&key).await?.and_then(|ArchiverCursor(after)| after);
         let (mut archived, mut failure) = (Archived::default(), None);
         let mut pages = self.log.stream_pages(after);
         while let Some(page) = pages.try_next().await? {
@@ -60,12 +69,12 @@ impl ScheduledArchiver {
                 break;
             }
             archived.finished = page.next.is_none();
-            self.records.put(&key, &Cursor(page.next)).await?;
+            self.records.put(&key, &ArchiverCursor(page.next)).await?;
         }
         failure.map_or(Ok(archived), Err)
     }
 
-    async fn archive(&self, name: &TenantStream, age: MinimumAge, deadline: Deadline) -> Moved {
+    async fn archive(&self, name: &TenantStream, age: MinimumAge, deadline: Deadline) -> StreamArchived {
         let mut commits = 0;
         let outcome = match self.archivers.open(&name.tenant).await {
             Ok(Some(archiver)) => {
@@ -73,6 +82,6 @@ impl ScheduledArchiver {
             }
             other => other.map(drop),
         };
-        Moved { commits, failure: outcome.err() }
+        StreamArchived { commits, failure: outcome.err() }
     }
 }

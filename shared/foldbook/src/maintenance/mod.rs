@@ -1,14 +1,13 @@
-//! What runs on a schedule: timers, retries, failed batches, jobs and archiving.
+//! What runs on a schedule: the tick, which migrates the store and takes up waiting work, and archiving.
 
 mod archiving;
-mod attention;
+mod backlogs;
 mod failed_batches;
 mod tick;
 
 pub use archiving::Archived;
 pub(crate) use archiving::ScheduledArchiver;
-pub(crate) use attention::Attention;
-pub use attention::{Concern, ConcernKind};
-pub(crate) use failed_batches::{FAILED_BATCHES, FailedBatches};
+pub(crate) use backlogs::Backlogs;
+pub(crate) use failed_batches::{FAILED_BATCHES, FailedBatch};
 pub use tick::Tick;
 pub(crate) use tick::{Cadence, Maintenance};

@@ -1,22 +1,24 @@
 //! The tick, which takes up whatever has come due.
 
-use super::{attention::Attention, failed_batches::FailedBatches};
+use super::backlogs::Backlogs;
 use crate::{
     aws::{Aws, Deadline},
     failure::Result,
-    inbox::Reception,
+    handles::Handles,
+    inbox::InboxRouter,
+    migrate::{Migrator, OlderCode},
+    progress::{Registrar, Registry},
     reactions::Timers,
-    relay::{Firing, Jobs, Relays},
+    relay::{Jobs, Relays, TimerRunner},
     tenants::PerTenant,
+    work::{Alarm, Survey},
 };
-use futures::future::join5;
+use futures::future::join;
 use serde::Serialize;
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 /// A tick reads each entry that it counts, and an alarm needs only one.
 const COUNT_LIMIT: usize = 100;
-/// Each is set at every tick, since an alarm takes a missing `ParkedWork` for maintenance that has stopped.
-const BACKLOG_METRICS: [&str; 4] = ["ParkedWork", "RefusedSteps", "InboxParked", "TimersOverdue"];
 
 /// How often a process ticks.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,79 +31,99 @@ pub(crate) enum Cadence {
 }
 
 /// What one tick dealt with.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Tick {
-    /// Timers that were due.
-    pub timers: usize,
-    /// Streams whose parked work was due.
-    pub parked: usize,
-    /// Messages that were due.
-    pub inbox: usize,
-    /// Failed batches that were replayed.
-    pub failed_batches: usize,
+    /// How much was due of each kind of waiting work, by its name.
+    #[serde(flatten)]
+    pub tried: BTreeMap<&'static str, usize>,
     /// Jobs that were under way.
     pub jobs: usize,
-    /// What it reported as needing attention.
+    /// What its metrics count as needing attention.
     #[serde(skip)]
     pub concerns: usize,
 }
 
+impl Tick {
+    /// Whether it found nothing to do.
+    pub fn was_idle(&self) -> bool {
+        self.jobs + self.tried.values().sum::<usize>() == 0
+    }
+}
+
 /// Its queues are those of the whole stack, so a tick costs the same however many tenants are idle.
 pub(crate) struct Maintenance {
-    pub aws: Arc<Aws>,
-    pub attention: Attention,
-    pub timers: Timers,
-    pub firing: Firing,
-    pub firings: PerTenant<Firing>,
-    pub relays: Relays,
-    pub jobs: Jobs,
-    pub reception: Reception,
-    pub failed_batches: FailedBatches,
+    aws: Arc<Aws>,
+    registrar: Arc<Registrar>,
+    migrator: Migrator,
+    backlogs: Backlogs,
+    timers: Timers,
+    jobs: Jobs,
+    inbox: InboxRouter,
 }
 
 impl Maintenance {
+    pub fn new(handles: &Handles) -> Self {
+        let handles = &handles.whole_stack();
+        Self {
+            aws: handles.aws.clone(),
+            registrar: handles.registrar.clone(),
+            migrator: Migrator::new(&handles.aws),
+            backlogs: Backlogs::new(handles),
+            timers: Timers::new(handles),
+            jobs: Jobs::new(handles),
+            inbox: InboxRouter::new(handles),
+        }
+    }
+
     /// Each part runs whatever becomes of the others. The first failure is reported at the end.
     pub async fn tick(&self, cadence: Cadence, deadline: Deadline) -> Result<Tick> {
-        let registry = self.jobs.start_needed().await?;
-        if registry.format.is_asked() {
-            self.jobs.registrar.raise_format_if_asked().await?;
-        }
-        let due = if registry.importing {
-            Ok(Tick::default())
-        } else {
-            Box::pin(self.take_up_due_work(cadence, deadline)).await
+        let idle = Tick { tried: self.backlogs.nothing_tried(), jobs: 0, concerns: 0 };
+        let Some(registry) = self.registry_unless_waiting().await? else {
+            return Ok(Tick { concerns: self.measure_backlogs().await?.concerns.len(), ..idle });
         };
+        let migrated = Box::pin(self.migrator.go_on(registry.format)).await;
+        let registry = self.jobs.start_needed(registry).await?;
+        let tried =
+            if registry.importing { Ok(idle.tried) } else { Box::pin(self.take_up_due_work(cadence, deadline)).await };
         let driven =
             if cadence == Cadence::EveryMinute { self.jobs.drive_all(&registry, deadline).await } else { Ok(()) };
-        let concerns = self.measure_backlogs().await;
-        let tick = due?;
+        let survey = self.measure_backlogs().await;
+        migrated?;
+        let tried = tried?;
         driven?;
-        Ok(Tick { jobs: registry.jobs.len(), concerns: concerns?, ..tick })
+        let mut survey = survey?;
+        self.inbox.dismiss_ignored(&survey.take()).await?;
+        Ok(Tick { tried, jobs: registry.jobs.len(), concerns: survey.concerns.len() })
     }
 
-    /// Side by side, so that effects which hang on many streams cannot starve the rest.
-    async fn take_up_due_work(&self, cadence: Cadence, deadline: Deadline) -> Result<Tick> {
-        let (parked, inbox, failed_batches, timers, announced) = join5(
-            self.relays.retry_due(deadline),
-            self.reception.retry_due(deadline),
-            self.failed_batches.replay(deadline),
-            self.firing.fire_due(&self.firings, deadline),
-            async { if cadence == Cadence::EveryMinute { self.timers.announce_those_near().await } else { Ok(()) } },
-        )
-        .await;
-        announced?;
-        Ok(Tick { parked: parked?, inbox: inbox?, failed_batches: failed_batches?, timers: timers?, ..Tick::default() })
+    /// The registry, aligned with this code. An older store's format is raised first; none if that must wait for a deploy to end.
+    async fn registry_unless_waiting(&self) -> Result<Option<Registry>> {
+        let aligned = self.registrar.align_with_code().await;
+        if aligned.is_ok() || !self.registrar.read().await?.format.awaits_migration() {
+            return aligned.map(Some);
+        }
+        match Box::pin(self.migrator.raise(OlderCode::MayBeRunning)).await? {
+            Some(_) => self.registrar.align_with_code().await.map(Some),
+            None => Ok(None),
+        }
     }
 
-    /// Sets the metrics that the alarms watch, and gives their sum.
-    async fn measure_backlogs(&self) -> Result<usize> {
-        let backlogs = self.attention.backlogs(COUNT_LIMIT).await?;
-        let concerns = backlogs.concerns();
-        for metric in BACKLOG_METRICS {
-            let counted = concerns.iter().filter(|concern| concern.kind.metric() == Some(metric));
+    async fn take_up_due_work(&self, cadence: Cadence, deadline: Deadline) -> Result<BTreeMap<&'static str, usize>> {
+        let announce =
+            async { if cadence == Cadence::EveryMinute { self.timers.announce_those_near().await } else { Ok(()) } };
+        let (tried, announced) = join(self.backlogs.try_due(deadline), announce).await;
+        announced.and(tried)
+    }
+
+    /// Sets the metrics that the alarms watch, and gives the concerns that they count. Each is set at every tick, since
+    /// an alarm takes a missing `ParkedWork` for maintenance that has stopped.
+    async fn measure_backlogs(&self) -> Result<Survey> {
+        let mut survey = self.backlogs.survey(COUNT_LIMIT).await?;
+        survey.concerns.retain(|concern| concern.alarm.is_some());
+        for (alarm, metric) in Alarm::METRICS {
+            let counted = survey.concerns.iter().filter(|concern| concern.alarm == Some(alarm));
             self.aws.metrics.level(metric, counted.count() as u64);
         }
-        self.reception.dismiss_ignored(&backlogs.messages).await?;
-        Ok(concerns.len())
+        Ok(survey)
     }
 }

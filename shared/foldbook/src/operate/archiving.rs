@@ -1,8 +1,12 @@
 //! An operator's run of the archiver. Unlike the scheduled one it has no deadline, so it needs no
 //! stored cursor and always covers the whole table.
 
-use super::operator::{Operator, Visit};
-use crate::{error::Error, log::MinimumAge};
+use super::walk::{Visit, Walker};
+use crate::{
+    error::Error,
+    log::{Archiver, Log, MinimumAge},
+    store::Store,
+};
 use foldbook_core::StreamId;
 use futures::TryStreamExt;
 use serde::Serialize;
@@ -21,22 +25,33 @@ pub struct ArchiveRun {
 /// So many failures have a common cause, such as a missing permission.
 const MAX_FAILURES: usize = 20;
 
-impl Operator<'_> {
+/// `foldbook archive`.
+pub struct ArchiveAdmin {
+    log: Log,
+    walker: Walker,
+}
+
+impl ArchiveAdmin {
+    pub fn of(store: &Store) -> Self {
+        let handles = store.handles();
+        Self { log: handles.log.clone(), walker: Walker::new(handles) }
+    }
+
     /// Moves commits that arrived over `days` ago to the archive, from one stream or from all. A
     /// stream that fails holds up no other, until 20 have. `report` is called after each step.
     pub async fn archive(
-        self,
+        &self,
         days: u32,
         only: Option<&StreamId>,
         mut report: impl FnMut(&ArchiveRun),
     ) -> Result<ArchiveRun, Error> {
         let age = MinimumAge::days(days)?;
         if let Some(stream) = only {
-            self.modules.log.require(stream).await?;
+            self.log.require(stream).await?;
         }
-        let (mut run, mut streams) = (ArchiveRun::default(), self.walk(only));
+        let (mut run, mut streams) = (ArchiveRun::default(), self.walker.walk(only));
         while run.failed.len() < MAX_FAILURES
-            && let Some(Visit { modules, name }) = streams.try_next().await?
+            && let Some(Visit { handles, name }) = streams.try_next().await?
         {
             run.streams += 1;
             report(&run);
@@ -44,7 +59,7 @@ impl Operator<'_> {
                 run.commits += count as u64;
                 report(&run);
             };
-            if let Err(failure) = modules.archiver().archive_stream(&name.stream, age, None, moved).await {
+            if let Err(failure) = Archiver::new(&handles.log).archive_stream(&name.stream, age, None, moved).await {
                 run.failed.push((name.to_string(), failure.to_string()));
             }
         }

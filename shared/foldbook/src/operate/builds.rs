@@ -1,14 +1,19 @@
 //! Starting and following jobs: rebuilds and reconciles.
 
-use super::operator::{Operator, no_view};
 use crate::{
     aws::Deadline,
     error::Error,
     failure::{Failure, Result},
-    progress::{GenerationId, JobTerms, Registry, Scope},
+    handles::Handles,
+    log::Log,
+    migrate::StoreFormat,
+    progress::{GenerationId, JobTerms, Registrar, Registry, Scope},
+    relay::{Jobs, Segments},
+    store::Store,
 };
+use foldbook_core::erased::{Domain, quoted};
 use serde::Serialize;
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 use tokio::time::Instant;
 
 /// How a job is to run.
@@ -37,6 +42,7 @@ pub struct Overview {
     pub app: Option<String>,
     /// The claim by which it finds a tenant.
     pub tenant_claim: Option<String>,
+    pub format: StoreFormat,
     pub views: BTreeMap<String, ViewOverview>,
     /// The jobs under way that this code can work on, by id.
     pub jobs: BTreeMap<String, JobOverview>,
@@ -66,6 +72,10 @@ impl Rebuild {
     }
 }
 
+pub(super) fn no_view(view: &str) -> Failure {
+    Failure::not_found(format!("there is no view {}", quoted(view)))
+}
+
 /// The id of the job that builds a generation, if one is under way. It takes on the rate in `terms`.
 pub(super) fn join_job(registry: &mut Registry, generation: &GenerationId, terms: JobTerms) -> Option<String> {
     let scope = Scope::Generation(generation.clone());
@@ -74,13 +84,37 @@ pub(super) fn join_job(registry: &mut Registry, generation: &GenerationId, terms
     Some(id.clone())
 }
 
-impl Operator<'_> {
+/// The jobs behind `foldbook rebuild` and `foldbook reconcile`.
+pub struct BuildAdmin {
+    domain: Arc<Domain>,
+    log: Log,
+    registrar: Arc<Registrar>,
+    jobs: Jobs,
+    segments: Segments,
+}
+
+impl BuildAdmin {
+    pub fn of(store: &Store) -> Self {
+        Self::new(store.handles())
+    }
+
+    pub(crate) fn new(handles: &Handles) -> Self {
+        Self {
+            domain: handles.domain.clone(),
+            log: handles.log.clone(),
+            registrar: handles.registrar.clone(),
+            jobs: Jobs::new(handles),
+            segments: Segments::new(&handles.whole_stack()),
+        }
+    }
+
     /// The live generations of each view, and the jobs under way.
-    pub async fn registry(self) -> Result<Overview, Error> {
-        let registry = self.modules.registrar.read().await?;
+    pub async fn registry(&self) -> Result<Overview, Error> {
+        let registry = self.registrar.read().await?;
         let mut overview = Overview {
             app: registry.app.clone(),
             tenant_claim: registry.tenant_claim.clone(),
+            format: registry.format.report(),
             views: BTreeMap::new(),
             jobs: BTreeMap::new(),
         };
@@ -97,9 +131,9 @@ impl Operator<'_> {
 
     /// Builds a new generation of a view, or goes on with the one being built. Gives the job's id,
     /// which is empty if a generation to hold is complete already.
-    pub async fn start_rebuild(self, view: &str, options: Rebuild) -> Result<String, Error> {
-        let (registrar, terms) = (&self.modules.registrar, options.terms()?);
-        let version = registrar.code.latest_version(view).ok_or_else(|| no_view(view))?;
+    pub async fn start_rebuild(&self, view: &str, options: Rebuild) -> Result<String, Error> {
+        let (registrar, terms) = (&self.registrar, options.terms()?);
+        let version = registrar.code().latest_version(view).ok_or_else(|| no_view(view))?;
         let start = |registry: &mut Registry| {
             let id = self.go_on_with_candidate(registry, view, version, options.hold, terms).unwrap_or_else(|| {
                 let generation = registry.add_generation(view, version);
@@ -115,7 +149,7 @@ impl Operator<'_> {
 
     /// The job for a candidate that already has this version. None if a new generation is needed.
     fn go_on_with_candidate(
-        self,
+        &self,
         registry: &mut Registry,
         view: &str,
         version: u32,
@@ -131,37 +165,37 @@ impl Operator<'_> {
             return Some(String::new());
         }
         // An effect's build ends at any failed call, and the calls made so far still stand.
-        let is_effect = self.domain().effects.iter().any(|effect| effect.name == view);
-        is_effect.then(|| self.modules.registrar.add_job(registry, Scope::Generation(generation), terms))
+        let is_effect = self.domain.effects.iter().any(|effect| effect.name == view);
+        is_effect.then(|| self.registrar.add_job(registry, Scope::Generation(generation), terms))
     }
 
     /// Starts to bring every consumer up to every stream's head. Gives the job's id.
-    pub async fn start_reconcile(self, options: Rebuild) -> Result<String, Error> {
-        let (registrar, terms) = (&self.modules.registrar, options.terms()?);
+    pub async fn start_reconcile(&self, options: Rebuild) -> Result<String, Error> {
+        let (registrar, terms) = (&self.registrar, options.terms()?);
         // Never an older job: its Scan has passed streams that may have fallen behind since.
         Ok(registrar.amend_for(|registry| Ok(registrar.add_job(registry, Scope::Everything, terms))).await?)
     }
 
-    /// Ends every reconcile that is under way, and gives how many there were. Workers stop at their next page.
-    pub async fn cancel_reconciles(self) -> Result<usize, Error> {
+    /// Ends every reconcile that is under way, and gives how many there were. SegmentRunner stop at their next page.
+    pub async fn cancel_reconciles(&self) -> Result<usize, Error> {
         let cancel =
             |registry: &mut Registry| Ok(registry.jobs.extract_if(.., |_, job| job.scope == Scope::Everything).count());
-        Ok(self.modules.registrar.amend_for(cancel).await?)
+        Ok(self.registrar.amend_for(cancel).await?)
     }
 
     /// Moves a job on: on Lambda if the store has a jobs queue, and otherwise here until `deadline`.
     /// Gives none once the job has ended, which for a view whose projection fails is without a switch.
-    pub async fn advance(self, id: &str, deadline: Instant) -> Result<Option<Progress>, Error> {
-        if let Some(job) = self.modules.registrar.read().await?.jobs.get(id) {
-            Box::pin(self.modules.jobs().drive(id, job, Deadline::at(deadline))).await?;
+    pub async fn advance(&self, id: &str, deadline: Instant) -> Result<Option<Progress>, Error> {
+        if let Some(job) = self.registrar.read().await?.jobs.get(id) {
+            Box::pin(self.jobs.drive(id, job, Deadline::at(deadline))).await?;
         }
         self.progress(id).await
     }
 
     /// How far a job has come; none once it has ended.
-    pub async fn progress(self, id: &str) -> Result<Option<Progress>, Error> {
-        let segments = self.modules.jobs().workers.segments.of_job(id).await?;
-        Ok(self.modules.registrar.read().await?.jobs.get(id).map(|job| Progress {
+    pub async fn progress(&self, id: &str) -> Result<Option<Progress>, Error> {
+        let segments = self.segments.of_job(id).await?;
+        Ok(self.registrar.read().await?.jobs.get(id).map(|job| Progress {
             commits: segments.iter().map(|segment| segment.commits).sum(),
             segments_done: segments.iter().filter(|segment| segment.done).count() as u32,
             segments: job.segments,
@@ -169,7 +203,7 @@ impl Operator<'_> {
     }
 
     /// About how many commits a job will meet.
-    pub async fn estimate_commits(self) -> Result<u64, Error> {
-        Ok(self.modules.log.estimate_commits().await?)
+    pub async fn estimate_commits(&self) -> Result<u64, Error> {
+        Ok(self.log.estimate_commits().await?)
     }
 }

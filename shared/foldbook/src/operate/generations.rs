@@ -1,16 +1,19 @@
-//! Choosing which generation of a view is served, and removing the others.
+//! Choosing which generation of a view is served, removing the others, and redoing one stream's rows.
 
 use super::{
-    builds::{Rebuild, join_job},
-    operator::{Operator, no_view},
-    parked::ParkedWork,
+    builds::{Rebuild, join_job, no_view},
+    parked::{ParkedAdmin, ParkedWork},
 };
 use crate::{
     error::Error,
     failure::{Failure, Result},
-    progress::{GenerationId, Generations, Registry, Scope},
+    progress::{GenerationId, Generations, Registrar, Registry, Scope},
+    store::Store,
+    views::{Redo, RowsTable},
 };
+use foldbook_core::{StreamId, Version, erased::Domain};
 use serde::Serialize;
+use std::sync::Arc;
 
 /// The most streams that are searched for a failed build's causes.
 const PARKED_STREAMS: usize = 1000;
@@ -21,7 +24,7 @@ const PARKED_STREAMS: usize = 1000;
 pub enum Built {
     /// Queries get it.
     Serving,
-    /// It is complete, and waits for [`Operator::switch`].
+    /// It is complete, and waits for [`GenerationAdmin::switch`].
     Held,
     /// The projection failed on these streams, so there was no switch.
     Failed(Vec<ParkedWork>),
@@ -29,12 +32,21 @@ pub enum Built {
     Interrupted,
 }
 
-/// What [`Operator::remove_old`] removed.
+/// What [`GenerationAdmin::remove_old`] removed.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Removed {
     pub generations: Vec<u32>,
     /// Rows, lines and tombstones.
     pub items: u64,
+}
+
+/// What [`GenerationAdmin::redo_stream`] did.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Redone {
+    /// The version that the rows now reflect.
+    pub version: Version,
+    /// How many rows and lines were wrong, missing or surplus.
+    pub corrected: usize,
 }
 
 fn generations_of<'a>(registry: &'a mut Registry, view: &str) -> Result<&'a mut Generations> {
@@ -45,9 +57,29 @@ fn none_waiting(view: &str) -> Failure {
     Failure::invalid(format!("{view} has no generation waiting"))
 }
 
-impl Operator<'_> {
+/// What `foldbook rebuild` does besides building.
+pub struct GenerationAdmin {
+    domain: Arc<Domain>,
+    registrar: Arc<Registrar>,
+    rows: RowsTable,
+    redo: Redo,
+    parked: ParkedAdmin,
+}
+
+impl GenerationAdmin {
+    pub fn of(store: &Store) -> Self {
+        let handles = store.handles();
+        Self {
+            domain: handles.domain.clone(),
+            registrar: handles.registrar.clone(),
+            rows: handles.rows_table(),
+            redo: handles.redo(),
+            parked: ParkedAdmin::new(handles),
+        }
+    }
+
     /// Serves a candidate that was held, and gives its number.
-    pub async fn switch(self, view: &str) -> Result<u32, Error> {
+    pub async fn switch(&self, view: &str) -> Result<u32, Error> {
         // Kept over retries: a switch that has happened since must not read as a failure.
         let mut chosen = None;
         let switch = |registry: &mut Registry| {
@@ -59,14 +91,14 @@ impl Operator<'_> {
             }
             Err(Failure::invalid(format!("the new generation of {view} is not complete: finish its rebuild first")))
         };
-        Ok(self.modules.registrar.amend_for(switch).await?)
+        Ok(self.registrar.amend_for(switch).await?)
     }
 
     /// Gives up the candidate, and gives its number. Its version is not built again unasked. Of a
     /// view that this code no longer has, it gives up every generation.
-    pub async fn discard(self, view: &str) -> Result<u32, Error> {
-        let registrar = &self.modules.registrar;
-        let Some(version) = registrar.code.latest_version(view) else { return Ok(self.discard_all(view).await?) };
+    pub async fn discard(&self, view: &str) -> Result<u32, Error> {
+        let registrar = &self.registrar;
+        let Some(version) = registrar.code().latest_version(view) else { return Ok(self.discard_all(view).await?) };
         let discard = |registry: &mut Registry| {
             let generations = generations_of(registry, view)?;
             let number = generations.candidate.take().ok_or_else(|| none_waiting(view))?;
@@ -81,10 +113,10 @@ impl Operator<'_> {
         Ok(registrar.amend_for(discard).await?)
     }
 
-    async fn discard_all(self, view: &str) -> Result<u32> {
+    async fn discard_all(&self, view: &str) -> Result<u32> {
         // Deployed code that lacks the view has marked it as incomplete. If it is complete, only this code lacks it.
         let is_fed = |generations: &Generations| generations.live().any(|live| live.complete);
-        if self.modules.registrar.read().await?.views.get(view).is_some_and(is_fed) {
+        if self.registrar.read().await?.views.get(view).is_some_and(is_fed) {
             return Err(Failure::invalid(format!("the deployed code has the view {view}, and this program lacks it")));
         }
         let discard = |registry: &mut Registry| {
@@ -92,17 +124,17 @@ impl Operator<'_> {
             let live = [generations.candidate.take(), generations.active.take()];
             Ok(live.into_iter().flatten().max().unwrap_or(generations.last_number))
         };
-        self.modules.registrar.amend_for(discard).await
+        self.registrar.amend_for(discard).await
     }
 
     /// Makes the generation that was served before the candidate again, and gives its job's id. It
     /// has missed events since, so it is served only once that job has caught it up.
-    pub async fn start_switch_back(self, view: &str, options: Rebuild) -> Result<String, Error> {
-        let (registrar, terms) = (&self.modules.registrar, options.terms()?);
+    pub async fn start_switch_back(&self, view: &str, options: Rebuild) -> Result<String, Error> {
+        let (registrar, terms) = (&self.registrar, options.terms()?);
         let start = |registry: &mut Registry| {
             let generations = generations_of(registry, view)?;
             let (number, version) = self.earlier_generation(view, generations)?;
-            let newest = generations.live().map(|live| live.version).chain(registrar.code.latest_version(view)).max();
+            let newest = generations.live().map(|live| live.version).chain(registrar.code().latest_version(view)).max();
             generations.declined = newest.filter(|newest| *newest > version);
             generations.hold = options.hold || (generations.hold && generations.candidate == Some(number));
             let generation = GenerationId::new(view, number);
@@ -114,7 +146,7 @@ impl Operator<'_> {
     }
 
     /// The number and the projection's version of the generation to go back to.
-    fn earlier_generation(self, view: &str, generations: &Generations) -> Result<(u32, u32)> {
+    fn earlier_generation(&self, view: &str, generations: &Generations) -> Result<(u32, u32)> {
         let earlier = generations.previous.and_then(|number| Some((number, generations.all.get(&number)?.version)));
         let (number, version) =
             earlier.ok_or_else(|| Failure::invalid(format!("{view} has no earlier generation to go back to")))?;
@@ -123,7 +155,7 @@ impl Operator<'_> {
             let next = "a plain rebuild makes a newer one";
             return Err(Failure::invalid(format!("{view} has already gone back, to generation {active}: {next}")));
         }
-        if !self.modules.registrar.code.has_version(view, version) {
+        if !self.registrar.code().has_version(view, version) {
             let need = format!("generation {number} of {view} needs version {version} of the projection");
             return Err(Failure::invalid(format!("{need}: deploy that first")));
         }
@@ -131,13 +163,14 @@ impl Operator<'_> {
     }
 
     /// How a generation stands once its job has ended.
-    pub async fn built(self, view: &str, number: u32) -> Result<Built, Error> {
-        let mut registry = self.modules.registrar.read().await?;
+    pub async fn built(&self, view: &str, number: u32) -> Result<Built, Error> {
+        let mut registry = self.registrar.read().await?;
         let generations = generations_of(&mut registry, view)?;
         if let Some(live) = generations.live().find(|live| live.number == number && live.complete) {
             return Ok(if live.is_candidate { Built::Held } else { Built::Serving });
         }
-        let (consumer, mut failed) = (GenerationId::new(view, number).to_string(), self.parked(PARKED_STREAMS).await?);
+        let (consumer, mut failed) =
+            (GenerationId::new(view, number).to_string(), self.parked.parked(PARKED_STREAMS).await?);
         failed.retain(|work| work.consumer == consumer);
         Ok(if failed.is_empty() { Built::Interrupted } else { Built::Failed(failed) })
     }
@@ -146,14 +179,42 @@ impl Operator<'_> {
     ///
     /// The registry drops them first, so nobody can switch back to one that is half deleted. The Scan
     /// goes by the registry alone, so a repeat finishes what a killed run left.
-    pub async fn remove_old(self, view: &str) -> Result<Removed, Error> {
+    pub async fn remove_old(&self, view: &str) -> Result<Removed, Error> {
         let mut generations = Vec::new();
         let drop_retired = |registry: &mut Registry| {
             generations = generations_of(registry, view)?.remove_retired();
             Ok(())
         };
-        let registry = self.modules.registrar.amend(drop_retired).await?;
+        let registry = self.registrar.amend(drop_retired).await?;
         let is_removed = |generation: GenerationId| generation.view == view && registry.has_removed(&generation.into());
-        Ok(Removed { generations, items: self.modules.rows_table().delete_generations(is_removed).await? })
+        Ok(Removed { generations, items: self.rows.delete_generations(is_removed).await? })
+    }
+
+    /// Makes one stream's rows equal to a fold of its history, in each generation that is written.
+    /// It holds that stream's rows and lines in memory.
+    pub async fn redo_stream(&self, view: &str, stream: &StreamId) -> Result<Redone, Error> {
+        let versions = || self.domain.views.iter().filter(|known| known.name == view);
+        if versions().next().is_none() {
+            return Err(match self.registrar.code().latest_version(view) {
+                Some(_) => Error::Invalid(format!("{view} is an effect, and has no rows here: rebuild it whole")),
+                None => no_view(view).into(),
+            });
+        }
+        let registry = self.registrar.align_with_code().await?;
+        let mut total = None::<Redone>;
+        // The candidate comes first, so that it is never behind the generation that it replaces.
+        for live in registry.views.get(view).into_iter().flat_map(|generations| generations.live()) {
+            let Some(code) = versions().find(|known| known.version == live.version) else { continue };
+            if code.shared || code.has_pieces() {
+                return Err(Error::Invalid(format!("many streams feed each row of {view}: rebuild it whole")));
+            }
+            if code.source != stream.aggregate() {
+                return Err(Error::Invalid(format!("{view} follows {} streams, not {stream}", code.source)));
+            }
+            let redone = self.redo.stream(code, &GenerationId::new(view, live.number), stream).await?;
+            let corrected = total.unwrap_or_default().corrected + redone.corrected;
+            total = Some(Redone { version: redone.version, corrected });
+        }
+        total.ok_or_else(|| Error::Invalid(format!("this code lacks the version of {view} that is served")))
     }
 }

@@ -1,67 +1,39 @@
-//! What the command line does to a store. It is not part of the public API, and changes without notice.
+//! What an operator's commands do to a running store. It is not part of the public API, and changes without notice.
 //!
-//! Each file gives [`Operator`] the methods for one topic. They answer with reports, which are
-//! plain structs of this module: of the stored types, only the word in `InboxStatus` leaves the crate.
+//! Each file has one struct, made by `of(&store)`, that holds only what its commands need. It consults no rule of the
+//! app, and answers with plain reports. Unless its store is bound to a tenant, its lists cover all tenants, and a name
+//! that it is given is the default tenant's.
+//!
+//! To add a command, write such a file here, or in `audit` if it only reads. Its flags and output go into a file of
+//! `foldbook-cli`'s `operate/`, which `command_line.rs` lists. `tasks.rs` is a short example in both places.
 
-mod adopting;
 mod archiving;
-mod browse;
 mod builds;
-mod carried;
-mod compare;
-mod digest;
-mod events;
-mod export;
-mod export_file;
-mod findings;
-mod format;
+mod feed;
 mod generations;
-mod import;
-mod import_keys;
 mod inbox;
-mod lag;
-mod lines;
-mod mending;
-mod operator;
 mod outbox;
 mod parked;
-mod probing;
 mod refused;
 mod removal;
-mod rewrite;
 mod signed;
-mod status;
-mod ties;
-mod verify;
+mod tasks;
+mod walk;
 
-pub use crate::adoption::{Adopted, Adoption, Entries, Entry, Stage};
-pub use crate::probe::{Attempt, Build, Outcome, ProbeAnswer, ProbeRequest, Run, Way};
-pub use crate::{
-    inbox::InboxStatus,
-    maintenance::{Concern, ConcernKind},
-    outbox::Resent,
-};
-pub use archiving::ArchiveRun;
-pub use browse::{Found, StreamHead};
-pub use builds::{JobOverview, Overview, Progress, Rebuild, ViewOverview};
-pub use compare::{Difference, compare, record};
-pub use events::{EventFilter, Followed};
-pub use export::Exported;
-pub use findings::{Problem, Verified};
-pub use format::StoreFormat;
-pub use generations::{Built, Removed};
-pub use import::Imported;
-pub use inbox::InboxMessage;
-pub use lag::Behind;
-pub use mending::{MendedFeed, Redone};
-pub use operator::Operator;
-pub use outbox::{Outgoing, Selection};
-pub use parked::{ParkedAt, ParkedWork, Skipped};
-pub use refused::RefusedStep;
-pub use removal::RemovedTenant;
-pub use rewrite::Rewritten;
+pub use crate::{inbox::InboxStatus, migrate::StoreFormat, outbox::Resent};
+pub use archiving::{ArchiveAdmin, ArchiveRun};
+pub use builds::{BuildAdmin, JobOverview, Overview, Progress, Rebuild, ViewOverview};
+pub use feed::{FeedAdmin, MendedFeed};
+pub use generations::{Built, GenerationAdmin, Redone, Removed};
+pub use inbox::{InboxAdmin, InboxMessage};
+pub use outbox::{OutboxAdmin, Outgoing, Selection};
+pub(crate) use parked::work_in;
+pub use parked::{ParkedAdmin, ParkedAt, ParkedWork, Skipped};
+pub use refused::{RefusedAdmin, RefusedStep};
+pub use removal::{RemovedTenant, TenantAdmin};
 pub use signed::Signed;
-pub use status::{Completeness, DueTimer, InboxBacklog, Lag, Status, ViewState};
+pub use tasks::{TaskAdmin, TaskState};
+pub(crate) use walk::{Visit, Walker};
 
 /// Where this crate was built from, for `foldbook new` to name.
 pub const SOURCE: &str = env!("CARGO_MANIFEST_DIR");

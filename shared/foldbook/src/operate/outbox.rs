@@ -1,18 +1,22 @@
 //! Listing integration events, and sending them again.
 
-use super::operator::{Operator, Visit};
+use super::walk::{Visit, Walker};
 use crate::{
+    aws::Aws,
     encoding::raw_json,
     error::Error,
     failure::Result,
-    outbox::{PastMessage, Resend, Resent, times_between},
+    handles::Handles,
+    log::Log,
+    outbox::{Past, PastMessage, Resend, Resender, Resent, times_between},
     progress::ConsumerId,
+    store::Store,
 };
 use foldbook_core::{StreamId, Timestamp};
 use futures::TryStreamExt;
 use serde::Serialize;
 use serde_json::value::RawValue;
-use std::{ops::RangeInclusive, time::Duration};
+use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
 /// An operator's process has no deadline, so this only says how often a long stream is folded anew.
 const RESEND_ROUND: Duration = Duration::from_secs(3600);
@@ -34,16 +38,35 @@ pub struct Outgoing {
     pub event: Box<RawValue>,
 }
 
-impl Operator<'_> {
+/// `foldbook outbox`.
+pub struct OutboxAdmin {
+    aws: Arc<Aws>,
+    log: Log,
+    resender: Resender,
+    walker: Walker,
+}
+
+impl OutboxAdmin {
+    pub fn of(store: &Store) -> Self {
+        let handles = store.handles();
+        Self {
+            aws: handles.aws.clone(),
+            log: handles.log.clone(),
+            resender: Resender::new(handles),
+            walker: Walker::new(handles),
+        }
+    }
+
     /// Up to `limit` messages, each stream's in order; with `unsent`, only those that still wait.
-    pub async fn outbox(self, selection: &Selection, unsent: bool, limit: usize) -> Result<Vec<Outgoing>, Error> {
+    pub async fn outbox(&self, selection: &Selection, unsent: bool, limit: usize) -> Result<Vec<Outgoing>, Error> {
         let times = self.checked(selection).await?;
-        let (mut found, mut streams) = (Vec::new(), self.walk(selection.stream.as_ref()));
+        let (mut found, mut streams) = (Vec::new(), self.walker.walk(selection.stream.as_ref()));
         while found.len() < limit
-            && let Some(Visit { modules, name }) = streams.try_next().await?
+            && let Some(Visit { handles, name }) = streams.try_next().await?
         {
-            let (past, stream) = (&modules.inbox.errands.resender.past, name.stream);
-            if !past.has_a_publisher(&stream) || (unsent && !self.on(&modules).has_unsent(&stream).await?) {
+            let past = Past::new(&handles);
+            let stream = name.stream;
+            if !past.has_a_publisher(&stream) || (unsent && !has_unsent(&handles, &stream).await?) {
                 continue;
             }
             let mut messages = past.of(&stream, times.clone()).await?;
@@ -59,27 +82,27 @@ impl Operator<'_> {
     }
 
     /// Publishes again what the outbox has sent, under the same event ids.
-    pub async fn resend(self, selection: &Selection) -> Result<Resent, Error> {
-        self.require_a_tenant()?;
+    pub async fn resend(&self, selection: &Selection) -> Result<Resent, Error> {
+        self.aws.require_a_tenant()?;
         let mut resend = Resend::new(selection.stream.clone(), self.checked(selection).await?);
         while !resend.is_finished() {
-            let round = self.modules.inbox.errands.resender.resend_for(RESEND_ROUND, resend).await;
+            let round = self.resender.resend_for(RESEND_ROUND, resend).await;
             resend = round.failure.map_or(Ok(round.left), Err)?;
         }
         Ok(resend.sent)
     }
 
     /// Gives the selection's times, once its stream is known to exist.
-    async fn checked(self, selection: &Selection) -> Result<RangeInclusive<Timestamp>> {
+    async fn checked(&self, selection: &Selection) -> Result<RangeInclusive<Timestamp>> {
         let times = times_between(selection.from, selection.to, Timestamp::from_millis(u64::MAX))?;
         if let Some(stream) = &selection.stream {
-            self.modules.log.require(stream).await?;
+            self.log.require(stream).await?;
         }
         Ok(times)
     }
+}
 
-    async fn has_unsent(self, stream: &StreamId) -> Result<bool> {
-        let sent = self.modules.positions.get(stream).await?.of(&ConsumerId::Outbox).version;
-        Ok(self.modules.log.head_version(stream).await? > sent)
-    }
+async fn has_unsent(handles: &Handles, stream: &StreamId) -> Result<bool> {
+    let sent = handles.positions.get(stream).await?.of(&ConsumerId::Outbox).version;
+    Ok(handles.log.head_version(stream).await? > sent)
 }

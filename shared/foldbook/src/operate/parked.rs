@@ -1,15 +1,20 @@
 //! Listing, retrying and skipping parked work.
 
-use super::{operator::Operator, signed::Signed};
+use super::signed::Signed;
 use crate::{
-    aws::Deadline,
+    aws::{Aws, Deadline, Key},
     error::Error,
-    progress::{ConsumerId, Parked, ParkedStream, Signature},
-    relay::{Skip, Thoroughness},
+    handles::Handles,
+    log::Log,
+    progress::{ConsumerId, Parked, ParkedStream, PositionRecords, Signature},
+    reactions::Timer,
+    relay::{Parking, Skip, Skipping, Thoroughness, TimerRunner},
+    store::Store,
     work::Lane,
 };
 use foldbook_core::{StreamId, Tenant, Timestamp, Version};
 use serde::Serialize;
+use std::sync::Arc;
 use tokio::time::Instant;
 
 /// One consumer that is parked on one stream.
@@ -51,8 +56,15 @@ pub struct Skipped {
 }
 
 impl ParkedAt {
-    fn of(Parked { version, until, error, attempts, since, retry_at, .. }: Parked) -> Self {
-        Self { version, until, error, attempts, since, retry_at }
+    fn of(parked: &Parked) -> Self {
+        Self {
+            version: parked.version,
+            until: parked.until,
+            error: parked.cause().into(),
+            attempts: parked.retry.attempts(),
+            since: parked.since,
+            retry_at: parked.retry.next_try().unwrap_or_default(),
+        }
     }
 }
 
@@ -62,63 +74,109 @@ impl Skipped {
     }
 }
 
+/// A failing timer, as the consumer `timer:SAGA/NAME` at the event that set it.
+fn timer_work(key: &Key<Timer>, timer: Timer) -> Option<ParkedWork> {
+    let version = timer.version();
+    let pending = timer.pending?;
+    let parked = ParkedAt {
+        version,
+        until: version,
+        error: pending.retry.error()?.into(),
+        attempts: pending.retry.attempts(),
+        since: pending.due,
+        retry_at: pending.retry.next_try()?,
+    };
+    Some(ParkedWork {
+        tenant: key.tenant(),
+        stream: timer.stream,
+        consumer: format!("timer:{}", key.sort_key()),
+        parked,
+    })
+}
+
 /// By the consumers' names.
-pub(super) fn work_in(ParkedStream { name, positions }: ParkedStream) -> Vec<ParkedWork> {
+pub(crate) fn work_in(ParkedStream { name, positions }: ParkedStream) -> Vec<ParkedWork> {
     let mut work = Vec::new();
     for (consumer, parked) in positions.parked {
         work.push(ParkedWork {
             tenant: name.tenant.clone(),
             stream: name.stream.clone(),
             consumer: consumer.to_string(),
-            parked: ParkedAt::of(parked),
+            parked: ParkedAt::of(&parked),
         });
     }
     work.sort_by(|a, b| a.consumer.cmp(&b.consumer));
     work
 }
 
-impl Operator<'_> {
+/// `foldbook parked`.
+pub struct ParkedAdmin {
+    aws: Arc<Aws>,
+    log: Log,
+    positions: PositionRecords,
+    parking: Parking,
+    skipping: Skipping,
+    timers: TimerRunner,
+}
+
+impl ParkedAdmin {
+    pub fn of(store: &Store) -> Self {
+        Self::new(store.handles())
+    }
+
+    pub(crate) fn new(handles: &Handles) -> Self {
+        Self {
+            aws: handles.aws.clone(),
+            log: handles.log.clone(),
+            positions: handles.positions.clone(),
+            parking: Parking::new(handles),
+            skipping: Skipping::new(handles),
+            timers: TimerRunner::new(handles),
+        }
+    }
+
     /// The parked work of up to `limit` streams. It comes from an index, which may lag by a moment.
-    pub async fn parked(self, limit: usize) -> Result<Vec<ParkedWork>, Error> {
-        Ok(self.modules.positions.parked(self.now(), limit).await?.into_iter().flat_map(work_in).collect())
+    pub async fn parked(&self, limit: usize) -> Result<Vec<ParkedWork>, Error> {
+        Ok(self.positions.parked(self.aws.now(), limit).await?.into_iter().flat_map(work_in).collect())
     }
 
     /// The parked work of one stream, strongly consistent.
-    pub async fn parked_on(self, stream: &StreamId) -> Result<Vec<ParkedWork>, Error> {
-        let mut positions = self.modules.positions.get(stream).await?;
-        positions.parked.retain(|_, parked| parked.is_stuck(self.now()));
+    pub async fn parked_on(&self, stream: &StreamId) -> Result<Vec<ParkedWork>, Error> {
+        let mut positions = self.positions.get(stream).await?;
+        positions.parked.retain(|_, parked| parked.is_stuck(self.aws.now()));
         if positions.parked.is_empty() {
-            self.modules.log.require(stream).await?;
+            self.log.require(stream).await?;
         }
-        Ok(work_in(ParkedStream { name: self.modules.log.name_of(stream), positions }))
+        Ok(work_in(ParkedStream { name: self.log.name_of(stream), positions }))
     }
 
-    /// Tries a stream's parked consumers now, in this process, and gives those that still fail.
-    pub async fn retry_parked(self, stream: &StreamId, deadline: Instant) -> Result<Vec<ParkedWork>, Error> {
+    /// Tries a stream's parked consumers and failing timers now, in this process, and gives those that still fail.
+    pub async fn retry_parked(&self, stream: &StreamId, deadline: Instant) -> Result<Vec<ParkedWork>, Error> {
         // Retrying a mistyped name would park it.
         self.parked_on(stream).await?;
         let deadline = Deadline::at(deadline);
-        deadline
-            .finish(Box::pin(self.modules.parking.retry(stream, Thoroughness::Thorough, Lane::Any, deadline)))
-            .await?;
-        self.parked_on(stream).await
+        deadline.finish(Box::pin(self.parking.retry(stream, Thoroughness::Thorough, Lane::Any, deadline))).await?;
+        let timers = deadline.finish(Box::pin(self.timers.retry_failing(stream, deadline))).await?;
+        let mut left = self.parked_on(stream).await?;
+        left.extend(timers.into_iter().filter_map(|(key, timer)| timer_work(&key, timer)));
+        Ok(left)
     }
 
     /// Moves a consumer past the commit at `version`, on which it must be parked.
     pub async fn skip(
-        self,
+        &self,
         stream: &StreamId,
         consumer: &str,
         version: Version,
         by: &str,
         why: &str,
     ) -> Result<Skipped, Error> {
-        let (consumer, signature) = (ConsumerId::from(consumer.to_owned()), Signature::new(by, why, self.now())?);
-        Ok(Skipped::of(self.modules.skipping().skip(stream, &consumer, version, &signature).await?))
+        let (consumer, signature) = (ConsumerId::from(consumer.to_owned()), Signature::new(by, why, self.aws.now())?);
+        Ok(Skipped::of(self.skipping.skip(stream, &consumer, version, &signature).await?))
     }
 
     /// Every skip made on a stream, by version.
-    pub async fn skips(self, stream: &StreamId) -> Result<Vec<Skipped>, Error> {
-        Ok(self.modules.skipping().of_stream(stream).await?.into_iter().map(Skipped::of).collect())
+    pub async fn skips(&self, stream: &StreamId) -> Result<Vec<Skipped>, Error> {
+        Ok(self.skipping.of_stream(stream).await?.into_iter().map(Skipped::of).collect())
     }
 }

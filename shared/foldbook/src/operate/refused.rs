@@ -1,9 +1,16 @@
 //! Listing and dismissing the refused steps that nothing has answered.
 
-use super::{operator::Operator, signed::Signed};
-use crate::{error::Error, progress::Signature, reactions::Unanswered};
+use super::signed::Signed;
+use crate::{
+    aws::Aws,
+    error::Error,
+    progress::Signature,
+    reactions::{Refusals, StepRefusal},
+    store::Store,
+};
 use foldbook_core::{StreamId, Tenant, Timestamp};
 use serde::Serialize;
+use std::sync::Arc;
 
 /// A step of a saga, timer or effect that was refused, with nothing done about it.
 #[derive(Clone, Debug, Serialize)]
@@ -26,22 +33,33 @@ pub struct RefusedStep {
 }
 
 impl RefusedStep {
-    pub(super) fn of(
-        Unanswered { id, tenant, time, sender, step, cause, stream, refusal, dismissed, .. }: Unanswered,
+    pub(crate) fn of(
+        StepRefusal { id, tenant, time, sender, step, cause, stream, refusal, dismissed, .. }: StepRefusal,
     ) -> Self {
         let dismissed = dismissed.map(Signed::of);
         Self { id, tenant, time, sender, step, cause, stream, code: refusal.code, detail: refusal.detail, dismissed }
     }
 }
 
-impl Operator<'_> {
+/// `foldbook refused`.
+pub struct RefusedAdmin {
+    aws: Arc<Aws>,
+    refusals: Refusals,
+}
+
+impl RefusedAdmin {
+    pub fn of(store: &Store) -> Self {
+        let handles = store.handles();
+        Self { aws: handles.aws.clone(), refusals: Refusals::new(handles) }
+    }
+
     /// Up to `limit` that have not been dismissed, oldest first.
-    pub async fn refused_steps(self, limit: usize) -> Result<Vec<RefusedStep>, Error> {
-        Ok(self.modules.refusals.list(limit).await?.into_iter().map(RefusedStep::of).collect())
+    pub async fn refused_steps(&self, limit: usize) -> Result<Vec<RefusedStep>, Error> {
+        Ok(self.refusals.list(limit).await?.into_iter().map(RefusedStep::of).collect())
     }
 
     /// Notes that a refused step has been dealt with, which ends its alarm.
-    pub async fn dismiss_refused(self, id: &str, by: &str, why: &str) -> Result<RefusedStep, Error> {
-        Ok(RefusedStep::of(self.modules.refusals.dismiss(id, &Signature::new(by, why, self.now())?).await?))
+    pub async fn dismiss_refused(&self, id: &str, by: &str, why: &str) -> Result<RefusedStep, Error> {
+        Ok(RefusedStep::of(self.refusals.dismiss(id, &Signature::new(by, why, self.aws.now())?).await?))
     }
 }

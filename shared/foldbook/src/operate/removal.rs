@@ -1,18 +1,18 @@
 //! Removing a tenant: close it, wait until no process can still be working for it, and delete what it has.
 
-use super::operator::Operator;
+use super::walk::Walker;
 use crate::{
-    aws::{KeyShape, Table},
+    aws::{Aws, KeyShape, Table},
     error::Error,
     failure::{Failure, Result},
+    handles::Handles,
     log::objects_of,
-    modules::Modules,
-    tenants::{Closed, LEASE, Leases},
+    store::Store,
+    tenants::{Closed, LEASE, Leases, PerTenant},
 };
 use foldbook_core::{Tenant, Timestamp};
-use futures::TryStreamExt;
 use serde::Serialize;
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 /// What one run of a removal has deleted.
 #[derive(Clone, Debug, Serialize)]
@@ -27,39 +27,48 @@ pub struct RemovedTenant {
     pub objects: u64,
 }
 
-impl Operator<'_> {
+/// `foldbook remove-tenant`.
+pub struct TenantAdmin {
+    aws: Arc<Aws>,
+    whole_stack: Arc<Aws>,
+    leases: Arc<Leases>,
+    walkers: PerTenant<Walker>,
+}
+
+impl TenantAdmin {
+    pub fn of(store: &Store) -> Self {
+        let handles = store.handles();
+        Self {
+            aws: handles.aws.clone(),
+            whole_stack: handles.whole_stack().aws,
+            leases: handles.leases.clone(),
+            walkers: handles.per_tenant(Walker::new),
+        }
+    }
+
     /// Closes a tenant for good, and gives the time by which every process has noticed. A repeat changes nothing.
-    pub async fn close_tenant(self, tenant: &Tenant, by: &str) -> Result<Timestamp, Error> {
+    pub async fn close_tenant(&self, tenant: &Tenant, by: &str) -> Result<Timestamp, Error> {
         if tenant.is_default() {
             return Err(Error::Invalid("the default tenant cannot be removed".into()));
         }
         let leases = self.leases_for(tenant)?;
         // Closing is permanent, so a mistyped name must not be closed.
         if leases.closed(tenant).await?.is_none() {
-            self.on(&self.modules.of(tenant)).require_tenant_has_data().await?;
+            self.walkers.of(tenant).require_tenant_has_data().await?;
         }
         Ok(leases.close(tenant, by).await?.at + LEASE)
     }
 
     /// A store that is bound to one tenant cannot remove another.
     fn leases_for(&self, tenant: &Tenant) -> Result<&Leases, Error> {
-        if self.aws().sees(tenant) { Ok(&self.modules.process.leases) } else { Err(Error::Forbidden) }
-    }
-
-    /// With no directory of tenants, this is what keeps a mistyped name from passing for an empty tenant.
-    pub(super) async fn require_tenant_has_data(self) -> Result<()> {
-        let tenant = &self.aws().tenant;
-        if tenant.is_default() || has_data(self.modules).await? {
-            return Ok(());
-        }
-        Err(Failure::not_found(format!("there is no tenant {tenant}: no table has anything of it")))
+        if self.aws.sees(tenant) { Ok(&self.leases) } else { Err(Error::Forbidden) }
     }
 
     /// Deletes all that a closed tenant has. It goes by the tables alone, so a repeat finishes what a
     /// killed run left. `grace` is how long a call that was sent under the last lease may be on its way.
-    pub async fn delete_tenant(self, tenant: &Tenant, grace: Duration) -> Result<RemovedTenant, Error> {
+    pub async fn delete_tenant(&self, tenant: &Tenant, grace: Duration) -> Result<RemovedTenant, Error> {
         let leases = self.leases_for(tenant)?;
-        let is_quiet = |closed: &Closed| closed.at + LEASE + grace <= self.now();
+        let is_quiet = |closed: &Closed| closed.at + LEASE + grace <= self.aws.now();
         let early = || Failure::unavailable(format!("the tenant {tenant} has not been closed for long enough"));
         let closed = leases.closed(tenant).await?.filter(is_quiet).ok_or_else(early)?;
         let mut removed =
@@ -70,8 +79,8 @@ impl Operator<'_> {
     }
 
     /// Says whether it found anything. The keys go first, since that makes every copy of a personal value unreadable.
-    async fn delete_once_over(self, removed: &mut RemovedTenant) -> Result<bool> {
-        let (whole, before) = (&self.modules.process.aws, removed.items + removed.objects);
+    async fn delete_once_over(&self, removed: &mut RemovedTenant) -> Result<bool> {
+        let (whole, before) = (&self.whole_stack, removed.items + removed.objects);
         let (owner, names) = (whole.for_tenant(&removed.tenant), &whole.resources);
         for (table, shape) in [
             (&names.keys_table, KeyShape::Record),
@@ -84,10 +93,4 @@ impl Operator<'_> {
         removed.objects += whole.delete_objects_for_good(&objects_of(&removed.tenant)).await?;
         Ok(removed.items + removed.objects > before)
     }
-}
-
-async fn has_data(modules: &Modules) -> Result<bool> {
-    Ok(modules.records.scan(Table::State).try_next().await?.is_some()
-        || modules.log.streams(None).try_next().await?.is_some()
-        || modules.records.scan(Table::Keys).try_next().await?.is_some())
 }

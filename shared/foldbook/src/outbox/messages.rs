@@ -3,6 +3,7 @@
 use crate::{
     commands::traceparent,
     encoding::{derived_id, raw_json, sortable},
+    handles::Handles,
     log::{Commit, TenantStream},
     progress::Registry,
     vault::withheld,
@@ -59,11 +60,15 @@ impl Message {
 
 #[derive(Clone)]
 pub(crate) struct Messages {
-    pub domain: Arc<Domain>,
-    pub has_tenants: bool,
+    domain: Arc<Domain>,
+    has_tenants: bool,
 }
 
 impl Messages {
+    pub fn new(handles: &Handles) -> Self {
+        Self { domain: handles.domain.clone(), has_tenants: handles.aws.tenancy.is_on }
+    }
+
     /// The messages that an event gives, from all publishers in the order they were registered.
     pub fn to_send(
         &self,

@@ -8,5 +8,5 @@ mod sending;
 pub(crate) use messages::{Message, Messages};
 pub(crate) use past::{Past, PastMessage};
 pub use resend::Resent;
-pub(crate) use resend::{Resend, Resender, Round, times_between};
+pub(crate) use resend::{Resend, ResendRound, Resender, times_between};
 pub(crate) use sending::Outbox;

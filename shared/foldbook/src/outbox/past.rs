@@ -3,11 +3,15 @@
 use super::messages::{Message, Messages};
 use crate::{
     failure::Result,
+    handles::Handles,
     log::{Commit, Log},
     progress::{ConsumerId, PositionRecords, Registrar, Registry},
     streams::{Aggregates, Evolved, evolve, failed_at},
 };
-use foldbook_core::{StreamId, Timestamp, Version, erased::Folded};
+use foldbook_core::{
+    StreamId, Timestamp, Version,
+    erased::{Domain, Folded},
+};
 use futures::{TryStreamExt, stream::BoxStream};
 use std::{collections::VecDeque, ops::RangeInclusive, sync::Arc};
 
@@ -18,14 +22,26 @@ pub(crate) struct PastMessage {
 }
 
 pub(crate) struct Past {
-    pub log: Log,
-    pub aggregates: Aggregates,
-    pub positions: PositionRecords,
-    pub registrar: Arc<Registrar>,
-    pub messages: Messages,
+    domain: Arc<Domain>,
+    log: Log,
+    aggregates: Aggregates,
+    positions: PositionRecords,
+    registrar: Arc<Registrar>,
+    messages: Messages,
 }
 
 impl Past {
+    pub fn new(handles: &Handles) -> Self {
+        Self {
+            domain: handles.domain.clone(),
+            log: handles.log.clone(),
+            aggregates: handles.aggregates.clone(),
+            positions: handles.positions.clone(),
+            registrar: handles.registrar.clone(),
+            messages: Messages::new(handles),
+        }
+    }
+
     /// The messages of a stream's events in `times`, in order.
     pub async fn of<'a>(&'a self, stream: &'a StreamId, times: RangeInclusive<Timestamp>) -> Result<PastMessages<'a>> {
         Ok(PastMessages {
@@ -40,7 +56,7 @@ impl Past {
     }
 
     pub fn has_a_publisher(&self, stream: &StreamId) -> bool {
-        self.messages.domain.publishers.iter().any(|publisher| publisher.source == stream.aggregate())
+        self.domain.publishers.iter().any(|publisher| publisher.source == stream.aggregate())
     }
 }
 

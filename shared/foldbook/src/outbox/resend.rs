@@ -7,7 +7,8 @@ use super::{
 use crate::{
     aws::{Aws, side_by_side},
     failure::{Failure, Result},
-    log::TenantStream,
+    handles::Handles,
+    log::{Log, TenantStream},
 };
 use foldbook_core::{StreamId, Timestamp};
 use futures::{FutureExt, TryStreamExt};
@@ -16,7 +17,7 @@ use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 /// What is left of a resend, in a form that can be stored.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Resend {
     times: RangeInclusive<Timestamp>,
     /// The streams that have been found and are not finished: at most a page of them.
@@ -26,7 +27,7 @@ pub(crate) struct Resend {
     pub sent: Resent,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Unfinished {
     stream: StreamId,
     /// How many of its messages have been sent.
@@ -34,7 +35,7 @@ struct Unfinished {
 }
 
 /// Which streams have yet to be found.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 enum Further {
     All,
     After(TenantStream),
@@ -90,13 +91,14 @@ pub(crate) fn times_between(
 }
 
 pub(crate) struct Resender {
-    pub aws: Arc<Aws>,
-    pub past: Past,
-    pub outbox: Arc<Outbox>,
+    aws: Arc<Aws>,
+    log: Log,
+    past: Past,
+    outbox: Arc<Outbox>,
 }
 
 /// How a stretch of work on a resend has ended.
-pub(crate) struct Round {
+pub(crate) struct ResendRound {
     /// With any stream that failed, at the message that it had reached.
     pub left: Resend,
     pub sent_any: bool,
@@ -104,9 +106,18 @@ pub(crate) struct Round {
 }
 
 impl Resender {
+    pub fn new(handles: &Handles) -> Self {
+        Self {
+            aws: handles.aws.clone(),
+            log: handles.log.clone(),
+            past: Past::new(handles),
+            outbox: Outbox::of(handles),
+        }
+    }
+
     /// Goes on with a resend for about this long, or to the end of a page in which a stream fails.
-    pub async fn resend_for(&self, span: Duration, resend: Resend) -> Round {
-        let (until, mut round) = (Instant::now() + span, Round { left: resend, sent_any: false, failure: None });
+    pub async fn resend_for(&self, span: Duration, resend: Resend) -> ResendRound {
+        let (until, mut round) = (Instant::now() + span, ResendRound { left: resend, sent_any: false, failure: None });
         loop {
             if round.left.streams.is_empty() {
                 round.failure = self.find_streams(&mut round.left).await.err();
@@ -118,7 +129,7 @@ impl Resender {
         }
     }
 
-    async fn resend_page(&self, round: &mut Round, until: Instant) {
+    async fn resend_page(&self, round: &mut ResendRound, until: Instant) {
         let mut work = Vec::new();
         for mut place in round.left.streams.drain(..) {
             let (times, before) = (round.left.times.clone(), place.done);
@@ -147,11 +158,11 @@ impl Resender {
             Further::After(stream) => Some(stream.clone()),
             Further::None => return Ok(()),
         };
-        let mut pages = self.past.log.stream_pages(after);
+        let mut pages = self.log.stream_pages(after);
         while let Some(page) = pages.try_next().await? {
-            // A page may end in another tenant's stream, whose name must not be stored in this tenant's errand.
+            // A page may end in another tenant's stream, whose name must not be stored in this tenant's task.
             let Some(last) = page.streams.last().cloned() else { continue };
-            let streams = self.past.log.own(page.streams).filter(|stream| self.past.has_a_publisher(stream));
+            let streams = self.log.own(page.streams).filter(|stream| self.past.has_a_publisher(stream));
             resend.streams = streams.map(|stream| Unfinished { stream, done: 0 }).collect();
             resend.further = page.next.map_or(Further::None, |_| Further::After(last));
             return Ok(());

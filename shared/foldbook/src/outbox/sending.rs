@@ -5,6 +5,7 @@ use crate::{
     aws::{Aws, Limit, lock, unbuilt},
     encoding::derived_id,
     failure::{Failure, Result},
+    handles::Handles,
     log::TenantStream,
 };
 use aws_sdk_sns::{
@@ -34,8 +35,9 @@ pub(crate) struct Outbox {
 }
 
 impl Outbox {
-    pub fn new(aws: &Arc<Aws>) -> Self {
-        Self { aws: aws.clone(), queue: Mutex::default() }
+    /// A process has one, so that all its streams share calls.
+    pub fn of(handles: &Handles) -> Arc<Self> {
+        handles.per_process(|aws| Self { aws: aws.clone(), queue: Mutex::default() })
     }
 
     /// Returns once SNS has the message.

@@ -4,7 +4,6 @@
 
 mod code;
 mod consumer_id;
-mod format;
 mod generations;
 mod position_records;
 mod positions;
@@ -15,10 +14,9 @@ mod stop;
 
 pub(crate) use code::Code;
 pub(crate) use consumer_id::{ConsumerId, GenerationId};
-pub(crate) use format::{Format, NEWEST_FORMAT};
 pub(crate) use generations::Generations;
 pub(crate) use position_records::{ParkedStream, PositionRecords};
-pub(crate) use positions::{InlineState, OVERDUE_AFTER, Parked, Partly, Position, Positions};
+pub(crate) use positions::{InlineState, PARKED, Parked, Partly, Position, Positions, WaitState};
 pub(crate) use registrar::{JobTerms, Registrar};
 pub(crate) use registry::{Job, Registry, Scope};
 pub(crate) use signature::Signature;

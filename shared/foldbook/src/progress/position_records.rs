@@ -15,7 +15,7 @@ const READ_AT_ONCE: usize = 100;
 
 #[derive(Clone)]
 pub(crate) struct PositionRecords {
-    pub records: Records,
+    records: Records,
 }
 
 /// A stream on which some consumer is parked.
@@ -36,6 +36,10 @@ impl Key<Positions> {
 }
 
 impl PositionRecords {
+    pub fn new(records: &Records) -> Self {
+        Self { records: records.clone() }
+    }
+
     pub async fn get(&self, stream: &StreamId) -> Result<Positions> {
         Ok(self.get_revised(stream).await?.record)
     }
@@ -65,11 +69,6 @@ impl PositionRecords {
     /// The bytes of the record's body.
     pub fn size(&self, stream: &StreamId, positions: &Positions) -> Result<usize> {
         Ok(self.records.raw(&key(stream), positions)?.body.len())
-    }
-
-    /// Up to `limit` streams with a parked consumer whose next try is due by `now`.
-    pub async fn due(&self, now: Timestamp, limit: usize) -> Result<Vec<Key<Positions>>> {
-        self.records.due_fairly(PARKED, now, limit).await
     }
 
     /// The consumers that are stuck, on up to `limit` streams, by name. One that only waits for a worker is not.

@@ -2,23 +2,22 @@
 
 use super::consumer_id::ConsumerId;
 use crate::{
-    aws::{Export, Queue, Record, RecordKind, Table, Waiting, backoff},
+    aws::{Export, Queue, Record, RecordKind, Table, Waiting},
     encoding::UnknownFields,
     failure::brief,
     log::{Commit, Hash, Head},
+    work::{OVERDUE_AFTER, Retry},
 };
 use foldbook_core::{Timestamp, Version};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use std::{collections::BTreeMap, time::Duration};
 
-pub(super) const PARKED: Queue = Queue("parked");
+pub(crate) const PARKED: Queue = Queue("parked");
 
 const WAITS: &str = "it waits for a worker";
 /// A worker that has not come by then is asked again, since its message may be lost.
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(60);
-/// Work that has waited this long is stuck, and not merely slow.
-pub(crate) const OVERDUE_AFTER: Duration = Duration::from_secs(5 * 60);
 
 /// The end of a commit. Versions recur after a restore, and the time and hash show when that has
 /// happened. In JSON it is a list of three numbers.
@@ -84,10 +83,9 @@ pub(crate) struct Parked {
     /// It stays parked until it has handled this version. The relay has acknowledged the stream
     /// records up to here, so only the parked entry will bring the consumer back to them.
     pub until: Version,
-    pub error: String,
-    pub attempts: u32,
     pub since: Timestamp,
-    pub retry_at: Timestamp,
+    #[serde(flatten)]
+    pub retry: Retry,
     /// Until then a worker has it. This spares calls; no promise rests on it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     claimed_until: Option<Timestamp>,
@@ -97,26 +95,50 @@ pub(crate) struct Parked {
     unknown: UnknownFields,
 }
 
+/// How a waiting consumer stands at some time. `relay/waiting.rs` says what follows from each state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum WaitState {
+    /// A worker has been called for it.
+    Queued,
+    /// That worker has not come, and its message may be lost.
+    Unattended,
+    /// A worker is at it.
+    Claimed,
+    /// It has failed, and its next try is not due.
+    BackingOff,
+    /// It has failed, and its next try is due.
+    Due,
+}
+
 impl Parked {
-    pub fn has_failed(&self) -> bool {
-        self.attempts > 0
+    pub fn state(&self, now: Timestamp) -> WaitState {
+        match (self.retry.has_failed(), self.retry.is_due(now)) {
+            _ if self.claimed_until.is_some_and(|until| now < until) => WaitState::Claimed,
+            (false, false) => WaitState::Queued,
+            (false, true) => WaitState::Unattended,
+            (true, false) => WaitState::BackingOff,
+            (true, true) => WaitState::Due,
+        }
+    }
+
+    /// What it has failed with, or else that it waits for a worker.
+    pub fn cause(&self) -> &str {
+        self.retry.error().unwrap_or(WAITS)
     }
 
     /// A worker that gets on has left any failure behind, and is only as late as the event that it has come to.
     fn note_progress(&mut self, to: Position) {
-        (self.version, self.partly) = (to.version.next(), None);
+        self.version = to.version.next();
+        self.partly = None;
         if self.claimed_until.is_some() {
-            (self.attempts, self.error, self.since) = (0, WAITS.into(), self.since.max(to.time()));
+            self.retry = Retry::at(self.retry.next_try().unwrap_or_default());
+            self.since = self.since.max(to.time());
         }
-    }
-
-    pub fn is_claimed(&self, now: Timestamp) -> bool {
-        self.claimed_until.is_some_and(|until| now < until)
     }
 
     /// Whether an operator should hear of it.
     pub fn is_stuck(&self, now: Timestamp) -> bool {
-        self.has_failed() || now.since(self.since) > OVERDUE_AFTER
+        self.retry.has_failed() || now.since(self.since) > OVERDUE_AFTER
     }
 }
 
@@ -156,7 +178,7 @@ impl Record for Positions {
     const KIND: RecordKind = RecordKind { table: Table::State, prefix: "positions", export: Export::Always };
 
     fn waiting(&self) -> Option<Waiting> {
-        let until = self.parked.values().map(|parked| parked.retry_at).min()?;
+        let until = self.parked.values().map(|parked| parked.retry.next_try().unwrap_or_default()).min()?;
         Some(Waiting { queue: PARKED, until })
     }
 }
@@ -201,20 +223,18 @@ impl Positions {
     /// Parks a consumer where it stands, or puts off its next try if it is parked already.
     pub fn park(&mut self, consumer: &ConsumerId, error: &impl ToString, now: Timestamp) {
         let parked = self.wait(consumer, now);
-        parked.error = brief(error);
-        parked.attempts += 1;
-        parked.retry_at = now + backoff(parked.attempts);
+        parked.retry.fail(error, now);
         parked.claimed_until = None;
     }
 
-    /// Leaves a consumer to a worker. The first release takes this for a failure, and tries it again itself.
+    /// Leaves a consumer to a worker.
     pub fn hand_off(&mut self, consumer: &ConsumerId, now: Timestamp) {
-        self.wait(consumer, now).retry_at = now + ASK_AGAIN_AFTER;
+        self.wait(consumer, now).retry.reschedule(Some(now + ASK_AGAIN_AFTER));
     }
 
     fn wait(&mut self, consumer: &ConsumerId, now: Timestamp) -> &mut Parked {
         let version = self.of(consumer).version.next();
-        let new = || Parked { since: now, error: WAITS.into(), ..Parked::default() };
+        let new = || Parked { since: now, ..Parked::default() };
         let parked = self.parked.entry(consumer.clone()).or_insert_with(new);
         parked.version = version;
         parked.until = parked.until.max(version);
@@ -223,7 +243,10 @@ impl Positions {
 
     /// Takes a waiting consumer for a worker, unless another has it. Says whether it did.
     pub fn claim(&mut self, consumer: &ConsumerId, now: Timestamp, until: Timestamp) -> bool {
-        let Some(parked) = self.parked.get_mut(consumer).filter(|parked| !parked.is_claimed(now)) else { return false };
+        let Some(parked) = self.parked.get_mut(consumer).filter(|parked| parked.state(now) != WaitState::Claimed)
+        else {
+            return false;
+        };
         parked.claimed_until = Some(until);
         true
     }

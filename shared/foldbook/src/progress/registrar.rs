@@ -6,7 +6,7 @@ use super::{
     registry::{Job, Registry, Scope},
 };
 use crate::{
-    aws::{Aws, ItemKey, Key, Limit, PlannedWrite, Records, from_item, lock, number, unbuilt},
+    aws::{Aws, Deadline, ItemKey, Key, Limit, PlannedWrite, Records, from_item, lock, number, unbuilt},
     encoding::UnknownFields,
     failure::{Failure, Result},
 };
@@ -15,7 +15,10 @@ use foldbook_core::Timestamp;
 use serde::Deserialize;
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 use tokio::time::{Instant, sleep};
@@ -26,6 +29,8 @@ const SEGMENTS_WITH_A_QUEUE: u32 = 8;
 /// How long queries may go by a registry that they have read. A switch is announced for longer than this.
 const STEADY_FOR: Duration = Duration::from_secs(1);
 const ANNOUNCED_FOR: Duration = Duration::from_millis(1100);
+
+const MIGRATION_POLL: Duration = Duration::from_secs(2);
 
 /// The registry, and when its read began. A frozen process's own clock may stand still, so it has both.
 struct Recent {
@@ -44,7 +49,9 @@ pub(crate) struct JobTerms {
 pub(crate) struct Registrar {
     aws: Arc<Aws>,
     records: Records,
-    pub code: Code,
+    code: Code,
+    /// Set once the store has been seen in the newest format, since a format never goes back.
+    is_migrated: AtomicBool,
     recent: Mutex<Option<Recent>>,
 }
 
@@ -59,7 +66,17 @@ fn mark_key(view: &str) -> ItemKey {
 
 impl Registrar {
     pub fn new(aws: &Arc<Aws>, code: Code) -> Self {
-        Self { aws: aws.clone(), records: Records::new(aws), code, recent: Mutex::default() }
+        Self {
+            aws: aws.clone(),
+            records: Records::new(aws),
+            code,
+            is_migrated: AtomicBool::new(false),
+            recent: Mutex::default(),
+        }
+    }
+
+    pub fn code(&self) -> &Code {
+        &self.code
     }
 
     /// The registry as a query has just read it, if no switch of these views can have happened since.
@@ -67,7 +84,7 @@ impl Registrar {
         let recent = lock(&self.recent);
         let Recent { registry, instant, time } = recent.as_ref()?;
         let is_recent = instant.elapsed().max(self.aws.now().since(*time)) < STEADY_FOR;
-        (is_recent && views.all(|view| registry.is_steady(view, *time))).then(|| registry.clone())
+        (is_recent && views.all(|view| registry.is_steady(view))).then(|| registry.clone())
     }
 
     pub async fn read_for_queries(&self) -> Result<Arc<Registry>> {
@@ -109,13 +126,39 @@ impl Registrar {
         self.amend(|_| Ok(())).await
     }
 
+    /// The same for the relay. Lambda repeats a batch only a few times, so the relay waits as long as it can for a migration.
+    pub async fn align_once_migrated(&self, deadline: Deadline) -> Result<Registry> {
+        loop {
+            let aligned = self.align_with_code().await;
+            if aligned.is_ok() || self.is_migrated.load(Relaxed) || deadline.time_left() < MIGRATION_POLL {
+                return aligned;
+            }
+            if !self.read().await?.format.awaits_migration() {
+                return self.align_with_code().await;
+            }
+            sleep(MIGRATION_POLL).await;
+        }
+    }
+
+    /// For a write that older code would not understand, and that does not go through [`Registrar::amend`].
+    pub async fn require_migrated(&self) -> Result<()> {
+        if !self.is_migrated.load(Relaxed) {
+            self.read().await?.format.require_newest()?;
+            self.is_migrated.store(true, Relaxed);
+        }
+        Ok(())
+    }
+
     /// Aligns and changes the registry, and gives it as it ends. `change` may run several times.
+    /// It fails on a store that waits for its migration, and so all consumers and jobs wait too.
     pub async fn amend(&self, mut change: impl FnMut(&mut Registry) -> Result<()>) -> Result<Registry> {
         let mut tries = self.aws.tries(Limit::ONE_RECORD);
         let mut used_numbers = BTreeMap::<String, u32>::new();
         loop {
             let old = self.records.get_revised(&key()).await?;
             let mut start = old.record.clone().unwrap_or_else(Registry::of_a_new_store);
+            start.format.require_newest()?;
+            self.is_migrated.store(true, Relaxed);
             for (view, used) in &used_numbers {
                 let generations = start.views.entry(view.clone()).or_default();
                 generations.last_number = generations.last_number.max(*used);
@@ -140,7 +183,7 @@ impl Registrar {
     }
 
     fn align_tenancy(&self, registry: &mut Registry) {
-        registry.has_tenants |= self.aws.tenancy.is_on && registry.format.level > 1;
+        registry.has_tenants |= self.aws.tenancy.is_on;
         if self.aws.tenancy.is_on || !registry.has_tenants {
             registry.tenant_claim.clone_from(&self.aws.resources.tenant_claim);
         }
@@ -159,30 +202,11 @@ impl Registrar {
         Err(Failure::invalid(format!("this store has tenants, which cannot be switched off: {cure}")))
     }
 
-    /// Changes the registry without aligning it, for an operator whose code may not be the deployed one.
-    pub async fn amend_as_it_is(&self, change: impl Fn(&mut Registry) -> Result<()>) -> Result<Registry> {
-        let changed = |old: Option<&Registry>| {
-            let Some(mut new) = old.cloned() else { return Ok(None) };
-            change(&mut new)?;
-            Ok(Some(new).filter(|new| Some(new) != old))
-        };
-        Ok(self.records.update(&key(), changed).await?.unwrap_or_else(Registry::of_a_new_store))
-    }
-
     /// Like [`Registrar::amend`], but gives what the run of `change` that held has answered.
     pub async fn amend_for<T: Default>(&self, mut change: impl FnMut(&mut Registry) -> Result<T>) -> Result<T> {
         let mut answer = T::default();
         self.amend(|registry| change(registry).map(|latest| answer = latest)).await?;
         Ok(answer)
-    }
-
-    /// Raises the format if an operator has asked for that. Only code that is deployed may call this.
-    pub async fn raise_format_if_asked(&self) -> Result<Registry> {
-        self.amend(|registry| {
-            registry.format.raise_if_asked(self.aws.now());
-            Ok(())
-        })
-        .await
     }
 
     /// Adds a job to a registry that is being amended, and gives its id.

@@ -4,12 +4,12 @@
 
 use super::{
     consumer_id::{ConsumerId, GenerationId},
-    format::{Format, NEWEST_FORMAT},
     generations::Generations,
 };
 use crate::{
     aws::{Export, Record, RecordKind, Table},
     encoding::UnknownFields,
+    migrate::{Format, registry_to_read, registry_to_store},
 };
 use foldbook_core::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
@@ -25,7 +25,7 @@ const BACKLOG: Duration = Duration::from_secs(60 * 60);
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(remote = "Self")]
 pub(crate) struct Registry {
-    #[serde(default, skip_serializing_if = "Format::is_unrecorded")]
+    #[serde(default)]
     pub format: Format,
     /// The name of the app that last worked here.
     pub app: Option<String>,
@@ -49,35 +49,24 @@ pub(crate) struct Registry {
     pub absent: BTreeSet<String>,
     /// While set, nothing with a side effect runs: the streams that it would touch may be missing.
     pub importing: bool,
+    /// While set, nothing is added to the feed. Whoever ends the pause marks the feed as incomplete, and a job fills it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub feed_is_paused: bool,
     #[serde(flatten)]
     unknown: UnknownFields,
 }
 
-/// The first release drops a field that it does not know. So a raised format is fenced off by a field
-/// that it needs: this text stands in place of the flag `importing`, and shows in its error.
-const FENCE: &str = "the store's format has been raised, and this release is too old for it";
-
 impl Serialize for Registry {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut stored = Self::serialize(self, serde_json::value::Serializer).map_err(ser::Error::custom)?;
-        if self.format.level > 1 {
-            stored["import_under_way"] = std::mem::replace(&mut stored["importing"], FENCE.into());
-        }
-        stored.serialize(serializer)
+        let fields = Self::serialize(self, serde_json::value::Serializer).map_err(ser::Error::custom)?;
+        registry_to_store(fields).serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Registry {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let mut stored = Value::deserialize(deserializer)?;
-        if let Some(level) = stored["format"]["level"].as_u64().filter(|level| *level > NEWEST_FORMAT.into()) {
-            let cause = format!("the store has format {level}, and this release knows only up to {NEWEST_FORMAT}");
-            return Err(de::Error::custom(cause));
-        }
-        if let Some(importing) = stored.as_object_mut().and_then(|fields| fields.remove("import_under_way")) {
-            stored["importing"] = importing;
-        }
-        Self::deserialize(stored).map_err(de::Error::custom)
+        let fields = registry_to_read(Value::deserialize(deserializer)?).map_err(de::Error::custom)?;
+        Self::deserialize(fields).map_err(de::Error::custom)
     }
 }
 
@@ -121,7 +110,12 @@ pub(crate) enum Scope {
 
 impl Registry {
     pub(super) fn of_a_new_store() -> Self {
-        Self { format: Format::OF_A_NEW_STORE, ..Self::default() }
+        Self { format: Format::NEWEST, ..Self::default() }
+    }
+
+    /// Whether messages and timers must be left waiting.
+    pub fn pauses_side_effects(&self) -> bool {
+        self.importing || self.format.awaits_migration()
     }
 
     /// The jobs that this code can work on, with their ids.
@@ -175,13 +169,11 @@ impl Registry {
         self.jobs.retain(|_, job| !matches!(&job.scope, Scope::Generation(own) if own == generation));
     }
 
-    /// Whether the view cannot switch for the next `STEADY_FOR`. Code of the first release would not wait for that.
-    pub fn is_steady(&self, view: &str, now: Timestamp) -> bool {
+    /// Whether the view cannot switch for the next `STEADY_FOR`.
+    pub fn is_steady(&self, view: &str) -> bool {
         let is_ending = |job: &Job| job.is_ending && matches!(&job.scope, Scope::Generation(own) if own.view == view);
         let may_be_switched = |all: &Generations| all.live().any(|live| live.is_candidate && live.complete);
-        self.format.is_open(now)
-            && !self.jobs.values().any(is_ending)
-            && !self.views.get(view).is_some_and(may_be_switched)
+        !self.jobs.values().any(is_ending) && !self.views.get(view).is_some_and(may_be_switched)
     }
 
     pub fn is_active(&self, generation: &GenerationId) -> bool {
@@ -246,7 +238,8 @@ mod tests {
     fn a_rewrite_keeps_the_fields_and_jobs_of_a_later_release() {
         let job = |scope| json!({"scope": scope, "segments": 1, "rate": null, "started": "1970-01-01T00:00:00.000Z", "lane": 2});
         let mut stored = json!({
-            "app": "bank", "feeds": {"1": true}, "followers": {"mail": null}, "importing": false, "regions": 2,
+            "app": "bank", "feeds": {"1": true}, "followers": {"mail": null}, "import_under_way": false, "regions": 2,
+            "format": {"level": 3},
             "views": {"total": {
                 "active": 1, "candidate": null, "hold": false, "declined": null, "last_generation": 1, "tenants": true,
                 "generations": {"1": {"version": 1, "complete": true, "listings": ["by-day"]}},
@@ -259,8 +252,10 @@ mod tests {
         let mut registry: Registry = serde_json::from_str(&stored.to_string()).unwrap();
         assert_eq!(Vec::from_iter(registry.known_jobs().map(|(id, _)| id)), ["a", "b", "c", "d"]);
         registry.importing = true;
-        stored["importing"] = true.into();
-        assert_eq!(json!(registry), stored);
+        stored["import_under_way"] = true.into();
+        let mut rewritten = json!(registry);
+        assert!(rewritten.as_object_mut().unwrap().remove("importing").unwrap().is_string());
+        assert_eq!(rewritten, stored);
     }
 
     #[test]

@@ -9,6 +9,7 @@ use crate::{
     commands::{Commands, Step, StepSender, Trace},
     encoding::derived_id,
     failure::{Failure, Result},
+    handles::Handles,
     log::Commit,
     progress::{GenerationId, Registry, Stop},
     vault::Vault,
@@ -49,14 +50,24 @@ impl<'a> Call<'a> {
 }
 
 pub(crate) struct Effects {
-    pub commands: Arc<Commands>,
-    pub vault: Arc<Vault>,
-    pub settings: Arc<SettingStore>,
-    pub refusals: Refusals,
-    pub slots: Arc<Slots>,
+    commands: Arc<Commands>,
+    vault: Arc<Vault>,
+    settings: Arc<SettingStore>,
+    refusals: Refusals,
+    slots: Arc<Slots>,
 }
 
 impl Effects {
+    pub fn new(handles: &Handles) -> Self {
+        Self {
+            commands: handles.commands.clone(),
+            vault: handles.vault.clone(),
+            settings: handles.settings.clone(),
+            refusals: Refusals::new(handles),
+            slots: handles.per_process(Slots::new),
+        }
+    }
+
     /// Makes the call once there is a slot for it, if there is still time for all of it.
     pub async fn call_in_turn(
         &self,

@@ -7,7 +7,6 @@ mod slots;
 mod timers;
 
 pub(crate) use effects::{Call, Effects, run_within};
-pub(crate) use refusals::{Refusals, Unanswered};
+pub(crate) use refusals::{Refusals, StepRefusal};
 pub(crate) use sagas::{Reaction, Sagas};
-pub(crate) use slots::Slots;
 pub(crate) use timers::{Timer, Timers, Unfired};

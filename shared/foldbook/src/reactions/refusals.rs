@@ -6,18 +6,21 @@ use crate::{
     commands::Step,
     encoding::derived_id,
     failure::{Failure, Result},
+    handles::Handles,
     progress::Signature,
+    work::{Alarm, Backlog, Concern, ConcernKind, Survey},
 };
 use foldbook_core::{Refusal, StreamId, Tenant, Timestamp, erased::quoted};
-use futures::FutureExt;
+use futures::{FutureExt, future::BoxFuture};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
 const OPEN: Queue = Queue("refused");
+const REFUSED_STEP: ConcernKind = ConcernKind { name: "refused-step", alarm: Some(Alarm::RefusedSteps) };
 
 /// It stays once it is dismissed, so that a late repeat of the step cannot bring it back.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Unanswered {
+pub(crate) struct StepRefusal {
     /// The step's key.
     pub id: String,
     #[serde(default, skip_serializing_if = "Tenant::is_default")]
@@ -28,7 +31,7 @@ pub(crate) struct Unanswered {
     pub step: String,
     /// The stream whose event led to the step.
     pub cause: StreamId,
-    /// When that event happened, or the timer was due. Format 2 did not store it.
+    /// When that event happened, or the timer was due. Without it, `time` stands in.
     #[serde(default)]
     pub caused: Option<Timestamp>,
     /// The stream that refused it.
@@ -37,7 +40,7 @@ pub(crate) struct Unanswered {
     pub dismissed: Option<Signature>,
 }
 
-impl Record for Unanswered {
+impl Record for StepRefusal {
     const KIND: RecordKind = RecordKind { table: Table::State, prefix: "refused", export: Export::Always };
 
     fn waiting(&self) -> Option<Waiting> {
@@ -45,17 +48,21 @@ impl Record for Unanswered {
     }
 }
 
-fn key_of(id: &str) -> Key<Unanswered> {
+fn key_of(id: &str) -> Key<StepRefusal> {
     Key::new(id, "step")
 }
 
 #[derive(Clone)]
 pub(crate) struct Refusals {
-    pub aws: Arc<Aws>,
-    pub records: Records,
+    aws: Arc<Aws>,
+    records: Records,
 }
 
 impl Refusals {
+    pub fn new(handles: &Handles) -> Self {
+        Self { aws: handles.aws.clone(), records: handles.records.clone() }
+    }
+
     /// Keeps the refusal of the step called `name`, once however often the step is repeated.
     pub(super) async fn keep(
         &self,
@@ -65,7 +72,7 @@ impl Refusals {
         caused: Timestamp,
         refusal: Refusal,
     ) -> Result<()> {
-        let record = Unanswered {
+        let record = StepRefusal {
             id: derived_id(step.identity),
             tenant: self.aws.tenant.clone(),
             time: self.aws.now(),
@@ -78,16 +85,16 @@ impl Refusals {
             dismissed: None,
         };
         if self.records.swap(&key_of(&record.id), &record, Revision::ABSENT).await?.is_some() {
-            let Unanswered { tenant, sender, stream, refusal, .. } = &record;
+            let StepRefusal { tenant, sender, stream, refusal, .. } = &record;
             tracing::error!(%tenant, sender, step = name, %stream, code = %refusal.code, "a step was refused, and nothing answered that");
         }
         Ok(())
     }
 
     /// Up to `limit` that have not been dismissed, oldest first.
-    pub async fn list(&self, limit: usize) -> Result<Vec<Unanswered>> {
+    pub async fn list(&self, limit: usize) -> Result<Vec<StepRefusal>> {
         let mut reads = Vec::new();
-        for key in self.records.waiting::<Unanswered>(OPEN, limit).await? {
+        for key in self.records.waiting::<StepRefusal>(OPEN, limit).await? {
             reads.push(async move { self.records.get(&key).await }.boxed());
         }
         let mut found: Vec<_> = all_of(reads).await?.into_iter().flatten().collect();
@@ -98,12 +105,33 @@ impl Refusals {
     }
 
     /// A repeat keeps the first signature.
-    pub async fn dismiss(&self, id: &str, signature: &Signature) -> Result<Unanswered> {
-        let sign = |old: Option<&Unanswered>| {
+    pub async fn dismiss(&self, id: &str, signature: &Signature) -> Result<StepRefusal> {
+        let sign = |old: Option<&StepRefusal>| {
             let open = old.filter(|old| old.dismissed.is_none());
-            Ok(open.map(|old| Unanswered { dismissed: Some(signature.clone()), ..old.clone() }))
+            Ok(open.map(|old| StepRefusal { dismissed: Some(signature.clone()), ..old.clone() }))
         };
         let missing = || Failure::not_found(format!("there is no refused step {}", quoted(id)));
         self.records.update(&key_of(&id.trim().to_ascii_lowercase()), sign).await?.ok_or_else(missing)
     }
+}
+
+/// A refusal is final, so nothing here is tried again.
+impl Backlog for Refusals {
+    fn name(&self) -> &'static str {
+        "refused_steps"
+    }
+
+    fn survey(&self, limit: usize) -> BoxFuture<'_, Result<Survey>> {
+        Box::pin(async move {
+            let steps = self.list(limit).await?;
+            Ok(Survey::new(steps.iter().map(concern).collect(), steps))
+        })
+    }
+}
+
+fn concern(StepRefusal { id, tenant, time, caused, sender, step, stream, refusal, .. }: &StepRefusal) -> Concern {
+    let what = format!("{stream} refused {sender}/{step}: {}", refusal.code);
+    REFUSED_STEP
+        .concern(tenant, caused.unwrap_or(*time), what)
+        .fixed_by(&["refused", "dismiss", "--reason", "WHY"], &[id])
 }

@@ -7,6 +7,7 @@ use super::{
 use crate::{
     commands::{Commands, Step, StepSender, Trace},
     failure::{Failure, Result},
+    handles::Handles,
     log::Commit,
     progress::Registry,
 };
@@ -46,12 +47,16 @@ impl<'a> Reaction<'a> {
 }
 
 pub(crate) struct Sagas {
-    pub commands: Arc<Commands>,
-    pub timers: Timers,
-    pub refusals: Refusals,
+    commands: Arc<Commands>,
+    timers: Timers,
+    refusals: Refusals,
 }
 
 impl Sagas {
+    pub fn new(handles: &Handles) -> Self {
+        Self { commands: handles.commands.clone(), timers: Timers::new(handles), refusals: Refusals::new(handles) }
+    }
+
     /// Runs the steps in order. When one is refused, the saga's answer to that replaces those that are left.
     pub async fn react(&self, cause: &Commit, trace: &Trace, reaction: Reaction<'_>) -> Result<()> {
         let Reaction { saga, version, steps, event, state } = reaction;

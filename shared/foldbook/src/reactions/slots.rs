@@ -50,7 +50,7 @@ impl SlotRequest<'_> {
     }
 }
 
-pub(crate) struct Slots {
+pub(super) struct Slots {
     aws: Arc<Aws>,
     records: Records,
     /// In one process, only one call of a tenant at a time looks for a slot of an effect.

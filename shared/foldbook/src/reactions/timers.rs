@@ -1,13 +1,14 @@
-//! Timers: steps that a saga has put off until a time. `relay/firing.rs` fires them.
+//! Timers: steps that a saga has put off until a time. `relay/timers.rs` fires them.
 
 use super::refusals::Refusals;
 use crate::{
-    aws::{Export, Key, Queue, Record, RecordKind, Records, Revised, Table, Waiting, all_of, backoff},
+    aws::{Aws, Export, Key, Queue, Record, RecordKind, Records, Revised, Span, Table, Waiting, all_of},
     commands::{Commands, Step, StepSender, Trace},
     failure::{Failure, Result, brief},
+    handles::Handles,
     log::{Commit, TenantStream},
     vault::Vault,
-    work::{Summons, WorkQueue},
+    work::{Retry, WorkMessage, WorkQueue},
 };
 use foldbook_core::{
     StreamId, Tenant, Timestamp, Version,
@@ -65,23 +66,29 @@ pub(crate) struct Pending {
     /// After a rewrite. The cause's id still makes the step's key, but the step must not name it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     cause_is_elsewhere: bool,
-    attempts: u32,
-    retry_at: Timestamp,
-    pub error: Option<String>,
+    #[serde(flatten)]
+    pub retry: Retry,
 }
 
 impl Record for Timer {
     const KIND: RecordKind = RecordKind { table: Table::State, prefix: "timer", export: Export::Always };
 
     fn waiting(&self) -> Option<Waiting> {
-        let pending = self.pending.as_ref()?;
-        Some(Waiting { queue: if pending.attempts == 0 { UPCOMING } else { FAILING }, until: pending.retry_at })
+        let retry = &self.pending.as_ref()?.retry;
+        Some(Waiting { queue: if retry.has_failed() { FAILING } else { UPCOMING }, until: retry.next_try()? })
     }
 }
 
 impl Timer {
+    pub const QUEUES: &[Queue] = &[UPCOMING, FAILING];
+
+    /// The version of the event that set it.
+    pub fn version(&self) -> Version {
+        self.set_by.version
+    }
+
     pub fn is_due(&self, now: Timestamp) -> bool {
-        self.waiting().is_some_and(|waiting| waiting.until <= now)
+        self.pending.as_ref().is_some_and(|pending| pending.retry.is_due(now))
     }
 
     /// Sends its command, if it still has one. Whether that is accepted or refused, the timer has fired.
@@ -94,15 +101,6 @@ impl Timer {
         let Some(refusal) = commands.run_step(&step).await? else { return Ok(()) };
         let (_saga, name) = key.sort_key().split_once('/').unwrap_or_default();
         unanswered.keep(&step, name, &self.stream, *due, refusal).await
-    }
-
-    /// Notes a failed try, and puts off the next.
-    fn put_off(&mut self, failure: &Failure, now: Timestamp) {
-        if let Some(pending) = &mut self.pending {
-            pending.attempts += 1;
-            pending.retry_at = now + backoff(pending.attempts);
-            pending.error = Some(brief(failure));
-        }
     }
 }
 
@@ -117,12 +115,22 @@ pub(crate) struct Unfired {
 
 #[derive(Clone)]
 pub(crate) struct Timers {
-    pub records: Records,
-    pub vault: Arc<Vault>,
-    pub queue: WorkQueue,
+    aws: Arc<Aws>,
+    records: Records,
+    vault: Arc<Vault>,
+    queue: WorkQueue,
 }
 
 impl Timers {
+    pub fn new(handles: &Handles) -> Self {
+        Self {
+            aws: handles.aws.clone(),
+            records: handles.records.clone(),
+            vault: handles.vault.clone(),
+            queue: WorkQueue::new(&handles.aws),
+        }
+    }
+
     /// Sets a saga's timer on the stream of `cause`, or with nothing `scheduled`, cancels it.
     pub(super) async fn set(
         &self,
@@ -137,8 +145,7 @@ impl Timers {
             self.vault.sealer().seal(&mut order.command, &order.stream).await?;
             // The schedule paces a chain of timers, so one that recurs is no loop.
             let trace = Trace { hops: 0, ..trace };
-            timer.pending =
-                Some(Pending { due, order, trace, cause_is_elsewhere: false, attempts: 0, retry_at: due, error: None });
+            timer.pending = Some(Pending { due, order, trace, cause_is_elsewhere: false, retry: Retry::at(due) });
         }
         let key = Key::new(&cause.stream, format!("{saga}/{name}"));
         self.store_if_newer(&key, &timer).await?;
@@ -150,10 +157,7 @@ impl Timers {
 
     /// Has a worker come at each near timer's time. Without one, the next tick after that time fires it.
     pub async fn announce_those_near(&self) -> Result<()> {
-        if !self.queue.exists() {
-            return Ok(());
-        }
-        let now = self.queue.aws.now();
+        let now = self.aws.now();
         let near = self.records.due_with_times::<Timer>(UPCOMING, now + NEAR, ANNOUNCED_A_TICK).await?;
         let mut work = Vec::new();
         for due in near.iter().filter(|due| due.at > now) {
@@ -164,9 +168,9 @@ impl Timers {
     }
 
     async fn announce_if_near(&self, stream: TenantStream, name: &str, due: Timestamp) {
-        let delay = due.since(self.queue.aws.now());
+        let delay = due.since(self.aws.now());
         if delay <= NEAR {
-            self.queue.send(&Summons::Timer { stream, name: name.into(), due }, delay).await;
+            self.queue.send(&WorkMessage::Timer { stream, name: name.into(), due }, delay).await;
         }
     }
 
@@ -187,7 +191,7 @@ impl Timers {
             Ok(()) => timer.pending = None,
             Err(error) => {
                 tracing::error!(tenant = %key.tenant(), stream = %timer.stream, timer = key.sort_key(), %error, "a timer did not fire");
-                timer.put_off(&error, now);
+                timer.pending.iter_mut().for_each(|pending| pending.retry.fail(&error, now));
             }
         }
         // If this loses, the saga has set the timer anew or another worker has fired it. Either stands.
@@ -218,11 +222,26 @@ impl Timers {
         Ok(is_newer)
     }
 
-    /// Up to `limit` timers that are due for their first try, and as many that are due for another.
-    pub async fn due(&self, now: Timestamp, limit: usize) -> Result<Vec<Key<Timer>>> {
-        let mut keys = self.records.due(UPCOMING, now, limit).await?;
-        keys.extend(self.records.due(FAILING, now, limit).await?);
-        Ok(keys)
+    /// A stream's timers whose last try has failed.
+    pub async fn failing_on(&self, stream: &StreamId) -> Result<Vec<(Key<Timer>, Timer)>> {
+        let mut failing = Vec::new();
+        for raw in self.records.list(&Key::<Timer>::new(stream, ""), Span::All, usize::MAX).await? {
+            let timer: Timer = raw.read()?;
+            if timer.pending.as_ref().is_some_and(|pending| pending.retry.has_failed()) {
+                failing.push((raw.key(), timer));
+            }
+        }
+        Ok(failing)
+    }
+
+    /// Makes a failing timer due again.
+    pub async fn retry_now(&self, key: &Key<Timer>) -> Result<()> {
+        let bring_forward = |stored: Option<&Timer>| {
+            let mut timer = stored?.clone();
+            timer.pending.as_mut().filter(|pending| pending.retry.has_failed())?.retry.reschedule(Some(self.aws.now()));
+            Some(timer)
+        };
+        self.records.update(key, |stored| Ok(bring_forward(stored))).await.map(drop)
     }
 
     /// Up to `limit` that should have fired by `time` and have not been tried, and as many that have failed.

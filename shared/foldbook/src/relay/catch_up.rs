@@ -13,10 +13,10 @@ use super::{
     consumers::{Consumer, Consumers},
     feeding::Feeding,
     folding::{Folding, StartingStates},
-    gather::{Tasks, gather},
+    gather::{ChunkWork, gather},
     perform::Performer,
     positioning::Positioner,
-    rewind::rewind,
+    rewind::Rewinder,
     round::{Interrupted, Pass, Round},
     save::Saver,
 };
@@ -24,6 +24,7 @@ use crate::{
     aws::{Aws, Limit},
     failure::Result,
     feed::{FeedBatch, FeedPlace},
+    handles::Handles,
     log::Commit,
     progress::{ConsumerId, PositionRecords, Registrar, Stop},
     streams::{Fold, KeptFolds, Snapshots},
@@ -35,31 +36,27 @@ use std::sync::Arc;
 /// A pass starts again when another worker has got further, or after a rewind, so few are ever needed.
 const PASSES: Limit = Limit::of(12);
 
-pub(crate) struct CatchUp {
+pub(super) struct CatchUp {
     aws: Arc<Aws>,
     consumers: Arc<Consumers>,
     positioner: Positioner,
     states: StartingStates,
     performer: Performer,
     saver: Saver,
+    rewinder: Rewinder,
 }
 
 impl CatchUp {
-    pub fn new(
-        aws: &Arc<Aws>,
-        consumers: &Arc<Consumers>,
-        snapshots: &Snapshots,
-        positions: &PositionRecords,
-        registrar: &Arc<Registrar>,
-        kept: &Arc<KeptFolds>,
-    ) -> Self {
+    pub fn new(handles: &Handles) -> Self {
+        let consumers = Arc::new(Consumers::new(handles));
         Self {
-            aws: aws.clone(),
+            aws: handles.aws.clone(),
             consumers: consumers.clone(),
-            positioner: Positioner { aws: aws.clone(), log: snapshots.log.clone(), positions: positions.clone() },
-            states: StartingStates::new(aws, snapshots, kept),
-            performer: Performer { consumers: consumers.clone(), registrar: registrar.clone() },
-            saver: Saver { aws: aws.clone(), positions: positions.clone(), snapshots: snapshots.clone() },
+            positioner: Positioner::new(handles),
+            states: StartingStates::new(handles),
+            performer: Performer::new(handles, &consumers),
+            saver: Saver::new(handles),
+            rewinder: Rewinder::new(handles),
         }
     }
 
@@ -80,8 +77,7 @@ impl CatchUp {
                 Err(Interrupted::Failed(failure)) => return Err(failure),
                 Err(Interrupted::Restart) => tries.again().await?,
                 Err(Interrupted::Diverged) => {
-                    let Positioner { log, positions, .. } = &self.positioner;
-                    diverged_views = rewind(log, positions, feed.log(), stream, round.pace).await?;
+                    diverged_views = self.rewinder.rewind(stream, round.pace).await?;
                     self.states.forget(stream);
                     tries.again_at_once()?;
                 }
@@ -126,20 +122,13 @@ impl CatchUp {
     async fn perform_and_save(
         &self,
         pass: &mut Pass<'_>,
-        tasks: Tasks<'_>,
+        tasks: ChunkWork<'_>,
         feeding: Feeding,
         place: &mut FeedPlace<'_>,
         fold: Option<&Fold>,
     ) -> Result<()> {
-        let entered = if place.needs_a_transaction() {
-            // That writes the positions too, so it must not race the other consumers' writes of them.
-            self.performer.perform(pass, tasks).await;
-            self.saver.save(pass, fold).await?;
-            feeding.enter(place, pass.seen.clone()).await
-        } else {
-            let entering = feeding.enter(place, pass.seen.clone());
-            join(entering, self.performer.perform(pass, tasks)).await.0
-        };
+        let entering = feeding.enter(place, pass.seen.clone());
+        let (entered, ()) = join(entering, self.performer.perform(pass, tasks)).await;
         feeding.note(entered, pass);
         self.saver.save(pass, fold).await?;
         place.confirm(&pass.seen.record);

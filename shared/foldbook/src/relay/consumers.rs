@@ -7,6 +7,7 @@ use crate::{
     aws::{Aws, Deadline, TraceSpan},
     commands::Trace,
     failure::Result,
+    handles::Handles,
     log::Commit,
     outbox::{Message, Messages, Outbox},
     progress::{ConsumerId, GenerationId, Partly, Position, Registry, Stop},
@@ -80,7 +81,7 @@ pub(crate) enum Work<'a> {
 }
 
 /// What one commit gives one consumer to do, in order.
-pub(crate) struct Task<'a> {
+pub(crate) struct CommitWork<'a> {
     pub commit: &'a Commit,
     events: Vec<EventWork<'a>>,
 }
@@ -90,7 +91,7 @@ struct EventWork<'a> {
     work: Vec<Work<'a>>,
 }
 
-impl<'a> Task<'a> {
+impl<'a> CommitWork<'a> {
     pub fn new(commit: &'a Commit) -> Self {
         Self { commit, events: Vec::new() }
     }
@@ -103,17 +104,32 @@ impl<'a> Task<'a> {
 }
 
 pub(crate) struct Consumers {
-    pub aws: Arc<Aws>,
-    pub domain: Arc<Domain>,
-    pub feed_partitions: u32,
-    pub views: ViewWriter,
-    pub messages: Messages,
-    pub outbox: Arc<Outbox>,
-    pub sagas: Sagas,
-    pub effects: Effects,
+    aws: Arc<Aws>,
+    domain: Arc<Domain>,
+    views: ViewWriter,
+    messages: Messages,
+    outbox: Arc<Outbox>,
+    sagas: Sagas,
+    effects: Effects,
 }
 
 impl Consumers {
+    pub fn new(handles: &Handles) -> Self {
+        Self {
+            aws: handles.aws.clone(),
+            domain: handles.domain.clone(),
+            views: ViewWriter::new(
+                &handles.rows_table(),
+                &handles.positions,
+                &handles.per_process(|_| Default::default()),
+            ),
+            messages: Messages::new(handles),
+            outbox: Outbox::of(handles),
+            sagas: Sagas::new(handles),
+            effects: Effects::new(handles),
+        }
+    }
+
     /// The consumers of a stream under `registry`, all at its start.
     pub fn of(&self, stream: &StreamId, registry: &Registry) -> Vec<Consumer<'_>> {
         let (domain, source) = (&*self.domain, stream.aggregate());
@@ -126,7 +142,9 @@ impl Consumers {
             let Some(version) = effect.replayable else { continue };
             all.extend(live_generations(registry, effect.name, version, Kind::Effect(effect)));
         }
-        if let partitions @ 1.. = self.feed_partitions {
+        if let partitions @ 1.. = self.aws.resources.feed_partitions
+            && !registry.feed_is_paused
+        {
             all.push(Consumer::new(ConsumerId::Feed { partitions }, Kind::Feed));
         }
         // The rest have side effects, which wait for an import to end.
@@ -175,7 +193,7 @@ impl Consumers {
     pub async fn perform(
         &self,
         consumer: &mut Consumer<'_>,
-        tasks: Vec<Task<'_>>,
+        tasks: Vec<CommitWork<'_>>,
         lane: Lane,
         deadline: Deadline,
     ) -> Result<(), Stop> {
@@ -201,7 +219,7 @@ impl Consumers {
     async fn perform_in_order(
         &self,
         consumer: &mut Consumer<'_>,
-        tasks: Vec<Task<'_>>,
+        tasks: Vec<CommitWork<'_>>,
         lane: Lane,
         deadline: Deadline,
     ) -> Result<(), Stop> {
@@ -222,7 +240,7 @@ impl Consumers {
     /// Goes on from `partly`, and moves it past each event whose work is done.
     async fn perform_task(
         &self,
-        Task { commit, events }: Task<'_>,
+        CommitWork { commit, events }: CommitWork<'_>,
         partly: &mut Option<Partly>,
         trace: &Trace,
         lane: Lane,
@@ -260,7 +278,7 @@ impl Consumers {
     }
 
     /// None if the commit gives the consumer nothing to do.
-    fn span(&self, consumer: &ConsumerId, Task { commit, events }: &Task<'_>) -> Option<TraceSpan<'_>> {
+    fn span(&self, consumer: &ConsumerId, CommitWork { commit, events }: &CommitWork<'_>) -> Option<TraceSpan<'_>> {
         let span = || self.aws.span_under(consumer, &commit.stream, commit.traceparent.as_deref());
         (!events.is_empty()).then(|| span().with_state(commit.tracestate.as_deref()))
     }
@@ -277,7 +295,7 @@ fn live_generations<'a>(registry: &Registry, view: &str, version: u32, kind: Kin
         .collect()
 }
 
-fn rows_of(Task { commit, events }: Task<'_>) -> CommitRows<'_> {
+fn rows_of(CommitWork { commit, events }: CommitWork<'_>) -> CommitRows<'_> {
     let rows = events.into_iter().flat_map(|EventWork { version, work }| {
         work.into_iter().filter_map(move |work| if let Work::Row(row) = work { Some((version, row)) } else { None })
     });

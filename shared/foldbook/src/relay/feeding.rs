@@ -1,6 +1,6 @@
 //! The feed's part of step 3. Its work is shared with the other streams of the batch, so it is kept apart.
 
-use super::{gather::Tasks, round::Pass};
+use super::{gather::ChunkWork, round::Pass};
 use crate::{
     aws::Revised,
     failure::Result,
@@ -14,7 +14,7 @@ pub(super) struct Feeding(Option<Position>);
 
 impl Feeding {
     /// Takes the feed's tasks out from among the others.
-    pub fn take(pass: &Pass<'_>, tasks: &mut Tasks<'_>) -> Self {
+    pub fn take(pass: &Pass<'_>, tasks: &mut ChunkWork<'_>) -> Self {
         let own = pass.consumers.iter().zip(tasks).find(|(consumer, _)| consumer.is_feed());
         Self(own.and_then(|(_, tasks)| std::mem::take(tasks).pop()).map(|last| Position::after(last.commit)))
     }
@@ -30,10 +30,6 @@ impl Feeding {
         let (Some(feed), Some(to), Some(entered)) = (feed, self.0, entered) else { return };
         match entered {
             Ok(Entered::Put) => feed.at = to,
-            Ok(Entered::AndSaved) => {
-                feed.at = to;
-                pass.seen.record.advance(&feed.id, to);
-            }
             Ok(Entered::Overtaken(reach)) => {
                 feed.at = reach;
                 // The next pass checks that this position is of the table's history, as it does for any stored one.

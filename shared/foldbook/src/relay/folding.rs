@@ -4,9 +4,10 @@ use super::round::{Pass, Round};
 use crate::{
     aws::Aws,
     failure::{Failure, Result},
-    log::{Commit, Reader},
+    handles::Handles,
+    log::{Commit, Log, Reader},
     progress::{Position, Positions},
-    streams::{Cache, Fold, KeptFolds, Past, Slot, Snapshots, shape},
+    streams::{Aggregates, Cache, Fold, KeptFolds, Past, Slot, Snapshots, shape},
 };
 use foldbook_core::{StreamId, Timestamp, Version};
 use std::{borrow::Cow, sync::Arc};
@@ -17,15 +18,22 @@ const CHUNK: usize = 250;
 /// The places in which a pass may find a state, so as not to fold a stream from its start.
 pub(super) struct StartingStates {
     aws: Arc<Aws>,
+    log: Log,
+    aggregates: Aggregates,
     snapshots: Snapshots,
     /// States too large to keep with the positions. Unlike a command's folds, these have no idempotency keys.
     cache: Cache,
 }
 
 impl StartingStates {
-    pub fn new(aws: &Arc<Aws>, snapshots: &Snapshots, kept: &Arc<KeptFolds>) -> Self {
-        let cache = Cache { log: snapshots.log.clone(), kept: kept.clone() };
-        Self { aws: aws.clone(), snapshots: snapshots.clone(), cache }
+    pub fn new(handles: &Handles) -> Self {
+        Self {
+            aws: handles.aws.clone(),
+            log: handles.log.clone(),
+            aggregates: handles.aggregates.clone(),
+            snapshots: handles.snapshots.clone(),
+            cache: Cache::new(&handles.log, &handles.per_process(|_| KeptFolds::default())),
+        }
     }
 
     pub fn forget(&self, stream: &StreamId) {
@@ -34,7 +42,7 @@ impl StartingStates {
 
     /// The nearest state, no later than `from`, that is worth fetching. The cheapest places come first.
     async fn nearest(&self, stream: &StreamId, from: Version, positions: &Positions, round: Round<'_>) -> Result<Fold> {
-        let aggregate = self.snapshots.aggregates.of(stream)?;
+        let aggregate = self.aggregates.of(stream)?;
         if let Some(inline) = &positions.state
             && inline.at.version <= from
             && inline.shape == shape(aggregate)
@@ -115,7 +123,7 @@ impl<'a> Folding<'a> {
     }
 
     async fn read_from(&mut self, next: Version) -> Result<Vec<Commit>> {
-        let (log, stream) = (&self.states.snapshots.log, self.stream);
+        let (log, stream) = (&self.states.log, self.stream);
         let until = self.hints.last().map_or(next, Commit::last);
         let reader = self.reader.take().filter(|reader| reader.next_version() == next);
         let reader = reader.unwrap_or_else(|| log.read(stream, next, until).in_pages_of(CHUNK).at(self.round.pace));

@@ -1,7 +1,7 @@
 //! The second half of step 2: folding a chunk, and collecting each consumer's work. It makes no call.
 
 use super::{
-    consumers::{Consumers, Task},
+    consumers::{CommitWork, Consumers},
     round::{Interrupted, Pass},
 };
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
 use std::sync::Arc;
 
 /// For each consumer of a pass, in the same order, one task for each commit that it needs.
-pub(super) type Tasks<'a> = Vec<Vec<Task<'a>>>;
+pub(super) type ChunkWork<'a> = Vec<Vec<CommitWork<'a>>>;
 
 /// Moves the fold over `chunk`. An event that does not fold stops the consumers and drops the
 /// fold, and the tasks of the commits before it still stand.
@@ -22,8 +22,8 @@ pub(super) fn gather<'c, 'p: 'c>(
     pass: &mut Pass<'p>,
     fold: &mut Option<Fold>,
     chunk: &'c [Commit],
-) -> Result<Tasks<'c>, Interrupted> {
-    let mut tasks: Tasks<'c> = pass.consumers.iter().map(|_| Vec::new()).collect();
+) -> Result<ChunkWork<'c>, Interrupted> {
+    let mut tasks: ChunkWork<'c> = pass.consumers.iter().map(|_| Vec::new()).collect();
     for commit in chunk {
         let Some(current) = fold else { break };
         check_same_history(pass, current, commit)?;
@@ -52,9 +52,9 @@ fn gather_commit<'c, 'p: 'c>(
     pass: &mut Pass<'p>,
     fold: &mut Fold,
     commit: &'c Commit,
-) -> Result<Vec<Option<Task<'c>>>> {
+) -> Result<Vec<Option<CommitWork<'c>>>> {
     let needed = pass.consumers.iter().map(|consumer| consumer.needs(commit.last()));
-    let mut tasks: Vec<_> = needed.map(|needed| needed.then(|| Task::new(commit))).collect();
+    let mut tasks: Vec<_> = needed.map(|needed| needed.then(|| CommitWork::new(commit))).collect();
     evolve(&mut *fold.state, commit.occurrences(), |Evolved { at, event, state }| {
         let event = Arc::from(event);
         for (consumer, slot) in pass.consumers.iter_mut().zip(&mut tasks) {

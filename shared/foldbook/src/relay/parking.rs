@@ -1,25 +1,43 @@
 //! Trying parked work again. `save.rs` is what parks a consumer, and `Positions::park` sets its next try.
 
 use super::{
+    positioning::DIVERGED_VIEW,
     round::{Only, Thoroughness},
     streams::Relay,
+    waiting::{Outcome, Transition, transition},
 };
 use crate::{
-    aws::{Aws, Deadline},
+    aws::{Aws, Deadline, Key},
     failure::Result,
-    progress::{ConsumerId, PositionRecords, Positions},
-    work::Lane,
+    handles::Handles,
+    progress::{ConsumerId, PARKED, ParkedStream, PositionRecords, Positions, Registrar},
+    work::{Alarm, Backlog, Concern, ConcernKind, DueWork, Lane, Survey},
 };
 use foldbook_core::{StreamId, Timestamp, Version};
+use futures::future::BoxFuture;
 use std::sync::Arc;
 
+const PARKED_WORK: ConcernKind = ConcernKind { name: "parked-work", alarm: Some(Alarm::ParkedWork) };
+
 pub(crate) struct Parking {
-    pub aws: Arc<Aws>,
-    pub relay: Arc<Relay>,
-    pub positions: PositionRecords,
+    aws: Arc<Aws>,
+    registrar: Arc<Registrar>,
+    positions: PositionRecords,
+    relay: Relay,
+    due: DueWork<Self>,
 }
 
 impl Parking {
+    pub fn new(handles: &Handles) -> Self {
+        Self {
+            aws: handles.aws.clone(),
+            registrar: handles.registrar.clone(),
+            positions: handles.positions.clone(),
+            relay: Relay::new(handles),
+            due: DueWork::new(&handles.aws, handles.per_tenant(Self::new)),
+        }
+    }
+
     /// Catches a stream up to its head. If this code cannot read the stream at all, the whole of it is parked.
     pub async fn retry(
         &self,
@@ -34,7 +52,7 @@ impl Parking {
             Err(failure) if failure.is_transient() => return Err(failure),
             head => head,
         };
-        let registry = self.relay.registrar.read().await?;
+        let registry = self.registrar.read().await?;
         let tidied = self.positions.update(stream, |positions| {
             let parked = positions.parked.clone();
             match &head {
@@ -63,16 +81,87 @@ fn unpark_those_waiting_for_lost_commits(positions: &mut Positions, before: &Pos
     positions.parked.retain(|id, _| !unparked.contains(id));
 }
 
-/// What is still due was not tried, such as a saga that this code lacks or a worker has. Left as it is, it would
-/// stay at the front of the queue and keep other streams from their turn.
+/// What is still due was not tried, such as a saga that this code lacks or a worker has.
 fn put_off_the_untried(positions: &mut Positions, now: Timestamp) {
-    for (id, parked) in positions.parked.clone() {
-        if parked.retry_at > now {
-            continue;
+    for (id, parked) in positions.parked.clone().into_iter().filter(|(_, parked)| parked.retry.is_due(now)) {
+        match transition(Some(parked.state(now)), Outcome::Untried) {
+            Transition::Park => positions.park(&id, &parked.cause(), now),
+            Transition::HandOff => positions.hand_off(&id, now),
+            Transition::Stay => {}
         }
-        match parked.has_failed() && !parked.is_claimed(now) {
-            true => positions.park(&id, &parked.error, now),
-            false => positions.hand_off(&id, now),
+    }
+}
+
+impl Backlog for Parking {
+    fn name(&self) -> &'static str {
+        "parked"
+    }
+
+    fn try_due(&self, deadline: Deadline) -> BoxFuture<'_, Result<usize>> {
+        let attempt = move |owner: Self, key: Key<Positions>| async move {
+            owner.retry(&key.stream()?.stream, Thoroughness::Usual, Lane::Quick, deadline).await.map(|()| true)
+        };
+        Box::pin(self.due.try_all(&[PARKED], deadline, attempt))
+    }
+
+    fn survey(&self, limit: usize) -> BoxFuture<'_, Result<Survey>> {
+        Box::pin(async move {
+            let streams = self.positions.parked(self.aws.now(), limit).await?;
+            Ok(Survey::new(streams.iter().flat_map(concerns).collect(), streams))
+        })
+    }
+}
+
+fn concerns(ParkedStream { name, positions }: &ParkedStream) -> impl Iterator<Item = Concern> {
+    positions.parked.iter().map(|(consumer, parked)| {
+        let what = format!("{consumer} is parked on {}: {}", name.stream, parked.cause());
+        let concern = PARKED_WORK.concern(&name.tenant, parked.since, what);
+        match consumer.generation() {
+            Some(generation) if parked.cause() == DIVERGED_VIEW => {
+                concern.fixed_for_all_by(&["rebuild", &generation.view])
+            }
+            _ => concern.fixed_by(&["parked", "retry"], &[name.stream.as_str()]),
         }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{log::Head, progress::GenerationId};
+
+    fn parked_at_version_2(consumer: &ConsumerId, until: u64) -> Positions {
+        let mut positions = Positions::default();
+        positions.advance(consumer, Head { version: Version::new(2), ..Head::default() }.into());
+        positions.park(consumer, &"down", Timestamp::default());
+        positions.keep_parked_until(consumer, Version::new(until));
+        positions
+    }
+
+    #[test]
+    fn a_consumer_at_the_head_is_unparked_only_if_it_waits_for_commits_that_were_lost() {
+        let view = GenerationId::new("total", 1).into();
+        for (consumer, until_before, head, stays) in [
+            (&ConsumerId::Outbox, 5, 2, false),
+            // A later commit came after the head was read.
+            (&ConsumerId::Outbox, 4, 2, true),
+            (&ConsumerId::Outbox, 5, 3, true),
+            (&view, 5, 2, true),
+        ] {
+            let mut positions = parked_at_version_2(consumer, 5);
+            let before = parked_at_version_2(consumer, until_before);
+            unpark_those_waiting_for_lost_commits(&mut positions, &before, Version::new(head));
+            assert_eq!(positions.parked.contains_key(consumer), stays, "{consumer} {until_before} {head}");
+        }
+    }
+
+    #[test]
+    fn what_was_not_tried_is_no_longer_due_and_keeps_its_error() {
+        let now = Timestamp::from_millis(3_600_000);
+        let mut positions = parked_at_version_2(&ConsumerId::Outbox, 5);
+        positions.hand_off(&ConsumerId::Effect("mail".into()), Timestamp::default());
+        put_off_the_untried(&mut positions, now);
+        let after = positions.parked.values().map(|parked| (parked.retry.is_due(now), parked.retry.error()));
+        assert_eq!(Vec::from_iter(after), [(false, None), (false, Some("down"))]);
     }
 }

@@ -1,32 +1,37 @@
 //! Step 3 of catching up: doing the work, with the consumers side by side.
 
 use super::{
-    consumers::{Consumer, Consumers, Task},
-    gather::Tasks,
+    consumers::{CommitWork, Consumer, Consumers},
+    gather::ChunkWork,
     round::{Pass, Round},
 };
 use crate::{
     failure::{Failure, Result},
+    handles::Handles,
     progress::{GenerationId, Registrar, Stop},
 };
 use futures::future::join_all;
 use std::sync::Arc;
 
 pub(super) struct Performer {
-    pub consumers: Arc<Consumers>,
-    pub registrar: Arc<Registrar>,
+    consumers: Arc<Consumers>,
+    registrar: Arc<Registrar>,
 }
 
 /// A consumer and what it has to do.
 struct Load<'a, 'p, 'c> {
     consumer: &'a mut Consumer<'p>,
-    tasks: Vec<Task<'c>>,
+    tasks: Vec<CommitWork<'c>>,
 }
 
 impl Performer {
+    pub fn new(handles: &Handles, consumers: &Arc<Consumers>) -> Self {
+        Self { consumers: consumers.clone(), registrar: handles.registrar.clone() }
+    }
+
     /// Candidates go first. If one stops, the active generation of its view stops too, so that it never gets ahead.
     /// No row is then ever newer in the old generation, so a reader sees no step back at the switch.
-    pub async fn perform(&self, pass: &mut Pass<'_>, tasks: Tasks<'_>) {
+    pub async fn perform(&self, pass: &mut Pass<'_>, tasks: ChunkWork<'_>) {
         let loads = pass.consumers.iter_mut().zip(tasks).map(|(consumer, tasks)| Load { consumer, tasks });
         let (mut candidates, mut others): (Vec<_>, Vec<_>) = loads.partition(|load| load.consumer.is_candidate);
         self.perform_together(&mut candidates, pass.round).await;

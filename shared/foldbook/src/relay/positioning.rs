@@ -2,41 +2,37 @@
 
 use super::{
     consumers::Consumer,
-    round::{Interrupted, Pass, Round, Thoroughness, Waiting},
+    round::{Interrupted, Pass, Round, Sidelined, Thoroughness},
+    waiting::may_run,
 };
 use crate::{
     aws::Aws,
     failure::Failure,
+    handles::Handles,
     log::{Commit, Log},
     progress::{ConsumerId, Parked, Position, PositionRecords, Stop},
     work::Lane,
 };
-use foldbook_core::{StreamId, Timestamp};
+use foldbook_core::StreamId;
 use std::sync::Arc;
 
-const DIVERGED_VIEW: &str = "the view holds events that the table no longer has, as after a restore: rebuild it";
+pub(super) const DIVERGED_VIEW: &str =
+    "the view holds events that the table no longer has, as after a restore: rebuild it";
 
 /// A consumer that lacks more events than this, besides those at hand, has a backlog.
 const QUICK_GAP: u64 = 250;
 
-fn must_wait(consumer: &ConsumerId, parked: &Parked, round: Round<'_>, now: Timestamp) -> bool {
-    let is_early = parked.retry_at > now && round.thoroughness == Thoroughness::Usual;
-    match round.lane {
-        Lane::Worker => false,
-        Lane::Quick => parked.is_claimed(now) || is_early,
-        // A timer that is due needs its saga at the head now, and a step that two send at once counts once.
-        Lane::Any if matches!(consumer, ConsumerId::Saga(_)) => is_early && parked.has_failed(),
-        Lane::Any => parked.is_claimed(now) || (is_early && parked.has_failed()),
-    }
-}
-
 pub(super) struct Positioner {
-    pub aws: Arc<Aws>,
-    pub log: Log,
-    pub positions: PositionRecords,
+    aws: Arc<Aws>,
+    log: Log,
+    positions: PositionRecords,
 }
 
 impl Positioner {
+    pub fn new(handles: &Handles) -> Self {
+        Self { aws: handles.aws.clone(), log: handles.log.clone(), positions: handles.positions.clone() }
+    }
+
     /// Puts the round's consumers at their positions. Those in `diverged_views` start as failed.
     /// There is no pass without a hint.
     pub async fn start_pass<'a>(
@@ -53,9 +49,9 @@ impl Positioner {
         let now = self.aws.now();
         for mut consumer in consumers {
             if let Some(parked) = pass.seen.record.parked.get(&consumer.id)
-                && must_wait(&consumer.id, parked, round, now)
+                && !may_run(&consumer.id, parked.state(now), round.lane, round.thoroughness)
             {
-                pass.waiting.push(Waiting { id: consumer.id, was: parked.clone() });
+                pass.waiting.push(Sidelined { id: consumer.id, was: parked.clone() });
                 continue;
             }
             consumer.at = pass.seen.record.of(&consumer.id);

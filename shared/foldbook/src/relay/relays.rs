@@ -3,11 +3,12 @@
 use super::{
     parking::Parking,
     round::{Round, Thoroughness},
-    streams::Hints,
+    streams::{Hints, Relay},
 };
 use crate::{
     aws::{Aws, Deadline, all_of, side_by_side},
     failure::{Failure, Result},
+    handles::Handles,
     log::{Commit, TenantStream},
     progress::PositionRecords,
     tenants::PerTenant,
@@ -15,9 +16,7 @@ use crate::{
 };
 use foldbook_core::Tenant;
 use futures::FutureExt;
-use std::{collections::BTreeMap, sync::Arc};
-
-const STREAMS_A_TICK: usize = 500;
+use std::collections::BTreeMap;
 
 /// Commits that are known to exist, by stream, in any order and with any gaps or repeats.
 pub(super) type AllHints = BTreeMap<TenantStream, Vec<Commit>>;
@@ -25,13 +24,15 @@ pub(super) type AllHints = BTreeMap<TenantStream, Vec<Commit>>;
 pub(super) type Unfinished = BTreeMap<TenantStream, Failure>;
 
 pub(crate) struct Relays {
-    pub aws: Arc<Aws>,
-    /// Of the whole stack.
-    pub positions: PositionRecords,
-    pub tenants: PerTenant<Arc<Parking>>,
+    relays: PerTenant<Relay>,
+    parkings: PerTenant<Parking>,
 }
 
 impl Relays {
+    pub fn new(handles: &Handles) -> Self {
+        Self { relays: handles.per_tenant(Relay::new), parkings: handles.per_tenant(Parking::new) }
+    }
+
     pub(super) async fn catch_up_all(&self, hints: &mut AllHints, round: Round<'_>) -> Unfinished {
         let mut by_tenant = BTreeMap::<&Tenant, Hints<'_>>::new();
         for (name, commits) in hints {
@@ -44,8 +45,8 @@ impl Relays {
     }
 
     async fn catch_up_tenant(&self, tenant: &Tenant, hints: Hints<'_>, round: Round<'_>) -> Unfinished {
-        let unfinished = match round.deadline.finish(self.tenants.open(tenant)).await {
-            Ok(Some(parking)) => parking.relay.catch_up_all(hints, round).await,
+        let unfinished = match round.deadline.finish(self.relays.open(tenant)).await {
+            Ok(Some(relay)) => relay.catch_up_all(hints, round).await,
             Ok(None) => BTreeMap::new(),
             Err(failure) => hints.into_keys().map(|stream| (stream.clone(), failure.clone())).collect(),
         };
@@ -54,24 +55,11 @@ impl Relays {
 
     /// Catches a stream up to its head, or parks the whole of it.
     pub(super) async fn retry(&self, name: &TenantStream, deadline: Deadline) -> Result<()> {
-        let Some(parking) = self.tenants.open(&name.tenant).await? else { return Ok(()) };
-        Box::pin(parking.retry(&name.stream, Thoroughness::Usual, Lane::usual(&self.aws), deadline)).await
+        let Some(parking) = self.parkings.open(&name.tenant).await? else { return Ok(()) };
+        Box::pin(parking.retry(&name.stream, Thoroughness::Usual, Lane::Quick, deadline)).await
     }
 
     pub async fn retry_all(&self, streams: &[TenantStream], deadline: Deadline) -> Result<()> {
         all_of(streams.iter().map(|name| deadline.allow(self.retry(name, deadline)).boxed()).collect()).await.map(drop)
-    }
-
-    /// Tries the streams on which a parked consumer's next try is due, and says how many they were.
-    pub async fn retry_due(&self, deadline: Deadline) -> Result<usize> {
-        let mut work = Vec::new();
-        for key in self.positions.due(self.aws.now(), STREAMS_A_TICK).await? {
-            let retry = async move {
-                let Some(parking) = self.tenants.owner_of(&key).await? else { return Ok(()) };
-                parking.retry(&key.stream()?.stream, Thoroughness::Usual, Lane::usual(&self.aws), deadline).await
-            };
-            work.push(deadline.allow(retry).boxed());
-        }
-        Ok(all_of(work).await?.len())
     }
 }

@@ -61,10 +61,10 @@ pub(super) struct Pass<'a> {
     pub seen: Revised<Positions>,
     pub consumers: Vec<Consumer<'a>>,
     /// Parked consumers whose next try is not due, or that are a worker's. They do no work in this pass.
-    pub waiting: Vec<Waiting>,
+    pub waiting: Vec<Sidelined>,
 }
 
-pub(super) struct Waiting {
+pub(super) struct Sidelined {
     pub id: ConsumerId,
     pub was: Parked,
 }

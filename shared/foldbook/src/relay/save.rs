@@ -1,16 +1,21 @@
 //! Step 4 of catching up: saving what a pass has done, beside whatever other workers have saved.
 
-use super::round::{Only, Pass, Waiting};
+use super::{
+    consumers::Consumer,
+    round::{Only, Pass, Sidelined},
+    waiting::{Outcome, Transition, transition},
+};
 use crate::{
     aws::{Aws, Limit, Revised},
     encoding::raw_json,
     failure::{Failure, Result},
-    log::Commit,
+    handles::Handles,
+    log::{Commit, Log},
     progress::{ConsumerId, InlineState, Position, PositionRecords, Positions, Stop},
-    streams::{Fold, Snapshots, shape},
-    work::{Lane, QUICK, Summons, WorkQueue},
+    streams::{Aggregates, Fold, Snapshots, shape},
+    work::{Lane, QUICK, WorkMessage, WorkQueue},
 };
-use foldbook_core::{StreamId, Version};
+use foldbook_core::{StreamId, Timestamp, Version};
 use futures::future::join_all;
 use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout};
@@ -19,9 +24,12 @@ use tokio::time::{Instant, timeout};
 const ONE_UNIT: usize = 970;
 
 pub(super) struct Saver {
-    pub aws: Arc<Aws>,
-    pub positions: PositionRecords,
-    pub snapshots: Snapshots,
+    aws: Arc<Aws>,
+    log: Log,
+    aggregates: Aggregates,
+    positions: PositionRecords,
+    snapshots: Snapshots,
+    queue: WorkQueue,
 }
 
 /// A snapshot that has just been written. Its position says when the next is due.
@@ -36,6 +44,17 @@ fn periods(version: Version, every: u64) -> Option<u64> {
 }
 
 impl Saver {
+    pub fn new(handles: &Handles) -> Self {
+        Self {
+            aws: handles.aws.clone(),
+            log: handles.log.clone(),
+            aggregates: handles.aggregates.clone(),
+            positions: handles.positions.clone(),
+            snapshots: handles.snapshots.clone(),
+            queue: WorkQueue::new(&handles.aws),
+        }
+    }
+
     pub async fn save(&self, pass: &mut Pass<'_>, fold: Option<&Fold>) -> Result<()> {
         let snapshot = if pass.is_done() { self.snapshot_if_due(pass).await } else { None };
         // A shared view saves its position with its rows, so our copy is stale. And a consumer that
@@ -60,16 +79,16 @@ impl Saver {
             }
             if let Some(revision) = self.positions.swap(pass.stream, &new, pass.seen.revision).await? {
                 pass.seen = Revised { record: new, revision };
-                join_all(handed.into_iter().map(|consumer| self.summon_a_worker(pass.stream, consumer))).await;
+                join_all(handed.into_iter().map(|consumer| self.call_a_worker(pass.stream, consumer))).await;
                 return Ok(());
             }
             tries.again().await?;
         }
     }
 
-    async fn summon_a_worker(&self, stream: &StreamId, consumer: ConsumerId) {
-        let summons = Summons::CatchUp { stream: self.snapshots.log.name_of(stream), consumer };
-        WorkQueue { aws: self.aws.clone() }.send(&summons, Duration::ZERO).await;
+    async fn call_a_worker(&self, stream: &StreamId, consumer: ConsumerId) {
+        let message = WorkMessage::CatchUp { stream: self.log.name_of(stream), consumer: consumer.into() };
+        self.queue.send(&message, Duration::ZERO).await;
     }
 
     fn keep_state_if_it_fits(&self, stream: &StreamId, positions: &mut Positions, fold: &Fold) -> Result<()> {
@@ -78,7 +97,7 @@ impl Saver {
         }
         positions.state = None;
         let Some(json) = fold.state.json().ok().filter(|json| json.len() < ONE_UNIT) else { return Ok(()) };
-        let shape = shape(self.snapshots.aggregates.of(stream)?);
+        let shape = shape(self.aggregates.of(stream)?);
         positions.state = Some(InlineState { shape, at: fold.head.into(), json: raw_json(json)? });
         if self.positions.size(stream, positions)? + self.aws.tenant.scoped(stream).len() > ONE_UNIT {
             positions.state = None;
@@ -88,7 +107,7 @@ impl Saver {
 
     /// Whether one of these commits ends a snapshot period. That needs no read to tell.
     pub fn crosses_a_snapshot_interval(&self, stream: &StreamId, commits: &[Commit]) -> bool {
-        let Ok(aggregate) = self.snapshots.aggregates.of(stream) else { return false };
+        let Ok(aggregate) = self.aggregates.of(stream) else { return false };
         commits.iter().any(|commit| {
             let before = Version::new(commit.version.get().saturating_sub(1));
             periods(commit.last(), aggregate.snapshot_every) > periods(before, aggregate.snapshot_every)
@@ -97,7 +116,7 @@ impl Saver {
 
     /// A snapshot only saves time, so failing to take one is no reason to stop.
     async fn snapshot_if_due(&self, pass: &Pass<'_>) -> Option<Taken> {
-        let aggregate = self.snapshots.aggregates.of(pass.stream).ok().filter(|_| pass.round.only == Only::All)?;
+        let aggregate = self.aggregates.of(pass.stream).ok().filter(|_| pass.round.only == Only::All)?;
         let (id, every) = (ConsumerId::Snapshot { shape: shape(aggregate) }, aggregate.snapshot_every);
         if periods(pass.target.version, every) <= periods(pass.seen.record.of(&id).version, every) {
             return None;
@@ -116,57 +135,74 @@ impl Saver {
     }
 }
 
+/// The stored positions with a pass's progress, failures and hand-offs added.
+///
+/// The stream records up to the target are about to be acknowledged. So a consumer that is short of
+/// the target must stay parked until it gets there: nothing else would bring it back to a quiet stream.
 struct Merged {
     positions: Positions,
     /// The consumers for which no worker has been called yet.
     handed: Vec<ConsumerId>,
 }
 
-/// The stored positions with this pass's progress, failures and hand-offs added.
-///
-/// The stream records up to the target are about to be acknowledged. So a consumer that is short of
-/// the target must stay parked until it gets there: nothing else would bring it back to a quiet stream.
 fn merged(pass: &Pass<'_>, snapshot: Option<&Taken>, aws: &Aws) -> Merged {
-    let (mut new, mut handed, target, now) = (pass.seen.record.clone(), Vec::new(), pass.target.version, aws.now());
+    let now = aws.now();
+    let target = pass.target.version;
+    let mut merged = Merged { positions: pass.seen.record.clone(), handed: Vec::new() };
     for consumer in &pass.consumers {
-        new.advance(&consumer.id, consumer.at);
-        let stored = new.of(&consumer.id).version;
-        let another_worker_got_through = stored >= target && stored > consumer.at.version;
-        let earlier = new.parked.get(&consumer.id);
-        let is_due = earlier.is_none_or(|parked| parked.retry_at <= now);
-        let is_news = is_due || pass.round.lane == Lane::Worker || earlier.is_some_and(|parked| !parked.has_failed());
-        match &consumer.stop {
-            _ if another_worker_got_through => continue,
-            Some(Stop::Failed(error)) if is_news => {
-                tracing::error!(tenant = %aws.tenant, stream = %pass.stream, consumer = consumer.id.to_string(), %error, "parked");
-                new.park(&consumer.id, error, now);
-            }
-            Some(Stop::Handed) if is_due => {
-                new.hand_off(&consumer.id, now);
-                handed.push(consumer.id.clone());
-            }
-            Some(Stop::Failed(_) | Stop::Handed) => {}
-            Some(Stop::Later(_) | Stop::Restart) | None => continue,
+        merged.positions.advance(&consumer.id, consumer.at);
+        if let Some(error) = merged.add_stop(consumer, target, now) {
+            tracing::error!(tenant = %aws.tenant, stream = %pass.stream, consumer = consumer.id.to_string(), %error, "parked");
         }
-        new.keep_parked_until(&consumer.id, target);
-    }
-    for consumer in &pass.consumers {
-        consumer.partly.inspect(|partly| new.advance_partly(&consumer.id, *partly));
-    }
-    for Waiting { id, was } in pass.waiting.iter().filter(|waiting| pass.seen.record.of(&waiting.id).version < target) {
-        match new.parked.contains_key(id) {
-            true => {}
-            false if was.has_failed() => new.park(id, &was.error, now),
-            false => {
-                new.hand_off(id, now);
-                handed.push(id.clone());
-            }
+        if let Some(partly) = consumer.partly {
+            merged.positions.advance_partly(&consumer.id, partly);
         }
-        new.keep_parked_until(id, target);
+    }
+    for sidelined in pass.waiting.iter().filter(|sidelined| pass.seen.record.of(&sidelined.id).version < target) {
+        merged.keep_waiting(sidelined, target, now);
     }
     if let Some(taken) = snapshot {
-        new.consumers.retain(|id, _| *id == taken.id || !matches!(id, ConsumerId::Snapshot { .. }));
-        new.advance(&taken.id, taken.at);
+        merged.positions.consumers.retain(|id, _| *id == taken.id || !matches!(id, ConsumerId::Snapshot { .. }));
+        merged.positions.advance(&taken.id, taken.at);
     }
-    Merged { positions: new, handed }
+    merged
+}
+
+impl Merged {
+    /// Makes a consumer that has failed or is too slow wait. Gives the failure, if it has been counted.
+    fn add_stop<'c>(&mut self, consumer: &'c Consumer<'_>, target: Version, now: Timestamp) -> Option<&'c Failure> {
+        let stored = self.positions.of(&consumer.id).version;
+        let another_worker_got_through = stored >= target && stored > consumer.at.version;
+        let (outcome, failure) = match &consumer.stop {
+            _ if another_worker_got_through => return None,
+            Some(Stop::Failed(failure)) => (Outcome::Failed, Some(failure)),
+            Some(Stop::Handed) => (Outcome::TooSlow, None),
+            Some(Stop::Later(_) | Stop::Restart) | None => return None,
+        };
+        let next = transition(self.positions.parked.get(&consumer.id).map(|parked| parked.state(now)), outcome);
+        let counted = failure.filter(|_| next == Transition::Park);
+        if let Some(failure) = counted {
+            self.positions.park(&consumer.id, failure, now);
+        } else if next == Transition::HandOff {
+            self.hand_off(&consumer.id, now);
+        }
+        self.positions.keep_parked_until(&consumer.id, target);
+        counted
+    }
+
+    /// A worker with an earlier target may have ended its wait meanwhile. It then waits again as it did.
+    fn keep_waiting(&mut self, Sidelined { id, was }: &Sidelined, target: Version, now: Timestamp) {
+        if !self.positions.parked.contains_key(id) {
+            match was.retry.error() {
+                Some(error) => self.positions.park(id, &error, now),
+                None => self.hand_off(id, now),
+            }
+        }
+        self.positions.keep_parked_until(id, target);
+    }
+
+    fn hand_off(&mut self, consumer: &ConsumerId, now: Timestamp) {
+        self.positions.hand_off(consumer, now);
+        self.handed.push(consumer.clone());
+    }
 }

@@ -4,6 +4,7 @@ use crate::{
     aws::{Aws, Export, Key, Limit, Record, RecordKind, Records, Revision, Span, Table},
     encoding::sortable,
     failure::{Failure, Result},
+    handles::Handles,
     log::Log,
     progress::{ConsumerId, Position, PositionRecords, Registrar, Signature},
 };
@@ -30,14 +31,24 @@ impl Record for Skip {
 }
 
 pub(crate) struct Skipping {
-    pub aws: Arc<Aws>,
-    pub records: Records,
-    pub log: Log,
-    pub positions: PositionRecords,
-    pub registrar: Arc<Registrar>,
+    aws: Arc<Aws>,
+    records: Records,
+    log: Log,
+    positions: PositionRecords,
+    registrar: Arc<Registrar>,
 }
 
 impl Skipping {
+    pub fn new(handles: &Handles) -> Self {
+        Self {
+            aws: handles.aws.clone(),
+            records: handles.records.clone(),
+            log: handles.log.clone(),
+            positions: handles.positions.clone(),
+            registrar: handles.registrar.clone(),
+        }
+    }
+
     /// Moves a consumer past the commit at `version`, on which it must be parked. Naming the version
     /// keeps a repeat of the request from skipping the next failure unseen.
     pub async fn skip(
@@ -48,6 +59,7 @@ impl Skipping {
         signature: &Signature,
     ) -> Result<Skip> {
         self.check_may_skip(consumer)?;
+        self.registrar.require_migrated().await?;
         let mut tries = self.aws.tries(Limit::ONE_RECORD);
         loop {
             if let Some(skip) = self.try_skip(stream, consumer, version, signature).await? {
@@ -86,7 +98,7 @@ impl Skipping {
             consumer: consumer.clone(),
             version,
             last: commit.last(),
-            error: parked.error,
+            error: parked.cause().into(),
             signature: signature.clone(),
         };
         // Versions recur after a restore; commit ids do not.
@@ -113,7 +125,7 @@ impl Skipping {
             ConsumerId::Feed { .. } => FEED,
             ConsumerId::WholeStream => "the stream itself does not read; deploy code that reads it",
             // An operator may well type a view's or the feed's bare name.
-            ConsumerId::Unknown(name) if self.registrar.code.latest_version(name).is_some() => VIEW,
+            ConsumerId::Unknown(name) if self.registrar.code().latest_version(name).is_some() => VIEW,
             ConsumerId::Unknown(name) if name == "feed" => FEED,
             ConsumerId::Unknown(_) | ConsumerId::Snapshot { .. } => "only `outbox`, `saga:NAME` and `effect:NAME` can",
             ConsumerId::Outbox | ConsumerId::Saga(_) | ConsumerId::Effect(_) => return Ok(()),

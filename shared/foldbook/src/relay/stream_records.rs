@@ -8,7 +8,9 @@ use super::{
 };
 use crate::{
     aws::{Aws, Deadline, TraceSpan},
+    handles::Handles,
     log::{Commit, CommitKey, Log, Pace, TenantStream},
+    progress::Registrar,
     streams::Aggregates,
     work::Lane,
 };
@@ -19,11 +21,12 @@ use aws_lambda_events::{
 use std::{collections::BTreeSet, sync::Arc};
 
 pub(crate) struct StreamRecords {
-    pub aws: Arc<Aws>,
-    pub log: Log,
-    pub aggregates: Aggregates,
-    pub relays: Relays,
-    pub jobs: Jobs,
+    aws: Arc<Aws>,
+    log: Log,
+    aggregates: Aggregates,
+    registrar: Arc<Registrar>,
+    relays: Relays,
+    jobs: Jobs,
 }
 
 /// A batch, sorted by stream.
@@ -43,6 +46,18 @@ struct FirstRecord {
 }
 
 impl StreamRecords {
+    pub fn new(handles: &Handles) -> Self {
+        let handles = &handles.whole_stack();
+        Self {
+            aws: handles.aws.clone(),
+            log: handles.log.clone(),
+            aggregates: handles.aggregates.clone(),
+            registrar: handles.registrar.clone(),
+            relays: Relays::new(handles),
+            jobs: Jobs::new(handles),
+        }
+    }
+
     /// Handles a batch, and names the first record of each stream that must come again.
     pub async fn handle(&self, batch: Event, deadline: Deadline) -> DynamoDbEventResponse {
         let Sorted { hints, unreadable, first_records } = self.sort(batch);
@@ -90,19 +105,13 @@ impl StreamRecords {
         if hints.is_empty() {
             return Unfinished::new();
         }
-        let registry = &match deadline.allow(self.jobs.registrar.align_with_code()).await {
+        let registry = &match deadline.allow(self.registrar.align_once_migrated(deadline)).await {
             Ok(registry) => registry,
             Err(failure) => return hints.into_keys().map(|stream| (stream, failure.clone())).collect(),
         };
         let pace = &Pace::unlimited();
-        let round = Round {
-            registry,
-            only: Only::All,
-            thoroughness: Thoroughness::Usual,
-            lane: Lane::usual(&self.aws),
-            deadline,
-            pace,
-        };
+        let round =
+            Round { registry, only: Only::All, thoroughness: Thoroughness::Usual, lane: Lane::Quick, deadline, pace };
         let mut spans = Vec::new();
         for (name, commits) in &hints {
             let span = |commit: &Commit| {

@@ -7,7 +7,8 @@ use super::{
 use crate::{
     aws::{Deadline, side_by_side_up_to},
     failure::{Failure, Result},
-    feed::FeedWriter,
+    feed::{FeedBatch, FeedWriter},
+    handles::Handles,
     log::{Commit, Log, Pace},
     progress::Registrar,
     streams::Aggregates,
@@ -28,22 +29,33 @@ pub(super) type Hints<'a> = BTreeMap<&'a StreamId, &'a [Commit]>;
 type Unfinished = BTreeMap<StreamId, Failure>;
 
 pub(crate) struct Relay {
-    pub log: Log,
-    pub aggregates: Aggregates,
-    pub registrar: Arc<Registrar>,
-    pub catch_up: CatchUp,
-    pub feed: Arc<FeedWriter>,
+    log: Log,
+    aggregates: Aggregates,
+    registrar: Arc<Registrar>,
+    catch_up: CatchUp,
+    feed: FeedWriter,
 }
 
 impl Relay {
+    pub fn new(handles: &Handles) -> Self {
+        Self {
+            log: handles.log.clone(),
+            aggregates: handles.aggregates.clone(),
+            registrar: handles.registrar.clone(),
+            catch_up: CatchUp::new(handles),
+            feed: FeedWriter::new(handles),
+        }
+    }
+
     /// Catches up the streams side by side. They share the feed's entries.
     pub(super) async fn catch_up_all(&self, hints: Hints<'_>, round: Round<'_>) -> Unfinished {
-        let (feed, mut work) = (self.feed.batch(round.registry.format), Vec::new());
+        let feed = FeedBatch::new(&self.feed);
+        let mut work = Vec::new();
         for (stream, commits) in hints {
             let catching_up = round.deadline.allow(self.catch_up.run(stream, commits, round, &feed));
             work.push(catching_up.map(|outcome| Some((stream.clone(), outcome.err()?))).boxed());
         }
-        let wave = STREAMS_AT_ONCE * feed.log().partitions.clamp(1, MOST_PARTITIONS_A_WAVE) as usize;
+        let wave = STREAMS_AT_ONCE * self.feed.log().partitions().clamp(1, MOST_PARTITIONS_A_WAVE) as usize;
         side_by_side_up_to(wave, work).await.into_iter().flatten().collect()
     }
 

@@ -23,8 +23,8 @@ pub(crate) struct KeptFolds(Mutex<Contents>);
 
 /// One tenant's way to them.
 pub(crate) struct Cache {
-    pub log: Log,
-    pub kept: Arc<KeptFolds>,
+    log: Log,
+    kept: Arc<KeptFolds>,
 }
 
 struct Contents {
@@ -52,6 +52,10 @@ impl Default for KeptFolds {
 }
 
 impl Cache {
+    pub fn new(log: &Log, kept: &Arc<KeptFolds>) -> Self {
+        Self { log: log.clone(), kept: kept.clone() }
+    }
+
     /// Takes a fold out, rather than copying it, so that a command's cost does not grow with its keys.
     pub fn take(&self, stream: &StreamId, now: Timestamp) -> Option<Fold> {
         let mut contents = lock(&self.kept.0);

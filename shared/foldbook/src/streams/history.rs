@@ -73,14 +73,17 @@ impl HistoryPage {
     }
 }
 
-#[derive(Clone)]
 pub(crate) struct History {
-    pub log: Log,
-    pub aggregates: Aggregates,
-    pub vault: Arc<Vault>,
+    log: Log,
+    aggregates: Aggregates,
+    vault: Arc<Vault>,
 }
 
 impl History {
+    pub fn new(log: &Log, aggregates: &Aggregates, vault: &Arc<Vault>) -> Self {
+        Self { log: log.clone(), aggregates: aggregates.clone(), vault: vault.clone() }
+    }
+
     /// Personal values stay sealed in it.
     pub fn shown(&self, commit: &Commit, at: Occurrence<'_>) -> Result<Event> {
         let mut event = self.aggregates.of(at.stream)?.codec.upcast(at.event).map_err(failed_at(at))?.into_owned();

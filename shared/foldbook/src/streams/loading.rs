@@ -58,7 +58,7 @@ impl Streams {
             log: snapshots.log.clone(),
             aggregates: snapshots.aggregates.clone(),
             snapshots: snapshots.clone(),
-            cache: Cache { log: snapshots.log.clone(), kept: memory.folds.clone() },
+            cache: Cache::new(&snapshots.log, &memory.folds),
             turns: memory.turns.clone(),
         }
     }

@@ -1,4 +1,4 @@
-//! How work that is found for the whole stack, in a batch, a queue or a Scan, reaches its tenant's modules.
+//! How work that is found for the whole stack, in a batch, a queue or a Scan, reaches its tenant's handles.
 
 use super::leases::Leases;
 use crate::{
@@ -10,15 +10,24 @@ use std::sync::Arc;
 
 /// Makes a `T` that is bound to any one tenant.
 pub(crate) struct PerTenant<T> {
-    pub leases: Arc<Leases>,
-    pub make: Box<dyn Fn(&Tenant) -> T + Send + Sync>,
+    leases: Arc<Leases>,
+    make: Box<dyn Fn(&Tenant) -> T + Send + Sync>,
 }
 
 impl<T> PerTenant<T> {
+    pub fn new(leases: &Arc<Leases>, make: impl Fn(&Tenant) -> T + Send + Sync + 'static) -> Self {
+        Self { leases: leases.clone(), make: Box::new(make) }
+    }
+
+    /// Its calls fail if the tenant has been removed.
+    pub fn of(&self, tenant: &Tenant) -> T {
+        (self.make)(tenant)
+    }
+
     /// None if the tenant has been removed. Its work is then to be dropped.
     pub async fn open(&self, tenant: &Tenant) -> Result<Option<T>> {
         let is_open = tenant.is_default() || self.leases.is_open(tenant).await?;
-        Ok(is_open.then(|| (self.make)(tenant)))
+        Ok(is_open.then(|| self.of(tenant)))
     }
 
     /// The same for the tenant of a record that waits in a queue.

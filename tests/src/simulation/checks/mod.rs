@@ -17,7 +17,7 @@ mod store;
 mod tenants;
 
 use super::journal::Journal;
-use foldbook::operate::{InboxStatus, Verified};
+use foldbook::{audit::Verified, operate::InboxStatus};
 use serde_json::Value;
 use std::collections::BTreeMap;
 

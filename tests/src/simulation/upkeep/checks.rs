@@ -6,7 +6,7 @@ use crate::{
     simulation::{checks::Finding, process::Process},
 };
 use aws_lambda_events::dynamodb::EventRecord;
-use foldbook::Store;
+use foldbook::{Store, audit::Verifier};
 use foldbook_core::{Caller, StreamId};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -124,7 +124,7 @@ async fn a_seat_has_one_holder(store: &Store, notes: &Notes) -> Finding {
 }
 
 async fn the_store_verifies(store: &Store) -> Finding {
-    let verified = store.operator().verify(None, std::io::sink()).await.map_err(text)?;
+    let verified = Verifier::of(&store).verify(None, std::io::sink()).await.map_err(text)?;
     require!(verified.problem_count == 0, "{:?}", verified.problems);
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! A run about an operator's work on a busy store: raising its format, deploying other code, restoring it and
+//! A run about an operator's work on a busy store: migrating it, deploying other code, restoring it and
 //! importing it into another. Five relays race for its feed all the while.
 
 mod checks;
@@ -16,25 +16,23 @@ use super::{
     world::{Story, World},
 };
 use desks::{DESKS, Deed, Desk, SEATS};
-use foldbook::{Request, operate::Rebuild};
+use foldbook::{
+    Request,
+    copy::Copier,
+    operate::{BuildAdmin, Rebuild},
+};
 use foldbook_core::Caller;
 use std::{cell::Cell, collections::BTreeMap, io::Cursor, sync::Arc, time::Duration};
 use tables::Backup;
 use tokio::time::sleep;
 
-/// For this long after a feed's last entry of format 1, its entries still go in transactions.
-const SWITCH_LASTS: Duration = Duration::from_secs(5 * 60);
-
-/// Two relays never learn that a raised format has opened, and so would go on as at format 1.
-pub fn misses_the_opening(world: &World, process: &str) -> bool {
-    world.story == Story::Upkeep && ["relay-0", "relay-1"].contains(&process)
-}
+/// How long a migration waits for older code to end.
+const MIGRATION_LASTS: Duration = Duration::from_secs(15 * 60);
 
 /// What the operator does during a shift.
 #[derive(Clone, Copy, PartialEq)]
-enum Errand {
+enum Change {
     Nothing,
-    RaiseFormat,
     Deploy,
     /// A rollback, if the second release was deployed.
     DeployAgain,
@@ -42,14 +40,15 @@ enum Errand {
 
 pub async fn run(world: Arc<World>) -> Report {
     let mut work = BTreeMap::new();
-    if world.one_in(3) {
-        shift(&world, Errand::Nothing).await;
+    if world.one_in(2) {
+        shift(&world, Change::Nothing).await;
     } else {
-        work.insert("feed transactions after a raise", raise_format(&world).await);
+        migrate(&world).await;
+        work.insert("migrations", 1);
     }
     let deploys = world.below(3);
-    for errand in [Errand::Deploy, Errand::DeployAgain].into_iter().take(deploys as usize) {
-        shift(&world, errand).await;
+    for change in [Change::Deploy, Change::DeployAgain].into_iter().take(deploys as usize) {
+        shift(&world, change).await;
     }
     let restores = world.below(2);
     if restores > 0 {
@@ -68,13 +67,13 @@ pub async fn run(world: Arc<World>) -> Report {
     Report::of(&world, violations, work)
 }
 
-async fn shift(world: &Arc<World>, errand: Errand) {
+async fn shift(world: &Arc<World>, change: Change) {
     let (pace, over) = ([30, 200, 900][world.index(3)], &Cell::new(false));
     let (mut writers, mut relays) = (Process::several::<3>(world, "command"), Process::several::<5>(world, "relay"));
     let [mut operator, mut maintenance, mut jobs, mut worker] =
         ["operator", "maintenance", "jobs", "worker"].map(|name| Process::new(world, name));
     let mut planned = Vec::from_iter(writers.iter_mut().map(|process| times(process, 8, pace, act)));
-    planned.push(times(&mut operator, 1, pace, async |process: &mut Process| run_errand(process, errand).await));
+    planned.push(times(&mut operator, 1, pace, async |process: &mut Process| operate(process, change).await));
     planned.push(times(&mut maintenance, 2, 4 * pace, workers::tick));
     // During a deploy, instances of both releases work side by side until each is replaced.
     let relay = async |process: &mut Process| {
@@ -100,15 +99,11 @@ async fn act(process: &mut Process) {
     }
 }
 
-async fn run_errand(operator: &mut Process, errand: Errand) {
-    match errand {
-        Errand::Nothing => {}
-        Errand::RaiseFormat => {
-            operator.attempt(async |store, _| store.operator().ask_for_newest_format(Duration::ZERO).await).await;
-            workers::tick(operator).await;
-        }
-        Errand::Deploy | Errand::DeployAgain => {
-            operator.world.journal().desks.is_second_release = errand == Errand::Deploy
+async fn operate(operator: &mut Process, change: Change) {
+    match change {
+        Change::Nothing => {}
+        Change::Deploy | Change::DeployAgain => {
+            operator.world.journal().desks.is_second_release = change == Change::Deploy
         }
     }
 }
@@ -122,20 +117,16 @@ async fn calmly<T>(world: &Arc<World>, work: impl AsyncFnOnce(&mut Process) -> T
     done
 }
 
-/// Gives how many appends to the feed were still tried in a transaction once the format was raised.
-async fn raise_format(world: &Arc<World>) -> u64 {
+/// The next ticks migrate a store that already has a feed. Commands and relays go on before the raise, during the
+/// feed's pause and while a job fills it.
+async fn migrate(world: &Arc<World>) {
     calmly(world, workers::tick).await;
-    tables::go_back_to_format_1(world).await;
-    world.journal().raised = None;
-    shift(world, Errand::RaiseFormat).await;
-    let raised = world.journal().raised;
-    if let Some(raised) = raised.filter(|_| world.one_in(2)) {
-        sleep((raised + SWITCH_LASTS).since(world.now())).await;
-        shift(world, Errand::Nothing).await;
-    }
-    let journal = world.journal();
-    journal.feed_transactions.iter().filter(|tried| journal.raised.is_some_and(|raised| **tried > raised)).count()
-        as u64
+    shift(world, Change::Nothing).await;
+    calmly(world, async |_| tables::go_back_to_format_1(world).await).await;
+    shift(world, Change::Nothing).await;
+    calmly(world, workers::tick).await;
+    sleep(MIGRATION_LASTS).await;
+    shift(world, Change::Nothing).await;
 }
 
 /// Loses a shift's commits, as docs/restoring.md has it, but reopens at once.
@@ -144,14 +135,14 @@ async fn restore(world: &Arc<World>) {
     let tables = [&resources.events_table, &resources.state_table];
     let backup = Backup::take(world, &tables[..if events_alone { 1 } else { 2 }]).await;
     let kept = world.journal().desks.clone();
-    shift(world, Errand::Nothing).await;
+    shift(world, Change::Nothing).await;
     calmly(world, async |operator| {
         backup.restore(world).await;
         world.journal().desks = Notes { seats_are_stale: events_alone, ..kept };
         workers::start_reconcile(operator).await;
     })
     .await;
-    shift(world, Errand::Nothing).await;
+    shift(world, Change::Nothing).await;
 }
 
 /// What the docs ask of an operator after a restore or a rollback.
@@ -162,13 +153,13 @@ async fn rebuild_once_jobs_have_ended(operator: &mut Process) {
             return;
         }
     }
-    operator.attempt(async |store, _| store.operator().start_rebuild("done", Rebuild::default()).await).await;
+    operator.attempt(async |store, _| BuildAdmin::of(&store).start_rebuild("done", Rebuild::default()).await).await;
 }
 
 /// Imports the store's export into a new one, under trouble, until a run ends.
 async fn import_into_another(world: &Arc<World>) -> Arc<World> {
     let mut file = Vec::new();
-    Process::new(world, "exporter").attempt(async |store, _| store.operator().export(true, &mut file).await).await;
+    Process::new(world, "exporter").attempt(async |store, _| Copier::of(&store).export(true, &mut file).await).await;
     let other = Arc::new(World::new(Story::Upkeep, world.below(u64::MAX), false).await);
     other.journal().desks.is_second_release = world.journal().desks.is_second_release;
     let (mut importer, mut relay) = (Process::new(&other, "importer"), Process::new(&other, "relay"));
@@ -177,7 +168,7 @@ async fn import_into_another(world: &Arc<World>) -> Arc<World> {
             other.calm();
             sleep(LULL).await;
         }
-        if importer.attempt(async |store, _| store.operator().import(Cursor::new(&file)).await).await.is_some() {
+        if importer.attempt(async |store, _| Copier::of(&store).import(Cursor::new(&file)).await).await.is_some() {
             break;
         }
         workers::relay(&mut relay).await;

@@ -54,7 +54,7 @@ impl Backup {
     }
 }
 
-/// Makes the registry of a store with no commits the one that the first release would have written.
+/// Gives the registry the shape that it has in format 1.
 pub async fn go_back_to_format_1(world: &World) {
     let table = &world.resources.state_table;
     let mut item = items(world, table).await.into_iter().find(|item| item["pk"] == S("registry".into())).unwrap();

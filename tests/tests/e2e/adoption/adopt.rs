@@ -2,6 +2,10 @@
 
 use super::*;
 use crate::tally::killed_after;
+use foldbook::{
+    audit::Verifier,
+    copy::{Adoption, Copier},
+};
 use foldbook_tests::{Stack, assert_views_match_history, column};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use serde_json::json;
@@ -57,11 +61,11 @@ async fn history_keeps_its_times_and_is_sealed_and_shown_and_causes_nothing() {
     stack.api.post("/accounts/a/deposit", json!({"amount": 1})).await.ok();
     stack.settle().await;
     assert_eq!(column(&stack.published(), "/data/balance"), [30]);
-    assert_eq!(stack.store.operator().verify(None, std::io::sink()).await.unwrap().problem_count, 0);
+    assert_eq!(Verifier::of(&stack.store).verify(None, std::io::sink()).await.unwrap().problem_count, 0);
 
     let (mut file, copy) = (Vec::new(), Stack::ledger().await);
-    stack.store.operator().export(true, &mut file).await.unwrap();
-    copy.store.operator().import(std::io::Cursor::new(file)).await.unwrap();
+    Copier::of(&stack.store).export(true, &mut file).await.unwrap();
+    Copier::of(&copy.store).import(std::io::Cursor::new(file)).await.unwrap();
     assert_eq!(copy.scan("events").await.iter().filter(|item| item.contains_key("o")).count(), 6);
 }
 
@@ -144,7 +148,7 @@ async fn killed_at_random_and_run_again_it_ends_equal_to_one_clean_run() {
     let ending = async |stack: &Stack| {
         stack.settle().await;
         assert_views_match_history(&stack.api, &["0", "1", "2", "3", "4", "5"]).await;
-        assert_eq!(stack.store.operator().verify(None, std::io::sink()).await.unwrap().problem_count, 0);
+        assert_eq!(Verifier::of(&stack.store).verify(None, std::io::sink()).await.unwrap().problem_count, 0);
         let mut feed = stack.api.items("/feed").await;
         feed.iter_mut().for_each(|event| drop(event["position"].take()));
         feed.sort_by_key(Value::to_string);
@@ -180,13 +184,6 @@ async fn a_rate_caps_the_commits_written_each_second() {
     let (stack, started) = (Stack::ledger().await, tokio::time::Instant::now());
     adopt_with(&stack.store, &history(), Adoption { rate: Some(2), ..Adoption::default() }).await;
     assert_eq!(started.elapsed().as_secs(), 3);
-}
-
-#[tokio::test]
-async fn a_store_that_the_first_release_may_still_work_on_takes_no_history() {
-    let (_stack, instance) = crate::stored_format::opened().await;
-    let refusal = instance.store.operator().adopt(|| stream::empty().boxed_local(), Adoption::default()).await;
-    assert!(refusal.unwrap_err().to_string().contains("raise-format"));
 }
 
 #[tokio::test]

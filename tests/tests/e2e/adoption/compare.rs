@@ -1,7 +1,7 @@
 //! `compare`, between builds of one app.
 
 use crate::tally::{self, add};
-use foldbook::operate::{Difference, compare, record};
+use foldbook::copy::{Copier, Difference, compare, record};
 use foldbook_core::{App, erased::Domain};
 use foldbook_tests::Stack;
 
@@ -19,7 +19,7 @@ async fn a_recording_equals_what_the_store_serves_and_another_build_differs_from
         add(&stack.store, id, times).await;
     }
     stack.relay().await;
-    stack.store.operator().export(false, &mut export).await.unwrap();
+    Copier::of(&stack.store).export(false, &mut export).await.unwrap();
     let first = || tally::with_total::<1>().projection::<tally::Everyone>();
     assert_eq!(record(&Domain::of(first()).unwrap(), &export[..], &mut recording).unwrap(), 2 + 2 + 1);
     assert!(differences(first(), &export, &recording).is_empty());
@@ -29,6 +29,6 @@ async fn a_recording_equals_what_the_store_serves_and_another_build_differs_from
     assert_eq!(places, [("shared", false), ("tally-a", true), ("tally-b", true)]);
     assert_eq!(serde_json::json!(found[1].before), stack.api.get("/views/total/a").await.ok()["data"]);
 
-    let unread = differences(App::new(stack.store.operator().domain().name), &export, &recording);
+    let unread = differences(App::new(stack.store.domain().name), &export, &recording);
     assert_eq!(unread.iter().filter(|one| one.what == "error").count(), 2);
 }

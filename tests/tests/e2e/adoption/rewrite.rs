@@ -2,7 +2,8 @@
 
 use foldbook::{
     Store,
-    operate::{Adoption, Rewritten},
+    audit::Verifier,
+    copy::{Adoption, Copier, Rewritten},
 };
 use foldbook_core::{PastEvent, prelude::*};
 use foldbook_tests::{Stack, column};
@@ -139,7 +140,7 @@ async fn rewrite(
     leaves_unfinished: bool,
 ) -> (Rewritten, Vec<Value>) {
     let (terms, mut report) = (Adoption { through, ..Adoption::default() }, Vec::new());
-    let rewritten = into.operator().rewrite(from.operator(), terms, leaves_unfinished, &mut report).await.unwrap();
+    let rewritten = Copier::of(&into).rewrite(&Copier::of(&from), terms, leaves_unfinished, &mut report).await.unwrap();
     (rewritten, serde_json::Deserializer::from_slice(&report).into_iter().map(Result::unwrap).collect())
 }
 
@@ -210,7 +211,7 @@ async fn events_are_dropped_split_and_moved_and_keys_and_timers_go_along() {
     new.settle().await;
     assert_eq!(points(&new, "ada").await, [1, 2, 5, 10, 10, 1000]);
     assert_eq!(points(&new, "bob").await, [1, 1000]);
-    assert_eq!(new.store.operator().verify(None, std::io::sink()).await.unwrap().problem_count, 0);
+    assert_eq!(Verifier::of(&new.store).verify(None, std::io::sink()).await.unwrap().problem_count, 0);
 }
 
 #[tokio::test]

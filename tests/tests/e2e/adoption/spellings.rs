@@ -1,7 +1,10 @@
 //! Nothing depends on how a value is spelled or happens to be ordered, and no number is rounded on its way.
 
 use super::{adopt, adopt_with, compare::differences, event};
-use foldbook::operate::{Adoption, record};
+use foldbook::{
+    audit::Verifier,
+    copy::{Adoption, Copier, record},
+};
 use foldbook_core::{
     PastEvent,
     erased::{Domain, RawEvent},
@@ -117,10 +120,11 @@ async fn hashed_collections_are_adopted_rewritten_verified_and_compared_like_any
     assert_eq!((again.new_events, again.problem_count), (0, 0));
 
     stack.settle().await;
-    let verified = stack.store.operator().verify(None, std::io::sink()).await.unwrap();
+    let verified = Verifier::of(&stack.store).verify(None, std::io::sink()).await.unwrap();
     assert_eq!((verified.snapshots, verified.problem_count), (1, 0));
-    let rewrite = copy.store.operator().rewrite(stack.store.operator(), Adoption::default(), false, std::io::sink());
-    assert_eq!(rewrite.await.unwrap().adopted.new_events, 5);
+    let rewrite =
+        Copier::of(&copy.store).rewrite(&Copier::of(&stack.store), Adoption::default(), false, std::io::sink()).await;
+    assert_eq!(rewrite.unwrap().adopted.new_events, 5);
     let (export, recording) = recorded(&stack).await;
     assert!(differences(app(), &export, &recording).is_empty());
 }
@@ -128,7 +132,7 @@ async fn hashed_collections_are_adopted_rewritten_verified_and_compared_like_any
 /// An export, and what `app` makes of it.
 async fn recorded(stack: &Stack) -> (Vec<u8>, Vec<u8>) {
     let (mut export, mut recording) = (Vec::new(), Vec::new());
-    stack.store.operator().export(false, &mut export).await.unwrap();
+    Copier::of(&stack.store).export(false, &mut export).await.unwrap();
     record(&Domain::of(app()).unwrap(), &export[..], &mut recording).unwrap();
     (export, recording)
 }
@@ -185,5 +189,5 @@ async fn verify_finds_a_snapshot_that_is_off_by_one_past_64_bits() {
     stack.api.send("POST", "/folders/a/measure", body).await.unwrap().ok();
     stack.settle().await;
     let mended = stack.another_with(app()).await;
-    assert_eq!(mended.store.operator().verify(None, std::io::sink()).await.unwrap().problem_count, 1);
+    assert_eq!(Verifier::of(&mended.store).verify(None, std::io::sink()).await.unwrap().problem_count, 1);
 }

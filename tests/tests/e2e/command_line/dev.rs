@@ -126,7 +126,7 @@ async fn the_inbox_timers_and_another_dynamodb_endpoint_work() {
 async fn a_timer_costs_the_same_however_many_ticks_of_dev_it_waits_for() {
     const SECOND: Duration = Duration::from_secs(1);
     let calls_for_a_timer = async |seconds_ahead: u32| {
-        let stack = Stack::with_workers(ledger::app).await;
+        let stack = Stack::new(ledger::app).await;
         let execute_at = stack.clock.now() + SECOND * seconds_ahead;
         let request = json!({"Request": {"from": "a", "to": "b", "amount": 4, "execute_at": execute_at}});
         let request = serde_json::from_value(request).unwrap();
@@ -137,7 +137,7 @@ async fn a_timer_costs_the_same_however_many_ticks_of_dev_it_waits_for() {
         for _ in 0..seconds_ahead {
             tokio::time::sleep(SECOND).await;
             stack.clock.advance(SECOND);
-            fired += handlers::tick_without_jobs(&stack.store, deadline()).await.unwrap().timers;
+            fired += handlers::tick_without_jobs(&stack.store, deadline()).await.unwrap().tried["timers"];
             stack.work().await;
         }
         assert_eq!(fired, 1);

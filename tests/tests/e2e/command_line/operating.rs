@@ -1,5 +1,6 @@
 //! `status`, `parked`, `inbox`, `outbox` and `reconcile` as an operator runs them.
 
+use foldbook::operate::{BuildAdmin, InboxAdmin};
 use foldbook_core::{Recorded, Saga, Steps, Timestamp};
 use foldbook_tests::{Server, column, eventually, foldbook_command, published_in, write_old_account};
 use ledger::{
@@ -31,10 +32,10 @@ async fn an_operator_sees_and_dismisses_a_refused_step() {
     let folder = folder.path();
     let target = foldbook_cli::Target { data_dir: Some(folder.into()), ..Default::default() };
     let connection = target.open_or_create(ledger::app().saga::<StartsEarly>()).await.unwrap();
-    let api = foldbook_cli::dev::router(connection.store.clone(), Default::default(), Vec::new());
+    let api = foldbook_cli::dev::router(connection.store.clone(), Vec::new());
     let open = axum::http::Request::post("/accounts/1/open").body(r#"{"currency": "USD"}"#.to_owned()).unwrap();
     assert_eq!(tower::ServiceExt::oneshot(api, open).await.unwrap().status(), 200);
-    connection.store.operator().start_reconcile(Default::default()).await.unwrap();
+    BuildAdmin::of(&connection.store).start_reconcile(Default::default()).await.unwrap();
     foldbook::lambda::handlers::tick(&connection.store, foldbook_tests::deadline()).await.unwrap();
     drop(connection);
 
@@ -61,7 +62,7 @@ async fn a_check_covers_more_than_1000_streams_and_a_type_is_dismissed_at_once()
     }
     for id in ["1", "2"] {
         let message = json!({"specversion": "1.0", "source": "s", "id": id, "type": "noise"});
-        connection.store.operator().receive(&message.to_string()).await.unwrap();
+        InboxAdmin::of(&connection.store).receive(&message.to_string()).await.unwrap();
     }
     drop(connection);
 

@@ -1,6 +1,12 @@
 //! Moving a store: finished work is not repeated, and unfinished work goes on.
 
-use foldbook::{Error, lambda::handlers, operate::Imported};
+use foldbook::{
+    Error,
+    audit::Verifier,
+    copy::{Copier, Imported},
+    lambda::handlers,
+    operate::{InboxAdmin, ParkedAdmin},
+};
 use foldbook_core::{App, Caller};
 use foldbook_tests::{Fault, Stack, assert_views_match_history, column, deadline};
 use serde_json::{Value, json};
@@ -8,12 +14,12 @@ use std::{io::Cursor, time::Duration};
 
 async fn export(stack: &Stack, with_keys: bool) -> String {
     let mut file = Vec::new();
-    stack.store.operator().export(with_keys, &mut file).await.unwrap();
+    Copier::of(&stack.store).export(with_keys, &mut file).await.unwrap();
     String::from_utf8(file).unwrap()
 }
 
 async fn import(stack: &Stack, file: &str) -> Result<Imported, Error> {
-    stack.store.operator().import(Cursor::new(file)).await
+    Copier::of(&stack.store).import(Cursor::new(file)).await
 }
 
 async fn empty_beside(source: &Stack) -> Stack {
@@ -26,7 +32,7 @@ async fn pay_in(stack: &Stack) {
     let data = json!({"account": "b", "amount": 9, "currency": "USD"});
     let message =
         json!({"specversion": "1.0", "source": "psp", "id": "1", "type": "payment.received.v1", "data": data});
-    stack.store.operator().receive(&message.to_string()).await.unwrap();
+    InboxAdmin::of(&stack.store).receive(&message.to_string()).await.unwrap();
 }
 
 /// Two accounts, a finished transfer, a keyed withdrawal and a handled message.
@@ -59,7 +65,7 @@ async fn answers(stack: &Stack) -> Vec<Value> {
 
 async fn digest(stack: &Stack) -> Vec<String> {
     let mut digest = Vec::new();
-    assert_eq!(stack.store.operator().verify(None, &mut digest).await.unwrap().problem_count, 0);
+    assert_eq!(Verifier::of(&stack.store).verify(None, &mut digest).await.unwrap().problem_count, 0);
     let digest = String::from_utf8(digest).unwrap();
     let mut heads: Vec<_> = digest.lines().filter(|line| line.contains("hash")).map(str::to_owned).collect();
     heads.sort();
@@ -129,7 +135,7 @@ async fn an_interrupted_import_pauses_side_effects_and_resumes() {
     import(&target, &file).await.unwrap_err();
     target.settle().await;
     assert_eq!((target.api.account("b").await.0, target.published().len()), (1, 0));
-    assert!(target.store.operator().export(false, std::io::sink()).await.is_err());
+    assert!(Copier::of(&target.store).export(false, std::io::sink()).await.is_err());
 
     target.faults.heal();
     target.faults.once(Fault::LostReply, second_of_b);
@@ -225,7 +231,7 @@ async fn a_follower_that_the_source_lacked_does_not_take_imported_history_as_its
     import(&target, &export(&source, false).await).await.unwrap();
     target.tick().await;
     assert_eq!(target.published().len(), 0);
-    assert!(target.store.operator().parked(1).await.unwrap()[0].parked.error.contains("SINCE"));
+    assert!(ParkedAdmin::of(&target.store).parked(1).await.unwrap()[0].parked.error.contains("SINCE"));
 }
 
 #[tokio::test]

@@ -4,7 +4,12 @@ use crate::{
     tables::{self, commit, commit_key},
     tally,
 };
-use foldbook::{Error, operate::Operator};
+use foldbook::{
+    Error, Store,
+    audit::Verifier,
+    copy::{Copier, Imported},
+    operate::{BuildAdmin, FeedAdmin},
+};
 use foldbook_tests::{Fault, Item, Stack, column};
 use serde_json::{Value, json};
 use std::{io::Cursor, sync::Arc, time::Duration};
@@ -12,7 +17,7 @@ use tokio::sync::Notify;
 
 async fn export(stack: &Stack, with_keys: bool) -> Vec<u8> {
     let mut file = Vec::new();
-    stack.store.operator().export(with_keys, &mut file).await.unwrap();
+    Copier::of(&stack.store).export(with_keys, &mut file).await.unwrap();
     file
 }
 
@@ -22,12 +27,12 @@ async fn empty_beside(source: &Stack) -> Stack {
     target
 }
 
-async fn import(stack: &Stack, file: &[u8]) -> Result<foldbook::operate::Imported, Error> {
-    stack.store.operator().import(Cursor::new(file)).await
+async fn import(stack: &Stack, file: &[u8]) -> Result<foldbook::copy::Imported, Error> {
+    Copier::of(&stack.store).import(Cursor::new(file)).await
 }
 
-async fn problems(operator: Operator<'_>) -> Vec<String> {
-    let found = operator.verify(None, std::io::sink()).await.unwrap();
+async fn problems(store: &Store) -> Vec<String> {
+    let found = Verifier::of(store).verify(None, std::io::sink()).await.unwrap();
     found.problems.iter().map(|problem| format!("{} {} {}", problem.stream, problem.version, problem.kind)).collect()
 }
 
@@ -45,7 +50,7 @@ async fn transfer(stack: &Stack, id: &str, from: &str, to: &str) {
 }
 
 /// Runs `reader` on an instance of its own, and `meanwhile` once it has read one account's history and not the other's.
-async fn between_the_accounts<T>(stack: &Stack, reader: impl AsyncFn(Operator<'_>) -> T, meanwhile: impl Future) -> T {
+async fn between_the_accounts<T>(stack: &Stack, reader: impl AsyncFn(&Store) -> T, meanwhile: impl Future) -> T {
     let (instance, reached, mut histories) = (stack.another().await, Arc::new(Notify::new()), 0);
     let signal = reached.clone();
     // The first attempt at the second history hangs until it times out.
@@ -57,15 +62,15 @@ async fn between_the_accounts<T>(stack: &Stack, reader: impl AsyncFn(Operator<'_
         reached.notified().await;
         meanwhile.await;
     };
-    tokio::join!(reader(instance.store.operator()), work).0
+    tokio::join!(reader(&instance.store), work).0
 }
 
 #[tokio::test]
 async fn an_export_across_a_transfer_fails_and_what_it_wrote_does_not_import() {
     let stack = two_accounts().await;
-    let export = async |operator: Operator<'_>| {
+    let export = async |store: &Store| {
         let mut file = Vec::new();
-        (operator.export(false, &mut file).await, file)
+        (Copier::of(store).export(false, &mut file).await, file)
     };
     let (outcome, file) = between_the_accounts(&stack, export, transfer(&stack, "t", "a", "b")).await;
     assert!(outcome.unwrap_err().to_string().contains("commits were written during the export"));
@@ -101,16 +106,17 @@ async fn a_step_without_its_cause_fails_verify_and_import() {
     transfer(&stack, "t", "a", "b").await;
     lose(&stack, "account-a", &[3, 4]).await;
     lose(&stack, "transfer-t", &[2]).await;
-    assert_eq!(problems(stack.store.operator()).await, ["account-b 3 no-cause"]);
-    assert_eq!(problems(stack.store.operator().allowing_torn(true)).await, [""; 0]);
+    assert_eq!(problems(&stack.store).await, ["account-b 3 no-cause"]);
+    let tolerant = Verifier::of(&stack.store).allowing_torn(true).verify(None, std::io::sink()).await.unwrap();
+    assert_eq!(tolerant.problem_count, 0);
 
     let (file, target) = (export(&stack, false).await, empty_beside(&stack).await);
     let error = import(&target, &file).await.unwrap_err().to_string();
     assert!(error.starts_with("account-b version 3: this is a step whose cause"), "{error}");
     assert!(error.ends_with("--allow-torn"), "{error}");
-    assert_eq!(stack.store.operator().export(false, std::io::sink()).await.unwrap().tears, 1);
+    assert_eq!(Copier::of(&stack.store).export(false, std::io::sink()).await.unwrap().tears, 1);
     assert!(target.faults.take_calls().iter().all(|call| call.is_read()));
-    target.store.operator().allowing_torn(true).import(Cursor::new(file)).await.unwrap();
+    Copier::of(&target.store).allowing_torn(true).import(Cursor::new(file)).await.unwrap();
 }
 
 #[tokio::test]
@@ -123,11 +129,11 @@ async fn half_a_batch_fails_verify_until_the_other_half_is_copied_back() {
             .ok();
         let half = commit(&stack, lost, 3).await;
         lose(&stack, lost, &[3]).await;
-        assert_eq!(problems(stack.store.operator()).await, [format!("{kept} 3 half-batch")]);
+        assert_eq!(problems(&stack.store).await, [format!("{kept} 3 half-batch")]);
         let error = import(&empty_beside(&stack).await, &export(&stack, false).await).await.unwrap_err();
         assert!(error.to_string().contains("other commits of its batch"), "{error}");
         tables::put(&stack, "events", half.item()).await;
-        assert_eq!(problems(stack.store.operator()).await, [""; 0]);
+        assert_eq!(problems(&stack.store).await, [""; 0]);
     }
 }
 
@@ -158,14 +164,14 @@ async fn a_torn_feed_fails_verify_and_once_mended_has_each_event_once() {
         if relays_on {
             commit_and_relay().await;
         }
-        let operator = stack.store.operator();
-        assert_eq!(problems(operator).await, ["tally-a 2 torn-feed"], "{stale} {relays_on}");
-        operator.mend_feed().await.unwrap();
-        tally::finish(&stack.store, &operator.start_reconcile(Default::default()).await.unwrap()).await;
+        assert_eq!(problems(&stack.store).await, ["tally-a 2 torn-feed"], "{stale} {relays_on}");
+        FeedAdmin::of(&stack.store).mend_feed().await.unwrap();
+        tally::finish(&stack.store, &BuildAdmin::of(&stack.store).start_reconcile(Default::default()).await.unwrap())
+            .await;
         let mut fed = stack.api.items("/feed").await;
         fed.retain(|event| event["stream"] == "tally-a");
         assert_eq!(column(&fed, "/version"), Vec::from_iter(1..=2 + u64::from(relays_on)));
-        assert_eq!(problems(operator).await, [""; 0]);
+        assert_eq!(problems(&stack.store).await, [""; 0]);
     }
 }
 
@@ -197,7 +203,8 @@ async fn mending_the_feed_beside_a_relay_changes_nothing() {
                 stack.relay().await;
             }
         };
-        let mended = tokio::select! { mended = mender.store.operator().mend_feed() => mended, never = relay => never };
+        let feed = FeedAdmin::of(&mender.store);
+        let mended = tokio::select! { mended = feed.mend_feed() => mended, never = relay => never };
         assert_eq!(
             mended.map_err(|error| error.to_string().contains("the feed is growing")).err(),
             torn.then_some(true)
@@ -216,11 +223,10 @@ async fn a_hole_in_the_feed_is_found_and_the_feed_is_cut_there() {
     let text = |text: &str| aws_sdk_dynamodb::types::AttributeValue::S(text.into());
     let second = Item::from([("pk".into(), text("feed#1#0")), ("sk".into(), text(&format!("{:020}", 3)))]);
     tables::delete(&stack, "state", second).await;
-    let operator = stack.store.operator();
-    assert_eq!(problems(operator).await, ["tally-c 1 torn-feed"]);
-    assert_eq!(operator.mend_feed().await.unwrap().cut_after[&0], 2);
-    tally::finish(&stack.store, &operator.start_reconcile(Default::default()).await.unwrap()).await;
-    assert_eq!((stack.api.items("/feed").await.len(), problems(operator).await.len()), (6, 0));
+    assert_eq!(problems(&stack.store).await, ["tally-c 1 torn-feed"]);
+    assert_eq!(FeedAdmin::of(&stack.store).mend_feed().await.unwrap().cut_after[&0], 2);
+    tally::finish(&stack.store, &BuildAdmin::of(&stack.store).start_reconcile(Default::default()).await.unwrap()).await;
+    assert_eq!((stack.api.items("/feed").await.len(), problems(&stack.store).await.len()), (6, 0));
 }
 
 #[tokio::test]
@@ -239,10 +245,10 @@ async fn a_commit_that_goes_back_in_time_is_refused_by_import_as_by_verify_expor
 
     tables::put(&stack, "events", early.item()).await;
     stack.another().await.api.deposit("a", 1).await.ok();
-    assert_eq!(problems(stack.store.operator()).await, ["account-a 2 broken-chain"]);
+    assert_eq!(problems(&stack.store).await, ["account-a 2 broken-chain"]);
     stack.clock.advance(Duration::from_hours(48));
     let archived = foldbook::lambda::handlers::archive(&stack.store, 1, foldbook_tests::deadline()).await;
-    let exported = stack.store.operator().export(false, std::io::sink()).await;
+    let exported = Copier::of(&stack.store).export(false, std::io::sink()).await;
     for error in [refusal, exported.unwrap_err(), archived.unwrap_err()] {
         assert!(error.to_string().ends_with("account-a version 2: the commit is older than the one before"), "{error}");
     }

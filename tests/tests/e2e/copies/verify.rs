@@ -4,7 +4,10 @@ use crate::{
     running_sum::{Command, Event, add, app, seed},
     tables::{self, commit, commit_key},
 };
-use foldbook::lambda::handlers;
+use foldbook::{
+    audit::{DigestCheck, Verifier},
+    lambda::handlers,
+};
 use foldbook_core::prelude::*;
 use foldbook_tests::{Head, Instance, Stack, deadline};
 use std::time::Duration;
@@ -16,16 +19,15 @@ async fn audited() -> (Stack, Vec<u8>) {
         add(&stack.api, id, &[1, 2]).await.ok();
     }
     stack.relay().await;
-    let found = stack.store.operator().verify(None, &mut digest).await.unwrap();
+    let found = Verifier::of(&stack.store).verify(None, &mut digest).await.unwrap();
     assert_eq!((found.streams, found.commits, found.events, found.snapshots, found.problem_count), (2, 10, 20, 2, 0));
     (stack, digest)
 }
 
 async fn problems(instance: &Instance, digest: Option<&[u8]>) -> Vec<String> {
-    let operator = instance.store.operator();
-    let mut found = operator.verify(None, std::io::sink()).await.unwrap();
+    let mut found = Verifier::of(&instance.store).verify(None, std::io::sink()).await.unwrap();
     if let Some(digest) = digest {
-        found.add(operator.verify_against(None, digest).await.unwrap());
+        found.add(DigestCheck::of(&instance.store).verify_against(None, digest).await.unwrap());
     }
     found.problems.iter().map(|problem| format!("{} {} {}", problem.stream, problem.version, problem.kind)).collect()
 }
@@ -76,7 +78,7 @@ async fn a_digest_shows_a_cut_tail_a_rewritten_one_and_a_removed_stream() {
     assert_eq!(problems(&stack, Some(&digest)).await, ["tally-a 1 cut"]);
 
     let first_line = digest.split_inclusive(|byte| *byte == b'\n').next().unwrap();
-    let cut = stack.store.operator().verify_against(None, first_line).await.unwrap_err();
+    let cut = DigestCheck::of(&stack.store).verify_against(None, first_line).await.unwrap_err();
     assert!(cut.to_string().contains("no footer"), "{cut}");
 }
 
@@ -89,7 +91,7 @@ async fn archived_commits_and_many_streams_are_each_checked_once() {
     for id in 0..20 {
         seed(&stack, &id.to_string(), Head::default(), 23, 1).await;
     }
-    let found = stack.store.operator().verify(None, std::io::sink()).await.unwrap();
+    let found = Verifier::of(&stack.store).verify(None, std::io::sink()).await.unwrap();
     assert_eq!((found.streams, found.commits, found.problem_count), (22, 470, 0));
 }
 

@@ -1,7 +1,7 @@
 //! The ledger's postings.
 
 use super::jars::operations;
-use foldbook::{Error, Request};
+use foldbook::{Error, Request, audit::Verifier};
 use foldbook_core::{Halt, Joint, prelude::*};
 use foldbook_tests::{Fault, Instance, Stack, assert_views_match_history, column, money_moved};
 use futures::future::join_all;
@@ -155,7 +155,7 @@ async fn random_postings_under_faults_conserve_money_never_overdraw_and_count_on
         });
     }
     assert!([(false, false), (true, false), (true, true)].iter().all(|kind| outcomes.contains(kind)), "{outcomes:?}");
-    assert!(stack.store.operator().verify(None, std::io::sink()).await.unwrap().problems.is_empty());
+    assert!(Verifier::of(&stack.store).verify(None, std::io::sink()).await.unwrap().problems.is_empty());
 }
 
 /// Opens two accounts, of which the second has a holder.

@@ -1,7 +1,7 @@
 //! What the store promises of any decision.
 
 use super::jars::{self, Jar, Mix, add, amount, mix, operations};
-use foldbook::{Error, Request, Store};
+use foldbook::{Error, Request, Store, audit::Verifier};
 use foldbook_core::{Halt, Joint, prelude::*};
 use foldbook_tests::{Fault, Stack};
 use futures::future::join_all;
@@ -206,7 +206,7 @@ async fn decisions_that_reach_each_others_homes_neither_wait_for_ever_nor_lose_a
 async fn verify_finds_half_of_a_decision() {
     let stack = Stack::new(jars::app).await;
     mix(&stack, "home", json!({"add": [["a", 1], ["a", 1], ["z", 1]]})).await.unwrap();
-    let problems = async || stack.store.operator().verify(None, std::io::sink()).await.unwrap().problems;
+    let problems = async || Verifier::of(&stack.store).verify(None, std::io::sink()).await.unwrap().problems;
     assert!(problems().await.is_empty());
     let mut key = stack.scan("events").await.into_iter().find(|item| item["s"].as_s().unwrap() == "jar-z").unwrap();
     key.retain(|name, _| name == "s" || name == "v");

@@ -1,5 +1,6 @@
 //! Unique values that are not about people: a product's SKUs.
 
+use foldbook::copy::Copier;
 use foldbook_core::{Caller, Unique};
 use foldbook_tests::{Answer, Api, Fault, Stack};
 use futures::future::join_all;
@@ -98,8 +99,8 @@ async fn an_export_without_keys_carries_them_and_an_import_gives_none_a_second_h
     send(&source.api, adding("mug", &["A", "B"])).await.ok();
     let import = async |stack: &Stack| {
         let mut file = Vec::new();
-        source.store.operator().export(false, &mut file).await.unwrap();
-        stack.store.operator().import(Cursor::new(file)).await
+        Copier::of(&source.store).export(false, &mut file).await.unwrap();
+        Copier::of(&stack.store).import(Cursor::new(file)).await
     };
 
     let target = Stack::unstarted(decisions::app, |_| {}).await;

@@ -1,7 +1,13 @@
 //! The archiver, and reads that go through to the archive.
 
 use crate::tally::{self, Command, add, killed_after, rebuild, sum_at, with_total};
-use foldbook::{Request, lambda::handlers, operate::Rebuild};
+use foldbook::{
+    Request,
+    audit::Verifier,
+    copy::Copier,
+    lambda::handlers,
+    operate::{ArchiveAdmin, BuildAdmin, Rebuild},
+};
 use foldbook_core::Caller;
 use foldbook_tests::{Instance, Stack, assert_views_match_history, column, deadline};
 use serde_json::{Value, json};
@@ -48,11 +54,11 @@ async fn every_read_gives_the_same_answer_once_commits_are_archived() {
         answers.extend(cold.api.items("/accounts/a/events?limit=2").await);
         answers.extend(cold.api.items("/feed?limit=4").await);
         let mut export = Vec::new();
-        cold.store.operator().export(false, &mut export).await.unwrap();
+        Copier::of(&cold.store).export(false, &mut export).await.unwrap();
         answers.extend(
             export.lines().map(Result::unwrap).filter(|line| line.contains("\"previous\":\"")).map(Value::from),
         );
-        let verified = cold.store.operator().verify(None, std::io::sink()).await.unwrap();
+        let verified = Verifier::of(&cold.store).verify(None, std::io::sink()).await.unwrap();
         assert_eq!((verified.commits, verified.problem_count), (9, 0));
         answers
     };
@@ -60,7 +66,7 @@ async fn every_read_gives_the_same_answer_once_commits_are_archived() {
     assert_eq!(before.len(), 4 + 3 * 9);
     assert!(handlers::archive(&stack.store, 0, deadline()).await.is_err());
     // Only commits past the age go, and the newest stays however old it is.
-    assert_eq!(stack.store.operator().archive(9, None, |_| {}).await.unwrap().commits, 5);
+    assert_eq!(ArchiveAdmin::of(&stack.store).archive(9, None, |_| {}).await.unwrap().commits, 5);
     assert_eq!(answers().await, before);
     assert_eq!((archive(&stack).await, stack.scan("events").await.len()), (3, 1));
     assert_eq!(answers().await, before);
@@ -116,7 +122,7 @@ async fn two_archivers_racing_writers_and_a_reader_lose_nothing() {
         let (writer, reader) = (stack.another().await, stack.another().await);
         let late = async {
             for _ in 0..round {
-                second.store.operator().registry().await.unwrap();
+                BuildAdmin::of(&second.store).registry().await.unwrap();
             }
             archive(&second).await
         };
@@ -135,7 +141,7 @@ async fn two_archivers_racing_writers_and_a_reader_lose_nothing() {
     let left = stack.scan("events").await.len();
     assert!(left <= 3);
     assert_eq!(archived, 60 - left, "each commit is counted by one archiver");
-    let verified = stack.store.operator().verify(None, std::io::sink()).await.unwrap();
+    let verified = Verifier::of(&stack.store).verify(None, std::io::sink()).await.unwrap();
     assert_eq!((verified.events, verified.problem_count), (96, 0));
     stack.relay().await;
     assert_eq!(stack.api.get("/views/total/a").await.ok()["data"]["sum"], sum_at(96));
@@ -168,7 +174,7 @@ async fn a_writer_with_a_stale_head_cannot_reuse_an_archived_version() {
     let expecting = stack.api.with("If-Match", "\"2\"").post("/tallies/a/add", json!({"times": 1})).await;
     assert_eq!(expecting.problem(412)["version"], 8);
     assert_eq!(stack.scan("events").await.len(), 4);
-    assert_eq!(stack.store.operator().verify(None, std::io::sink()).await.unwrap().problem_count, 0);
+    assert_eq!(Verifier::of(&stack.store).verify(None, std::io::sink()).await.unwrap().problem_count, 0);
 }
 
 #[tokio::test]
@@ -192,11 +198,17 @@ async fn a_missing_or_damaged_object_is_an_error_and_never_a_shorter_history() {
             cold.api.get(path).await.problem(500);
         }
         cold.api.post("/tallies/a/add", json!({"times": 1})).await.problem(500);
-        let operator = cold.store.operator();
-        assert!(operator.export(false, std::io::sink()).await.is_err_and(|error| error.to_string().contains(cause)));
-        assert!(operator.verify(None, std::io::sink()).await.unwrap().problems[0].detail.contains(cause));
+        assert!(
+            Copier::of(&cold.store)
+                .export(false, std::io::sink())
+                .await
+                .is_err_and(|error| error.to_string().contains(cause))
+        );
+        assert!(
+            Verifier::of(&cold.store).verify(None, std::io::sink()).await.unwrap().problems[0].detail.contains(cause)
+        );
         rebuild(&cold.store, "total", Rebuild::default()).await;
-        assert_eq!(operator.registry().await.unwrap().views["total"].active, Some(1));
+        assert_eq!(BuildAdmin::of(&cold.store).registry().await.unwrap().views["total"].active, Some(1));
     }
     fs::write(&object, whole).unwrap();
     assert_eq!(history(&stack.another().await, "a").await.len(), 8);
@@ -215,7 +227,7 @@ async fn a_commit_that_differs_from_the_archived_one_is_not_deleted() {
     for item in other.scan("events").await {
         stack.dynamodb().put_item().table_name(stack.table("events")).set_item(Some(item)).send().await.unwrap();
     }
-    let outcome = stack.store.operator().archive(1, None, |_| {}).await;
+    let outcome = ArchiveAdmin::of(&stack.store).archive(1, None, |_| {}).await;
     assert!(format!("{outcome:?}").contains("different commits"), "{outcome:?}");
     assert_eq!(stack.scan("events").await.len(), 3);
 }

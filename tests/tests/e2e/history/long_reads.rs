@@ -4,7 +4,11 @@ use crate::{
     running_sum::{Event, Tally, app, seed},
     tally::{self, Command, rebuild},
 };
-use foldbook::{Store, lambda::handlers, operate::Rebuild};
+use foldbook::{
+    Store,
+    lambda::handlers,
+    operate::{BuildAdmin, Rebuild},
+};
 use foldbook_core::prelude::*;
 use foldbook_tests::{Fault, Head, Instance, Stack, column, deadline};
 use std::time::Duration;
@@ -35,7 +39,7 @@ async fn long_stream(commits: usize) -> Stack {
 }
 
 async fn assert_rebuilt(stack: &Stack) {
-    assert_eq!(stack.store.operator().registry().await.unwrap().views["trail"].active, Some(2));
+    assert_eq!(BuildAdmin::of(&stack.store).registry().await.unwrap().views["trail"].active, Some(2));
     let state = stack.store.load::<Tally<100>>("a", &Caller::local()).await.unwrap().unwrap().state;
     let rows = stack.scan("views").await;
     let row = rows.iter().find(|row| row["pk"].as_s().unwrap() == "trail@2#a").unwrap();
@@ -87,12 +91,12 @@ async fn a_rate_counts_every_read_and_those_of_the_archive_too() {
 #[tokio::test(start_paused = true)]
 async fn a_stream_that_outlasts_many_invocations_is_not_folded_from_its_start_in_each() {
     let stack = long_stream(800).await;
-    let job = stack.store.operator().start_rebuild("trail", at_rate(10)).await.unwrap();
+    let job = BuildAdmin::of(&stack.store).start_rebuild("trail", at_rate(10)).await.unwrap();
     let mut read = 0;
     for invocation in 0.. {
         assert!(invocation < 20, "the rebuild gets nowhere");
         let cold = stack.another().await;
-        let left = cold.store.operator().advance(&job, Instant::now() + Duration::from_secs(10)).await.unwrap();
+        let left = BuildAdmin::of(&cold.store).advance(&job, Instant::now() + Duration::from_secs(10)).await.unwrap();
         read += cold.faults.take_items_read("events");
         if left.is_none() {
             break;

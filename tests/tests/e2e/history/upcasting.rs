@@ -1,7 +1,10 @@
 //! Five releases of one domain on the same tables.
 
 use crate::tables::commit;
-use foldbook::operate::EventFilter;
+use foldbook::{
+    audit::{EventFilter, EventLister, Verifier},
+    operate::ParkedAdmin,
+};
 use foldbook_core::prelude::*;
 use foldbook_tests::{Instance, Stack, column};
 use serde_json::json;
@@ -119,7 +122,7 @@ async fn a_chain_with_a_rename_applies_on_every_read_path_and_never_to_the_item(
         audited.push(json!(event));
         Ok::<_, foldbook::Error>(())
     };
-    today.store.operator().events(&filter, collect).await.unwrap();
+    EventLister::of(&today.store).events(&filter, collect).await.unwrap();
     for events in [today.api.items("/tills/a/events").await, today.api.items("/feed").await, audited] {
         assert_eq!(column(&events, "/type"), ["Taken"; 3]);
         assert_eq!(column(&events, "/data/minor"), [1, 20, 300]);
@@ -159,7 +162,7 @@ async fn an_event_that_the_code_cannot_read_stops_it_and_is_never_skipped() {
         reader.api.get(&format!("/tills/{id}")).await.problem(500);
         pay(&reader, id, 1).await.problem(500);
         let stream = format!("till-{id}").parse().unwrap();
-        let found = reader.store.operator().verify(Some(&stream), std::io::sink()).await.unwrap();
+        let found = Verifier::of(&reader.store).verify(Some(&stream), std::io::sink()).await.unwrap();
         assert_eq!((found.commits, found.problem_count), (1, 1));
         assert!(found.problems[0].detail.contains(cause), "{found:?}");
     }
@@ -175,12 +178,12 @@ async fn a_consumer_that_meets_a_newer_event_in_a_rolling_deploy_recovers_by_its
     stack.relay().await;
     let takings = async |id| new.api.get(&format!("/views/takings/{id}")).await.ok()["data"]["total"].clone();
     assert_eq!([takings("a").await, takings("b").await], [1, 7]);
-    let parked = stack.store.operator().parked(10).await.unwrap();
+    let parked = ParkedAdmin::of(&stack.store).parked(10).await.unwrap();
     assert!(parked.iter().any(|work| work.parked.error.contains("till-a version 2")), "{parked:?}");
 
     stack.clock.advance(std::time::Duration::from_hours(1));
     new.tick().await;
     assert_eq!(takings("a").await, 21);
     assert_eq!(new.api.items("/feed").await.len(), 3);
-    assert!(new.store.operator().parked(10).await.unwrap().is_empty());
+    assert!(ParkedAdmin::of(&new.store).parked(10).await.unwrap().is_empty());
 }

@@ -1,7 +1,10 @@
 //! `status`, the month-end check and the alarms agree on what needs attention.
 
 use super::support::*;
-use foldbook::operate::InboxStatus;
+use foldbook::{
+    audit::Health,
+    operate::{InboxAdmin, InboxStatus},
+};
 use foldbook_core::prelude::*;
 use foldbook_tests::{Instance, Stack};
 use serde_json::json;
@@ -10,8 +13,10 @@ use std::time::Duration;
 /// How many things need attention, once the tick's metrics, `status` and the month-end check agree on that.
 async fn concerns(instance: &Instance) -> usize {
     let counted = instance.tick().await.concerns;
-    let operator = instance.store.operator();
-    let (status, month_end) = (operator.status(usize::MAX).await.unwrap(), operator.check(None).await.unwrap());
+    let (status, month_end) = (
+        Health::of(&instance.store).status(usize::MAX).await.unwrap(),
+        Health::of(&instance.store).check(None).await.unwrap(),
+    );
     assert_eq!([status.attention.len(), month_end.attention.len()], [counted; 2], "{status:?}");
     assert_eq!([status.healthy, Some(month_end.complete)], [Some(counted == 0); 2], "{month_end:?}");
     counted
@@ -20,7 +25,7 @@ async fn concerns(instance: &Instance) -> usize {
 async fn send_v2(instance: &Instance, id: u8) -> InboxStatus {
     let mut message = payment(&id.to_string(), "a", 5);
     message["type"] = PaymentV2::TYPE.into();
-    instance.store.operator().receive(&message.to_string()).await.unwrap().status
+    InboxAdmin::of(&instance.store).receive(&message.to_string()).await.unwrap().status
 }
 
 /// It refuses any amount but 5.
@@ -40,22 +45,22 @@ impl Inbox for PaymentV2 {
 #[tokio::test]
 async fn a_refused_payment_needs_attention_until_it_is_settled_or_dismissed() {
     let stack = Stack::new(|| ledger::app().inbox::<PaymentV2>()).await;
-    let (operator, before) = (stack.store.operator(), stack.clock.now());
+    let before = stack.clock.now();
     stack.clock.advance(Duration::from_secs(1));
     let mut refused_by_its_handler = payment("2", "a", 6);
     refused_by_its_handler["type"] = PaymentV2::TYPE.into();
     for message in [payment("1", "a", 5), refused_by_its_handler] {
-        operator.receive(&message.to_string()).await.unwrap();
+        InboxAdmin::of(&stack.store).receive(&message.to_string()).await.unwrap();
     }
     stack.relay().await;
     assert_eq!(concerns(&stack).await, 2);
-    assert!(operator.check(Some(before)).await.unwrap().complete);
+    assert!(Health::of(&stack.store).check(Some(before)).await.unwrap().complete);
 
     stack.api.open_account("a", 0).await;
-    operator.retry_message("/payments", "1").await.unwrap();
+    InboxAdmin::of(&stack.store).retry_message("/payments", "1").await.unwrap();
     stack.relay().await;
     assert_eq!(concerns(&stack).await, 1);
-    operator.dismiss("/payments", "2", "ann", "sent back", false).await.unwrap();
+    InboxAdmin::of(&stack.store).dismiss("/payments", "2", "ann", "sent back", false).await.unwrap();
     assert_eq!(concerns(&stack).await, 0);
 }
 
@@ -69,7 +74,7 @@ async fn a_type_with_no_handler_needs_attention_once_and_its_messages_wait_for_o
 
     let handling = stack.another_with(ledger::app().inbox::<PaymentV2>()).await;
     assert_eq!(concerns(&handling).await, 1);
-    let retried = handling.store.operator().retry_type(PaymentV2::TYPE).await.unwrap();
+    let retried = InboxAdmin::of(&handling.store).retry_type(PaymentV2::TYPE).await.unwrap();
     assert_eq!(Vec::from_iter(retried.iter().map(|message| message.status)), [InboxStatus::Handled; 3]);
     assert_eq!(concerns(&handling).await, 0);
 }
@@ -82,7 +87,7 @@ async fn a_type_that_the_app_ignores_needs_none_and_is_not_kept() {
     ignoring.tick().await;
     assert_eq!(send_v2(&ignoring, 1).await, InboxStatus::Ignored);
     assert_eq!(concerns(&ignoring).await, 0);
-    assert!(stack.store.operator().message("/payments", "1").await.is_err());
+    assert!(InboxAdmin::of(&stack.store).message("/payments", "1").await.is_err());
 }
 
 #[tokio::test]
@@ -92,6 +97,6 @@ async fn a_store_is_not_called_healthy_while_some_of_its_streams_are_unseen() {
         stack.api.post(&format!("/accounts/{id}/open"), json!({"currency": "USD"})).await.ok();
     }
     stack.relay().await;
-    let healthy = async |streams| stack.store.operator().status(streams).await.unwrap().healthy;
+    let healthy = async |streams| Health::of(&stack.store).status(streams).await.unwrap().healthy;
     assert_eq!([healthy(1).await, healthy(2).await], [None, Some(true)]);
 }

@@ -2,7 +2,7 @@
 
 use super::{shop, support::*};
 use axum::http::{HeaderMap, StatusCode};
-use foldbook::Error;
+use foldbook::{Error, operate::ParkedAdmin};
 use foldbook_core::Version;
 use foldbook_tests::{Stack, deadline};
 use serde_json::json;
@@ -84,7 +84,7 @@ async fn a_failing_call_is_parked_and_retried_with_backoff() {
     assert_eq!(calls, [1, 2, 2, 2, 2, 3, 3], "the waits are two seconds, then four");
 
     payments.lock().unwrap().down = false;
-    assert!(stack.store.operator().retry_parked(&stream("order-1"), deadline()).await.unwrap().is_empty());
+    assert!(ParkedAdmin::of(&stack.store).retry_parked(&stream("order-1"), deadline()).await.unwrap().is_empty());
     assert_eq!(state(&stack, "/orders/1").await["charges"], json!(["charge-0"]));
 }
 
@@ -94,9 +94,12 @@ async fn a_skip_passes_one_commit_and_records_who_and_why() {
     buy(&stack, "1", shop::UNLUCKY).await;
     buy(&stack, "1", 7).await;
     stack.relay().await;
-    let (operator, order) = (stack.store.operator(), stream("order-1"));
-    let skip =
-        async |version| operator.skip(&order, "effect:charge-card", Version::new(version), "ann", "paid cash").await;
+    let order = stream("order-1");
+    let skip = async |version| {
+        ParkedAdmin::of(&stack.store)
+            .skip(&order, "effect:charge-card", Version::new(version), "ann", "paid cash")
+            .await
+    };
     assert!(matches!(skip(4).await, Err(Error::Invalid(cause)) if cause.contains("at version 2")));
     skip(2).await.unwrap();
     assert!(skip(2).await.is_err(), "a repeat must not skip the next commit");
@@ -104,7 +107,7 @@ async fn a_skip_passes_one_commit_and_records_who_and_why() {
     stack.settle().await;
     assert_eq!(payments.lock().unwrap().charges.iter().map(|charge| &charge.1).collect::<Vec<_>>(), ["20"]);
     assert!(parked(&stack).await.is_empty() && is_complete(&stack).await);
-    let [kept] = &operator.skips(&order).await.unwrap()[..] else { panic!("there was one skip") };
+    let [kept] = &ParkedAdmin::of(&stack.store).skips(&order).await.unwrap()[..] else { panic!("there was one skip") };
     assert_eq!([&kept.signature.by, &kept.signature.reason], ["ann", "paid cash"]);
     assert!(kept.error.contains("the effect has a bug"), "{}", kept.error);
 }

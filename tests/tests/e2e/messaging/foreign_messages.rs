@@ -2,7 +2,11 @@
 
 use super::support::*;
 use base64::{Engine, prelude::BASE64_STANDARD};
-use foldbook::operate::InboxStatus::{self, Handled, Parked, Refused};
+use foldbook::{
+    audit::Health,
+    operate::InboxAdmin,
+    operate::InboxStatus::{self, Handled, Parked, Refused},
+};
 use foldbook_tests::Stack;
 
 const PAYMENT: &str = "payment.received.v1";
@@ -11,7 +15,7 @@ const PAYMENT: &str = "payment.received.v1";
 async fn outcome(stack: &Stack, id: &str, kind: &str, members: &str) -> (InboxStatus, String) {
     let body = format!(r#"{{"specversion": "1.0", "source": "psp", "id": "{id}", "type": "{kind}", {members}}}"#);
     receive(stack, vec![message(id, body)]).await;
-    let recorded = stack.store.operator().message("psp", id).await.unwrap();
+    let recorded = InboxAdmin::of(&stack.store).message("psp", id).await.unwrap();
     (recorded.status, recorded.reason.unwrap_or_default())
 }
 
@@ -60,19 +64,18 @@ async fn a_type_that_the_app_does_not_know_is_refused_whatever_its_data() {
     for (id, members) in [("text", r#""data_base64": "bm8gSlNPTg==""#), ("bytes", r#""data_base64": "/w==""#)] {
         assert_eq!(outcome(&stack, id, "picture.taken", members).await.0, Refused);
     }
-    assert_eq!(stack.store.operator().status(0).await.unwrap().attention.len(), 1);
+    assert_eq!(Health::of(&stack.store).status(0).await.unwrap().attention.len(), 1);
 }
 
 #[tokio::test]
 async fn an_unreadable_message_that_equals_a_dismissed_one_gets_a_record_of_its_own() {
     let stack = Stack::ledger().await;
-    let operator = stack.store.operator();
     for id in ["first", "second"] {
         for _delivery in 0..2 {
             receive(&stack, vec![message(id, "pay 5 to 7")]).await;
         }
-        let parked = operator.inbox(Parked, 10).await.unwrap();
+        let parked = InboxAdmin::of(&stack.store).inbox(Parked, 10).await.unwrap();
         assert_eq!(parked.len(), 1, "{id}");
-        operator.dismiss("unreadable", &parked[0].id, "ann", "paid by hand", false).await.unwrap();
+        InboxAdmin::of(&stack.store).dismiss("unreadable", &parked[0].id, "ann", "paid by hand", false).await.unwrap();
     }
 }

@@ -2,13 +2,17 @@
 
 use super::{shop, support::*};
 use aws_lambda_events::sqs::SqsMessage;
-use foldbook::{Error, operate::InboxStatus};
+use foldbook::{
+    Error,
+    audit::Health,
+    operate::{InboxAdmin, InboxStatus},
+};
 use foldbook_tests::{Fault, Stack, column};
 use futures::future::join_all;
 use serde_json::json;
 
 async fn ids(stack: &Stack, status: InboxStatus) -> Vec<String> {
-    stack.store.operator().inbox(status, 100).await.unwrap().into_iter().map(|message| message.id).collect()
+    InboxAdmin::of(&stack.store).inbox(status, 100).await.unwrap().into_iter().map(|message| message.id).collect()
 }
 
 #[tokio::test]
@@ -24,7 +28,7 @@ async fn a_payment_delivered_100_times_deposits_once_wherever_the_first_try_dies
         let deliveries = (0..100).map(|n| receive(&workers[n / 25], vec![message("again", &bodies[n % 4])]));
         assert_eq!(join_all(deliveries).await.concat(), [""; 0], "after a crash at call {step}");
         assert_eq!(stack.api.account("1").await, (step as u64 + 2, 10 * (step as i64 + 1)), "crash at call {step}");
-        let recorded = stack.store.operator().message("/payments", &format!("p{step}")).await.unwrap();
+        let recorded = InboxAdmin::of(&stack.store).message("/payments", &format!("p{step}")).await.unwrap();
         assert_eq!((recorded.status, recorded.body), (InboxStatus::Handled, None));
         if survived {
             assert!(step >= 4, "recording, reading, depositing and settling are a call each");
@@ -41,7 +45,7 @@ async fn maintenance_finishes_a_recorded_message_that_never_comes_again() {
     let delivery = receive(&stack, vec![message("m", payment("p", "1", 10))]);
     assert!(crashing(&stack, |call| call.is("PutItem", "events"), delivery).await.is_none());
     assert_eq!(ids(&stack, InboxStatus::Pending).await, ["p"]);
-    assert_eq!(stack.store.operator().check(None).await.unwrap().inbox.len(), 1);
+    assert_eq!(Health::of(&stack.store).check(None).await.unwrap().inbox.len(), 1);
 
     stack.settle().await;
     assert_eq!(stack.api.account("1").await, (2, 10));
@@ -76,7 +80,7 @@ async fn a_poison_message_holds_back_its_own_fifo_group_only() {
 
     let kept = ids(&stack, InboxStatus::Parked).await;
     assert_eq!(kept.len(), 1);
-    assert_eq!(stack.store.operator().message("unreadable", &kept[0]).await.unwrap().body.unwrap(), "{not json");
+    assert_eq!(InboxAdmin::of(&stack.store).message("unreadable", &kept[0]).await.unwrap().body.unwrap(), "{not json");
 }
 
 #[tokio::test]
@@ -96,10 +100,9 @@ async fn on_a_standard_queue_a_bad_message_holds_back_none_of_its_group() {
 #[tokio::test]
 async fn a_refusal_stands_against_repeats_until_an_operator_retries() {
     let stack = Stack::ledger().await;
-    let operator = stack.store.operator();
     let deliver = async || assert_eq!(receive(&stack, vec![message("m", payment("p", "1", 10))]).await, [""; 0]);
     deliver().await;
-    let again = operator.retry_message("/payments", "p").await.unwrap();
+    let again = InboxAdmin::of(&stack.store).retry_message("/payments", "p").await.unwrap();
     assert_eq!((again.status, again.round), (InboxStatus::Refused, 1));
     assert!(again.reason.unwrap().contains("not been opened"));
     stack.api.get("/accounts/1").await.problem(404);
@@ -109,14 +112,21 @@ async fn a_refusal_stands_against_repeats_until_an_operator_retries() {
     assert_eq!(stack.api.account("1").await.1, 0);
     assert_eq!(ids(&stack, InboxStatus::Refused).await, ["p"]);
 
-    for retried in join_all((0..3).map(|_| operator.retry_message("/payments", "p"))).await {
+    let inbox = InboxAdmin::of(&stack.store);
+    for retried in join_all((0..3).map(|_| inbox.retry_message("/payments", "p"))).await {
         retried.unwrap();
     }
     deliver().await;
-    assert_eq!(operator.retry_message("/payments", "p").await.unwrap().status, InboxStatus::Handled);
+    assert_eq!(
+        InboxAdmin::of(&stack.store).retry_message("/payments", "p").await.unwrap().status,
+        InboxStatus::Handled
+    );
     assert_eq!(stack.api.account("1").await.1, 10);
-    assert!(matches!(operator.retry_message("/payments", "q").await, Err(Error::NotFound(_))));
-    assert!(matches!(operator.dismiss("/payments", "p", "ann", "why", false).await, Err(Error::Invalid(_))));
+    assert!(matches!(InboxAdmin::of(&stack.store).retry_message("/payments", "q").await, Err(Error::NotFound(_))));
+    assert!(matches!(
+        InboxAdmin::of(&stack.store).dismiss("/payments", "p", "ann", "why", false).await,
+        Err(Error::Invalid(_))
+    ));
 }
 
 #[tokio::test]
@@ -125,7 +135,7 @@ async fn a_message_parked_by_an_outage_is_handled_afterwards() {
     stack.api.open_account("1", 0).await;
     stack.faults.always(Fault::dynamodb("AccessDeniedException"), |call| call.is("PutItem", "events"));
     assert_eq!(receive(&stack, vec![message("m", payment("p", "1", 10))]).await, [""; 0]);
-    assert_eq!(stack.store.operator().status(0).await.unwrap().inbox.parked, 1);
+    assert_eq!(Health::of(&stack.store).status(0).await.unwrap().inbox.parked, 1);
     stack.faults.heal();
     stack.settle().await;
     assert_eq!(stack.api.account("1").await, (2, 10));
@@ -134,23 +144,26 @@ async fn a_message_parked_by_an_outage_is_handled_afterwards() {
 #[tokio::test]
 async fn an_unreadable_message_is_kept_whole_and_alarms_until_dismissed() {
     let stack = Stack::ledger().await;
-    let (operator, body) = (stack.store.operator(), "ก\"".repeat(60_000));
+    let body = "ก\"".repeat(60_000);
     receive(&stack, vec![message("m", &body)]).await;
     let id = ids(&stack, InboxStatus::Parked).await.remove(0);
     stack.settle().await;
-    assert!(!operator.status(usize::MAX).await.unwrap().healthy.unwrap() && !is_complete(&stack).await);
-    assert!(matches!(operator.dismiss("unreadable", &id, "ann", " ", false).await, Err(Error::Invalid(_))));
+    assert!(!Health::of(&stack.store).status(usize::MAX).await.unwrap().healthy.unwrap() && !is_complete(&stack).await);
+    assert!(matches!(
+        InboxAdmin::of(&stack.store).dismiss("unreadable", &id, "ann", " ", false).await,
+        Err(Error::Invalid(_))
+    ));
 
-    operator.dismiss("unreadable", &id, "ann", "a test message", false).await.unwrap();
+    InboxAdmin::of(&stack.store).dismiss("unreadable", &id, "ann", "a test message", false).await.unwrap();
     assert_eq!(receive(&stack, vec![message("m", &body)]).await, [""; 0]);
-    assert!(operator.status(usize::MAX).await.unwrap().healthy.unwrap() && is_complete(&stack).await);
-    let kept = operator.message("unreadable", &id).await.unwrap();
+    assert!(Health::of(&stack.store).status(usize::MAX).await.unwrap().healthy.unwrap() && is_complete(&stack).await);
+    let kept = InboxAdmin::of(&stack.store).message("unreadable", &id).await.unwrap();
     assert!(kept.body == Some(body));
     assert_eq!(kept.dismissed.unwrap().by, "ann");
 
-    operator.dismiss("unreadable", &id, "bob", "it names a person", true).await.unwrap();
+    InboxAdmin::of(&stack.store).dismiss("unreadable", &id, "bob", "it names a person", true).await.unwrap();
     assert!(!format!("{:?}", stack.scan("state").await).contains('ก'));
-    assert!(matches!(operator.retry_message("unreadable", &id).await, Err(Error::Invalid(_))));
+    assert!(matches!(InboxAdmin::of(&stack.store).retry_message("unreadable", &id).await, Err(Error::Invalid(_))));
 }
 
 #[tokio::test]
@@ -189,13 +202,12 @@ async fn no_part_of_a_long_message_outlives_its_handling_and_a_repeat() {
 async fn a_short_list_of_handled_messages_has_the_oldest() {
     let stack = Stack::ledger().await;
     stack.api.open_account("42", 0).await;
-    let operator = stack.store.operator();
     for id in 0..12 {
         let data = json!({"account": "42", "amount": 1, "currency": "USD"});
         let message = json!({"specversion": "1.0", "source": "s", "id": id.to_string(), "type": "payment.received.v1", "data": data});
-        operator.receive(&message.to_string()).await.unwrap();
+        InboxAdmin::of(&stack.store).receive(&message.to_string()).await.unwrap();
         stack.clock.advance(std::time::Duration::from_secs(1));
     }
-    let listed = operator.inbox(InboxStatus::Handled, 3).await.unwrap();
+    let listed = InboxAdmin::of(&stack.store).inbox(InboxStatus::Handled, 3).await.unwrap();
     assert_eq!(listed.iter().map(|message| &message.id).collect::<Vec<_>>(), ["0", "1", "2"]);
 }

@@ -10,7 +10,12 @@ use crate::{
     tenants::store_of,
 };
 use aws_sdk_dynamodb::types::AttributeValue::S;
-use foldbook::{Request, lambda::handlers};
+use foldbook::{
+    Request,
+    audit::Health,
+    lambda::handlers,
+    operate::{BuildAdmin, ParkedAdmin},
+};
 use foldbook_cli::local::WORK_QUEUE;
 use foldbook_core::prelude::*;
 use foldbook_tests::{Fault, Stack, column, deadline};
@@ -61,7 +66,7 @@ async fn shop<const CAP: u32>() -> (Stack, Arc<Mutex<Calls>>) {
     let noted = calls.clone();
     let app =
         move || shop::app().projection::<Total<false>>().publisher::<ItemAdded>().effect(Slow::<CAP>(noted.clone()));
-    (Stack::with_workers(app).await, calls)
+    (Stack::new(app).await, calls)
 }
 
 async fn send(stack: &Stack, order: &str, command: Command) {
@@ -73,30 +78,30 @@ async fn the_relay_leaves_an_effect_to_one_worker_and_raises_no_alarm() {
     let ((stack, calls), started) = (shop::<0>().await, Instant::now());
     for command in [Command::Pay, Command::Add { amount: 5 }, Command::Pay] {
         send(&stack, "1", command).await;
-        stack.relay().await;
+        stack.relay_without_workers().await;
     }
     assert!(started.elapsed() < CALL && calls.lock().unwrap().begun.is_empty());
     let row = stack.store.row::<Total<false>>("1", &Caller::local()).await.unwrap().unwrap();
     assert_eq!((json!(row.data), stack.published().len()), (json!({"total": 5}), 1));
     assert!(
-        stack.store.operator().status(usize::MAX).await.unwrap().healthy.unwrap() && parked(&stack).await.is_empty()
+        Health::of(&stack.store).status(usize::MAX).await.unwrap().healthy.unwrap() && parked(&stack).await.is_empty()
     );
 
-    let (bodies, workers) = (stack.summonses().await, [stack.another().await, stack.another().await]);
+    let (bodies, workers) = (stack.work_messages().await, [stack.another().await, stack.another().await]);
     join_all(workers.iter().map(|worker| handlers::work(&worker.store, &bodies, deadline()))).await;
     stack.work().await;
     assert_eq!(calls.lock().unwrap().begun, ["1 1", "1 3"]);
     stack.clock.advance(Duration::from_secs(3600));
-    assert_eq!(stack.tick().await.parked, 0);
+    assert_eq!(stack.tick().await.tried["parked"], 0);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_lost_message_is_sent_again_and_work_that_no_worker_takes_shows_as_stuck() {
     let (stack, calls) = shop::<0>().await;
     send(&stack, "1", Command::Pay).await;
-    stack.relay().await;
+    stack.relay_without_workers().await;
     for minute in 1..=6 {
-        assert_eq!((stack.summonses().await.len(), parked(&stack).await.len()), (1, 0), "minute {minute}");
+        assert_eq!((stack.work_messages().await.len(), parked(&stack).await.len()), (1, 0), "minute {minute}");
         stack.clock.advance(Duration::from_secs(60));
         stack.tick().await;
     }
@@ -115,7 +120,7 @@ async fn a_backlog_and_a_topic_that_hangs_go_to_a_worker_which_keeps_the_order()
         }
         stack.faults.always(Fault::Hang, move |call| hangs && call.operation == "PublishBatch");
         let started = Instant::now();
-        stack.relay().await;
+        stack.relay_without_workers().await;
         assert!(stack.published().is_empty() && started.elapsed() < Duration::from_secs(2));
         stack.faults.heal();
         stack.work().await;
@@ -129,10 +134,10 @@ async fn an_effect_s_cap_holds_over_all_workers() {
     for order in 0..7 {
         send(&stack, &order.to_string(), Command::Pay).await;
     }
-    stack.relay().await;
+    stack.relay_without_workers().await;
     let workers = join_all((0..7).map(|_| stack.another())).await;
     for _ in 0..10 {
-        let bodies = stack.summonses().await;
+        let bodies = stack.work_messages().await;
         join_all(bodies.chunks(1).zip(&workers).map(|(body, worker)| handlers::work(&worker.store, body, deadline())))
             .await;
         sleep(Duration::from_secs(5)).await;
@@ -143,10 +148,10 @@ async fn an_effect_s_cap_holds_over_all_workers() {
 
 #[tokio::test(start_paused = true)]
 async fn a_near_timer_is_fired_by_a_message_at_its_time() {
-    let stack = Stack::with_workers(|| shop::app().saga::<Expiry>()).await;
+    let stack = Stack::new(|| shop::app().saga::<Expiry>()).await;
     let version = async || stack.store.load::<Order>("1", &Caller::local()).await.unwrap().unwrap().version.get();
     send(&stack, "1", Command::Add { amount: 1 }).await;
-    stack.relay().await;
+    stack.relay_without_workers().await;
     stack.clock.advance(TIME_TO_PAY - Duration::from_secs(70));
     stack.tick().await;
     for (seconds, due_version) in [(69, 1), (1, 2)] {
@@ -155,7 +160,7 @@ async fn a_near_timer_is_fired_by_a_message_at_its_time() {
         stack.work().await;
         assert_eq!(version().await, due_version);
     }
-    assert_eq!(stack.tick().await.timers, 0);
+    assert_eq!(stack.tick().await.tried["timers"], 0);
 }
 
 /// Notes each call's generation and version. With `FLAKY`, every third call of all fails.
@@ -182,7 +187,7 @@ impl<const FLAKY: bool> Effect for Index<FLAKY> {
 impl<const FLAKY: bool> Index<FLAKY> {
     async fn stack(&self) -> Stack {
         let index = self.clone();
-        Stack::with_workers(move || tally::bare().effect(index.clone())).await
+        Stack::new(move || tally::bare().effect(index.clone())).await
     }
 
     fn versions(&self, generation: u32) -> Vec<u64> {
@@ -196,7 +201,7 @@ async fn a_commit_with_more_work_than_fits_a_turn_is_done_over_several_with_no_r
     let stack = index.stack().await;
     tally::add(&stack.store, "a", 100).await;
     tally::add(&stack.store, "a", 1).await;
-    stack.relay().await;
+    stack.relay_without_workers().await;
     stack.work().await;
     assert_eq!(index.versions(1), Vec::from_iter(1..=101));
 }
@@ -206,7 +211,7 @@ async fn a_failure_inside_a_commit_is_tried_again_from_its_event() {
     let index = Index::<true>::default();
     let stack = index.stack().await;
     tally::add(&stack.store, "a", 6).await;
-    stack.relay().await;
+    stack.relay_without_workers().await;
     for _ in 0..3 {
         stack.work().await;
         stack.clock.advance(Duration::from_secs(60));
@@ -220,18 +225,18 @@ async fn a_failure_inside_a_commit_is_tried_again_from_its_event() {
 async fn during_a_rebuild_each_generation_of_an_effect_gets_one_call_for_an_event() {
     let index = Index::<false>::default();
     let stack = index.stack().await;
-    stack.store.operator().start_rebuild("search", Default::default()).await.unwrap();
+    BuildAdmin::of(&stack.store).start_rebuild("search", Default::default()).await.unwrap();
     tally::add(&stack.store, "a", 1).await;
-    stack.relay().await;
+    stack.relay_without_workers().await;
     stack.work().await;
     assert_eq!([index.versions(1), index.versions(2)], [[1], [1]]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_timer_fires_on_time_while_a_worker_has_its_saga() {
-    let stack = Stack::with_workers(|| shop::app().saga::<Expiry>()).await;
+    let stack = Stack::new(|| shop::app().saga::<Expiry>()).await;
     send(&stack, "1", Command::Add { amount: 1 }).await;
-    stack.relay().await;
+    stack.relay_without_workers().await;
     stack.clock.advance(TIME_TO_PAY - Duration::from_secs(1));
     stack.tick().await;
     // A long gap hands the saga off, and its worker dies with the claim.
@@ -239,7 +244,7 @@ async fn a_timer_fires_on_time_while_a_worker_has_its_saga() {
         send(&stack, "1", Command::Echo).await;
     }
     stack.deliver(stack.records().await.split_off(299)).await;
-    let (mut bodies, worker) = (stack.summonses().await, stack.another().await);
+    let (mut bodies, worker) = (stack.work_messages().await, stack.another().await);
     bodies.retain(|body| body.contains("saga:expiry"));
     let work = handlers::work(&worker.store, &bodies, deadline());
     assert!(crashing(&worker, |call| call.is("Query", "events"), work).await.is_none());
@@ -252,16 +257,16 @@ async fn a_timer_fires_on_time_while_a_worker_has_its_saga() {
 
 #[tokio::test(start_paused = true)]
 async fn work_that_merely_waits_for_a_worker_hides_no_failure() {
-    let stack = Stack::with_workers(|| shop::app().projection::<Total<true>>().effect(Slow::<0>(Arc::default()))).await;
+    let stack = Stack::new(|| shop::app().projection::<Total<true>>().effect(Slow::<0>(Arc::default()))).await;
     for order in 0..120 {
         send(&stack, &order.to_string(), Command::Pay).await;
     }
-    stack.relay().await;
+    stack.relay_without_workers().await;
     // Its next try now comes after theirs.
     stack.clock.advance(Duration::from_secs(61));
     send(&stack, "bad", Command::Add { amount: shop::UNLUCKY }).await;
-    stack.relay().await;
-    let listed = stack.store.operator().parked(1).await.unwrap();
+    stack.relay_without_workers().await;
+    let listed = ParkedAdmin::of(&stack.store).parked(1).await.unwrap();
     assert_eq!(Vec::from_iter(listed.iter().map(|work| work.stream.id())), ["bad"]);
 }
 
@@ -273,7 +278,6 @@ async fn flooded<const CAP: u32>(orders: usize, times: usize) -> (Stack, Arc<Mut
         move || shop::app().effect(Slow::<CAP>(noted.clone())),
         |resources| {
             resources.tenant_claim = Some("org".into());
-            resources.work_queue_url = Some(WORK_QUEUE.into());
         },
     );
     let stack = stack.await;
@@ -286,7 +290,7 @@ async fn flooded<const CAP: u32>(orders: usize, times: usize) -> (Stack, Arc<Mut
                 .await
                 .unwrap();
         }
-        stack.relay().await;
+        stack.relay_without_workers().await;
         stack.clock.advance(Duration::from_secs(1));
     }
     (stack, calls)
@@ -304,7 +308,7 @@ async fn a_tenants_flood_does_not_keep_another_tenants_message_at_the_back_of_th
     let receive = aws_sdk_sqs::Client::new(&stack.sdk_config()).receive_message().queue_url(WORK_QUEUE);
     let batch = receive.max_number_of_messages(10).send().await.unwrap().messages.unwrap();
     let quiet = batch.iter().filter(|message| message.body().unwrap().contains("quiet"));
-    assert_eq!((batch.len(), quiet.count(), stack.summonses().await.len()), (10, 1, 21));
+    assert_eq!((batch.len(), quiet.count(), stack.work_messages().await.len()), (10, 1, 21));
 }
 
 #[tokio::test(start_paused = true)]
@@ -312,7 +316,7 @@ async fn tenants_take_turns_at_an_effect_s_slots() {
     for in_one_process in [false, true] {
         let (stack, calls) = flooded::<1>(8, 5).await;
         let (quiet, loud): (Vec<_>, Vec<_>) =
-            stack.summonses().await.into_iter().partition(|body| body.contains("quiet"));
+            stack.work_messages().await.into_iter().partition(|body| body.contains("quiet"));
         let workers = join_all((0..5).map(|_| stack.another())).await;
         let worker = |number: usize| &workers[if in_one_process { 0 } else { number }].store;
         let flood = join_all(loud.chunks(2).zip(1..).map(|(bodies, n)| handlers::work(worker(n), bodies, deadline())));
@@ -337,7 +341,7 @@ async fn tenants_take_turns_at_an_effect_s_slots() {
 #[tokio::test(start_paused = true)]
 async fn maintenance_gets_to_a_tenants_lost_message_behind_more_than_a_tick_s_worth_of_another_s() {
     let (stack, _) = flooded::<0>(1, 1).await;
-    stack.summonses().await;
+    stack.work_messages().await;
     // Copies of a waiting stream's positions are much quicker to make than 500 commits.
     let positions =
         stack.scan("state").await.into_iter().find(|item| item["pk"] == S("positions#loud/order-loud0".into()));
@@ -347,6 +351,6 @@ async fn maintenance_gets_to_a_tenants_lost_message_behind_more_than_a_tick_s_wo
         tables::put(&stack, "state", positions.clone()).await;
     }
     stack.clock.advance(Duration::from_secs(60));
-    assert_eq!(stack.tick().await.parked, 500);
-    assert!(stack.summonses().await.iter().any(|body| body.contains("quiet")));
+    assert_eq!(stack.tick().await.tried["parked"], 500);
+    assert!(stack.work_messages().await.iter().any(|body| body.contains("quiet")));
 }

@@ -1,7 +1,10 @@
 //! Messages that are no CloudEvents: EventBridge's own, S3's, and plain JSON.
 
 use super::support::{message, receive};
-use foldbook::operate::InboxStatus;
+use foldbook::{
+    audit::Health,
+    operate::{InboxAdmin, InboxStatus},
+};
 use foldbook_core::{S3Change, prelude::*};
 use foldbook_tests::{Fault, Stack, column};
 use serde_json::{Value, json};
@@ -97,7 +100,7 @@ async fn notes_after(stack: &Stack, bodies: &[Value]) -> Vec<Value> {
 }
 
 async fn parked(stack: &Stack) -> Vec<String> {
-    let messages = stack.store.operator().inbox(InboxStatus::Parked, 100).await.unwrap();
+    let messages = InboxAdmin::of(&stack.store).inbox(InboxStatus::Parked, 100).await.unwrap();
     messages.into_iter().filter_map(|message| message.reason).collect()
 }
 
@@ -131,7 +134,7 @@ async fn each_change_in_an_s3_notification_counts_once_under_its_real_key() {
         notes_after(&stack, &bodies).await,
         ["scans/in/café a+b.pdf Some(3)", "scans/b Some(3)", "scans/b Some(3)"]
     );
-    let inbox = stack.store.operator().status(0).await.unwrap().inbox;
+    let inbox = Health::of(&stack.store).status(0).await.unwrap().inbox;
     assert_eq!((inbox.parked, inbox.refused), (0, 0));
 }
 
@@ -149,9 +152,9 @@ async fn plain_json_counts_once_by_the_apps_rule_and_is_kept_if_no_rule_or_two_t
         (json!({"parcel": 9}), "both identify"),
         (own, "Foldbook's own"),
     ] {
-        let kept = torn.store.operator().receive(&body.to_string()).await.unwrap();
+        let kept = InboxAdmin::of(&torn.store).receive(&body.to_string()).await.unwrap();
         assert!(kept.status == InboxStatus::Parked && kept.reason.as_ref().unwrap().contains(cause), "{kept:?}");
-        let retried = torn.store.operator().retry_message(&kept.source, &kept.id).await.unwrap();
+        let retried = InboxAdmin::of(&torn.store).retry_message(&kept.source, &kept.id).await.unwrap();
         assert_eq!(retried.status, InboxStatus::Parked);
     }
 }
@@ -160,8 +163,11 @@ async fn plain_json_counts_once_by_the_apps_rule_and_is_kept_if_no_rule_or_two_t
 async fn a_half_handled_message_keeps_its_name_when_a_deploy_changes_the_rule() {
     let stack = Stack::new(app).await;
     stack.faults.always(Fault::dynamodb("AccessDeniedException"), |call| call.body.contains("notebook-2"));
-    stack.store.operator().receive(r#"{"parcel": 7}"#).await.unwrap();
+    InboxAdmin::of(&stack.store).receive(r#"{"parcel": 7}"#).await.unwrap();
     let deployed = stack.another_with(base().inbox::<Shipped<2>>()).await;
-    assert_eq!(deployed.store.operator().retry_message("carrier", "1-7").await.unwrap().status, InboxStatus::Handled);
+    assert_eq!(
+        InboxAdmin::of(&deployed.store).retry_message("carrier", "1-7").await.unwrap().status,
+        InboxStatus::Handled
+    );
     assert_eq!(notes_after(&stack, &[]).await, ["parcel 7"]);
 }

@@ -1,7 +1,11 @@
 //! A consumer that fails on one stream holds up nothing else.
 
 use super::{shop, support::*};
-use foldbook::Error;
+use foldbook::{
+    Error,
+    audit::Health,
+    operate::{GenerationAdmin, ParkedAdmin},
+};
 use foldbook_core::Version;
 use foldbook_tests::{Stack, column, deadline};
 use serde_json::json;
@@ -19,26 +23,29 @@ async fn a_panic_parks_one_view_on_one_stream_until_its_code_is_mended() {
     assert_eq!((stack.published().len(), stack.api.items("/feed?after=0").await.len()), (4, 4));
     assert_eq!(parked(&stack).await, ["order-1 total@1 2"]);
 
-    let (operator, order) = (stack.store.operator(), stream("order-1"));
-    let status = operator.status(100).await.unwrap();
+    let order = stream("order-1");
+    let status = Health::of(&stack.store).status(100).await.unwrap();
     assert!(
         status.healthy == Some(false) && status.parked[0].parked.error.contains("the view has a bug"),
         "{status:?}"
     );
     assert_eq!((status.lag.len(), status.lag["total@1"].events), (1, 2));
     for consumer in ["total@1", "total", "feed/1", "stream"] {
-        let skipped = operator.skip(&order, consumer, Version::new(2), "ann", "in a hurry").await;
+        let skipped = ParkedAdmin::of(&stack.store).skip(&order, consumer, Version::new(2), "ann", "in a hurry").await;
         assert!(matches!(skipped, Err(Error::Invalid(cause)) if cause.contains("cannot skip")), "{consumer}");
     }
-    assert_eq!(operator.retry_parked(&order, deadline()).await.unwrap().len(), 1);
-    assert!(matches!(operator.retry_parked(&stream("odrer-1"), deadline()).await, Err(Error::NotFound(_))));
+    assert_eq!(ParkedAdmin::of(&stack.store).retry_parked(&order, deadline()).await.unwrap().len(), 1);
+    assert!(matches!(
+        ParkedAdmin::of(&stack.store).retry_parked(&stream("odrer-1"), deadline()).await,
+        Err(Error::NotFound(_))
+    ));
 
     let mended = shop::app().projection::<shop::Total<false>>().publisher::<shop::ItemAdded>();
     let mended = stack.another_with(mended).await;
     stack.clock.advance(std::time::Duration::from_secs(60));
-    assert_eq!(mended.tick().await.parked, 1);
+    assert_eq!(mended.tick().await.tried["parked"], 1);
     assert_eq!(total("1").await, 16);
-    assert!(operator.status(usize::MAX).await.unwrap().healthy.unwrap());
+    assert!(Health::of(&stack.store).status(usize::MAX).await.unwrap().healthy.unwrap());
 }
 
 #[tokio::test]
@@ -47,10 +54,12 @@ async fn the_hop_limit_parks_a_saga_that_feeds_itself() {
     stack.api.post("/orders/1/echo", json!({})).await.ok();
     stack.relay().await;
     assert_eq!(parked(&stack).await, ["order-1 saga:loop 33"]);
-    let operator = stack.store.operator();
-    assert!(operator.parked(1).await.unwrap()[0].parked.error.contains("is it a loop?"));
+    assert!(ParkedAdmin::of(&stack.store).parked(1).await.unwrap()[0].parked.error.contains("is it a loop?"));
 
-    operator.skip(&stream("order-1"), "saga:loop", Version::new(33), "ann", "a loop").await.unwrap();
+    ParkedAdmin::of(&stack.store)
+        .skip(&stream("order-1"), "saga:loop", Version::new(33), "ann", "a loop")
+        .await
+        .unwrap();
     stack.settle().await;
     assert_eq!(column(&stack.api.items("/orders/1/events").await, "/type"), ["Echoed"; 33]);
     assert!(is_complete(&stack).await);
@@ -83,9 +92,9 @@ async fn discarding_a_view_that_the_code_no_longer_has_clears_its_parked_work() 
     stack.relay().await;
     let without = stack.another_with(shop::app()).await;
     assert_eq!(parked(&without).await, ["order-1 total@1 1"]);
-    assert!(without.store.operator().discard("total").await.is_err(), "the deployed code may still have it");
+    assert!(GenerationAdmin::of(&without.store).discard("total").await.is_err(), "the deployed code may still have it");
     without.tick().await;
-    without.store.operator().discard("total").await.unwrap();
+    GenerationAdmin::of(&without.store).discard("total").await.unwrap();
     stack.clock.advance(std::time::Duration::from_secs(60));
     without.tick().await;
     assert_eq!(parked(&without).await, [""; 0]);

@@ -2,7 +2,10 @@
 
 use super::support::*;
 use aws_sdk_dynamodb::types::AttributeValue;
-use foldbook::operate::{Adoption, InboxStatus};
+use foldbook::{
+    copy::{Adoption, Copier},
+    operate::{InboxAdmin, InboxStatus},
+};
 use foldbook_core::prelude::*;
 use foldbook_tests::{Item, Stack};
 use serde_json::{Value, json};
@@ -79,7 +82,7 @@ async fn is_in_the_clear(stack: &Stack) -> bool {
 /// The fund's total once it is open and the gift is retried.
 async fn total_after_a_retry(stack: &Stack) -> Value {
     stack.api.post("/funds/roof/open", json!({})).await.ok();
-    stack.store.operator().retry_message("bank", "g").await.unwrap();
+    InboxAdmin::of(&stack.store).retry_message("bank", "g").await.unwrap();
     state(stack, "/funds/roof").await["total"].take()
 }
 
@@ -90,7 +93,7 @@ async fn it_is_sealed_wherever_the_first_try_dies_and_a_retry_pays_it() {
         let survived =
             crashing(&stack, after_calls(step), receive(&stack, vec![message("m", gift(10))])).await.is_some();
         receive(&stack, vec![message("m", gift(10))]).await;
-        let kept = stack.store.operator().message("bank", "g").await.unwrap();
+        let kept = InboxAdmin::of(&stack.store).message("bank", "g").await.unwrap();
         assert!(kept.status == InboxStatus::Refused && kept.body == Some(gift(10).to_string()), "at call {step}");
         assert!(!is_in_the_clear(&stack).await, "at call {step}");
         assert_eq!(total_after_a_retry(&stack).await, 10);
@@ -103,20 +106,19 @@ async fn it_is_sealed_wherever_the_first_try_dies_and_a_retry_pays_it() {
 #[tokio::test]
 async fn its_body_goes_when_it_is_dismissed() {
     let stack = refused_gift().await;
-    stack.store.operator().dismiss("bank", "g", "ann", "sent back", false).await.unwrap();
-    assert_eq!(stack.store.operator().message("bank", "g").await.unwrap().body, None);
+    InboxAdmin::of(&stack.store).dismiss("bank", "g", "ann", "sent back", false).await.unwrap();
+    assert_eq!(InboxAdmin::of(&stack.store).message("bank", "g").await.unwrap().body, None);
 }
 
 #[tokio::test]
 async fn it_is_forgotten_with_its_subject_and_a_repeat_brings_back_only_what_is_not_personal() {
     let stack = refused_gift().await;
-    let operator = stack.store.operator();
     stack.api.post("/subjects/donor-7/forget", json!({})).await.ok();
-    assert_eq!(operator.message("bank", "g").await.unwrap().body, None);
+    assert_eq!(InboxAdmin::of(&stack.store).message("bank", "g").await.unwrap().body, None);
     assert_eq!(total_after_a_retry(&stack).await, 0);
 
     receive(&stack, vec![message("m", gift(10))]).await;
-    let kept = operator.message("bank", "g").await.unwrap();
+    let kept = InboxAdmin::of(&stack.store).message("bank", "g").await.unwrap();
     assert!(kept.body.is_none() && kept.reason.unwrap().contains(r#""amount":10"#));
     assert!(!is_in_the_clear(&stack).await && !is_complete(&stack).await);
 }
@@ -130,7 +132,7 @@ async fn a_repeat_brings_back_a_body_that_format_2_dropped() {
     (record["body"], record["step_refused"]) = (Value::Null, true.into());
     item.insert("b".into(), AttributeValue::S(record.to_string()));
     stack.dynamodb().put_item().table_name(stack.table("state")).set_item(Some(item)).send().await.unwrap();
-    assert!(stack.store.operator().retry_message("bank", "g").await.is_err());
+    assert!(InboxAdmin::of(&stack.store).retry_message("bank", "g").await.is_err());
 
     receive(&stack, vec![message("m", gift(10))]).await;
     assert!(!is_in_the_clear(&stack).await);
@@ -149,15 +151,14 @@ async fn a_repeat_that_dies_leaves_nothing_in_the_clear_once_it_comes_again() {
 #[tokio::test]
 async fn imported_without_its_keys_it_is_parked_and_fails_no_tick() {
     let (stack, copy, mut export) = (refused_gift().await, Stack::new(app).await, Vec::new());
-    stack.store.operator().export(false, &mut export).await.unwrap();
-    let operator = copy.store.operator();
-    operator.import(std::io::Cursor::new(export)).await.unwrap();
+    Copier::of(&stack.store).export(false, &mut export).await.unwrap();
+    Copier::of(&copy.store).import(std::io::Cursor::new(export)).await.unwrap();
     assert_eq!(receive(&copy, vec![message("m", gift(10))]).await, [""; 0]);
-    let retried = operator.retry_message("bank", "g").await.unwrap();
+    let retried = InboxAdmin::of(&copy.store).retry_message("bank", "g").await.unwrap();
     assert!(retried.status == InboxStatus::Parked && retried.reason.unwrap().contains("no data key"));
     copy.clock.advance(std::time::Duration::from_secs(60));
-    assert_eq!(copy.tick().await.inbox, 1);
-    operator.dismiss("bank", "g", "ann", "the keys are lost", false).await.unwrap();
+    assert_eq!(copy.tick().await.tried["inbox"], 1);
+    InboxAdmin::of(&copy.store).dismiss("bank", "g", "ann", "the keys are lost", false).await.unwrap();
 }
 
 #[tokio::test]
@@ -167,15 +168,16 @@ async fn another_amount_under_an_alias_is_no_repeat() {
     for (amount, status) in [(10, InboxStatus::Handled), (99, InboxStatus::Refused)] {
         let mut message = gift(0);
         message["data"] = json!({"amt": amount, "donor": "Lovelace"});
-        assert_eq!(stack.store.operator().receive(&message.to_string()).await.unwrap().status, status);
+        assert_eq!(InboxAdmin::of(&stack.store).receive(&message.to_string()).await.unwrap().status, status);
     }
 }
 
 #[tokio::test]
 async fn it_can_be_retried_in_a_rewritten_store() {
     let (stack, copy) = (refused_gift().await, Stack::new(app).await);
-    let rewrite = copy.store.operator().rewrite(stack.store.operator(), Adoption::default(), false, std::io::sink());
-    assert_eq!(rewrite.await.unwrap().adopted.problem_count, 0);
+    let rewrite =
+        Copier::of(&copy.store).rewrite(&Copier::of(&stack.store), Adoption::default(), false, std::io::sink()).await;
+    assert_eq!(rewrite.unwrap().adopted.problem_count, 0);
     assert!(!is_in_the_clear(&copy).await);
     assert_eq!(total_after_a_retry(&copy).await, 10);
 }
@@ -187,7 +189,7 @@ async fn what_stays_of_a_handled_one_tells_another_amount_and_cannot_confirm_a_n
     let mut renamed = gift(10);
     renamed["data"]["donor"] = "Babbage".into();
     for (message, status) in [(renamed, InboxStatus::Handled), (gift(11), InboxStatus::Refused)] {
-        assert_eq!(stack.store.operator().receive(&message.to_string()).await.unwrap().status, status);
+        assert_eq!(InboxAdmin::of(&stack.store).receive(&message.to_string()).await.unwrap().status, status);
     }
 }
 
@@ -196,8 +198,8 @@ async fn erasing_a_message_leaves_nothing_in_its_reason() {
     let stack = Stack::new(app).await;
     let mut unread = gift(10);
     unread["data"]["amount"] = "Lovelace".into();
-    let parked = stack.store.operator().receive(&unread.to_string()).await.unwrap();
+    let parked = InboxAdmin::of(&stack.store).receive(&unread.to_string()).await.unwrap();
     assert!(parked.reason.unwrap().contains("Lovelace"));
-    stack.store.operator().dismiss("bank", "g", "ann", "it names a person", true).await.unwrap();
+    InboxAdmin::of(&stack.store).dismiss("bank", "g", "ann", "it names a person", true).await.unwrap();
     assert!(!is_in_the_clear(&stack).await);
 }

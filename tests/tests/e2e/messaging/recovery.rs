@@ -1,7 +1,12 @@
 //! Catching up when stream records are gone, or the events table has gone back in time.
 
 use super::support::*;
-use foldbook::{Error, lambda::handlers, operate::Rebuild};
+use foldbook::{
+    Error,
+    audit::Health,
+    lambda::handlers,
+    operate::{BuildAdmin, ParkedAdmin, Rebuild},
+};
 use foldbook_tests::{Instance, Stack, assert_views_match_history, column, deadline, money_moved};
 use serde_json::json;
 use std::{collections::BTreeSet, time::Duration};
@@ -41,8 +46,10 @@ async fn with_every_record_discarded_reconcile_restores_views_and_publishes_what
 #[tokio::test]
 async fn a_month_is_complete_whatever_lags_after_it() {
     let stack = Stack::ledger().await;
-    let (operator, march) = (stack.store.operator(), "2026-03-31T23:59:59.999Z".parse().ok());
-    assert!(matches!(operator.check(march).await, Err(Error::Invalid(cause)) if cause.contains("future")));
+    let march = "2026-03-31T23:59:59.999Z".parse().ok();
+    assert!(
+        matches!(Health::of(&stack.store).check(march).await, Err(Error::Invalid(cause)) if cause.contains("future"))
+    );
     stack.api.open_account("1", 100).await;
     stack.relay().await;
     stack.clock.set("2026-03-31T23:59:59.999Z");
@@ -53,22 +60,22 @@ async fn a_month_is_complete_whatever_lags_after_it() {
     stack.api.open_account("2", 0).await;
 
     stack.faults.take_calls();
-    let found = operator.check(march).await.unwrap();
+    let found = Health::of(&stack.store).check(march).await.unwrap();
     assert!(!found.complete && found.behind.iter().all(|behind| behind.stream == stream("account-1")), "{found:?}");
     assert_eq!(found.behind_count, 6, "three views, the feed, the outbox and a saga");
-    let sample = operator.status(1).await.unwrap();
+    let sample = Health::of(&stack.store).status(1).await.unwrap();
     assert_eq!((sample.streams, sample.all_streams), (1, false));
     assert!(stack.faults.take_calls().iter().all(|call| call.is_read()));
 
     stack.deliver(last_of_march).await;
-    assert!(operator.check(march).await.unwrap().complete && !is_complete(&stack).await);
+    assert!(Health::of(&stack.store).check(march).await.unwrap().complete && !is_complete(&stack).await);
 }
 
 #[tokio::test]
 async fn a_store_that_no_relay_has_seen_is_not_complete() {
     let stack = Stack::unstarted(ledger::app, |_| {}).await;
     stack.api.open_account("1", 100).await;
-    let found = stack.store.operator().check(None).await.unwrap();
+    let found = Health::of(&stack.store).check(None).await.unwrap();
     assert!(found.behind.iter().any(|behind| behind.consumer == "account-summary"), "{found:?}");
 }
 
@@ -84,14 +91,14 @@ async fn a_batch_in_the_failure_destination_is_replayed_and_removed() {
     let put = aws_sdk_s3::Client::from_conf(s3).put_object().bucket(&stack.resources.bucket);
     let put = put.key("aws/lambda/mapping/shardId-1/2026/03/10/2026-03-10T12.00.00-1");
     put.body(object.to_string().into_bytes().into()).send().await.unwrap();
-    assert_eq!(stack.store.operator().status(0).await.unwrap().failed_batches, 1);
+    assert_eq!(Health::of(&stack.store).status(0).await.unwrap().failed_batches, 1);
 
     let dying = handlers::tick(&stack.store, deadline());
     assert!(crashing(&stack, |call| call.operation == "PublishBatch", dying).await.is_none());
-    assert_eq!(stack.tick().await.failed_batches, 1);
+    assert_eq!(stack.tick().await.tried["failed_batches"], 1);
     assert_views_match_history(&stack.api, &["1", "2"]).await;
     assert_eq!(stack.published().len(), 2);
-    assert!(stack.store.operator().status(usize::MAX).await.unwrap().healthy.unwrap());
+    assert!(Health::of(&stack.store).status(usize::MAX).await.unwrap().healthy.unwrap());
 }
 
 #[tokio::test]
@@ -119,8 +126,7 @@ async fn after_the_events_table_is_restored_new_events_are_published_and_views_a
     for (id, amount) in [("level", 10), ("level", 20), ("longer", 10), ("longer", 20), ("longer", 30)] {
         fresh.api.deposit(id, amount).await.ok();
     }
-    let operator = fresh.store.operator();
-    let behind = operator.check(None).await.unwrap().behind;
+    let behind = Health::of(&fresh.store).check(None).await.unwrap().behind;
     assert_eq!(
         behind.iter().filter(|behind| behind.error.as_ref().is_some_and(|why| why.contains("restore"))).count(),
         18
@@ -132,12 +138,12 @@ async fn after_the_events_table_is_restored_new_events_are_published_and_views_a
     let amounts = accounts.map(|id| column(&money_moved(&published, id), "/data/amount"));
     assert_eq!(amounts, [vec![100, -1, -2], vec![100, -1, -2, 10, 20], vec![100, -1, -2, 10, 20, 30]]);
     assert_eq!(published.iter().map(|event| event["id"].as_str()).collect::<BTreeSet<_>>().len(), published.len());
-    let stuck = operator.parked(100).await.unwrap();
+    let stuck = ParkedAdmin::of(&fresh.store).parked(100).await.unwrap();
     assert!(stuck.len() == 9 && stuck.iter().all(|work| work.parked.error.contains("rebuild it")), "{stuck:?}");
 
     for view in ["account-summary", "monthly-statement", "overdrawn-accounts"] {
-        let job = operator.start_rebuild(view, Rebuild::default()).await.unwrap();
-        assert!(operator.advance(&job, deadline()).await.unwrap().is_none());
+        let job = BuildAdmin::of(&fresh.store).start_rebuild(view, Rebuild::default()).await.unwrap();
+        assert!(BuildAdmin::of(&fresh.store).advance(&job, deadline()).await.unwrap().is_none());
     }
     stack.clock.advance(Duration::from_secs(900));
     fresh.tick().await;

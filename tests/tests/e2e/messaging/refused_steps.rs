@@ -1,7 +1,11 @@
 //! A refused step that nothing answers must not read as healthy.
 
 use super::support::{after_calls, crashing};
-use foldbook::operate::Adoption;
+use foldbook::{
+    audit::Health,
+    copy::{Adoption, Copier},
+    operate::RefusedAdmin,
+};
 use foldbook_core::prelude::*;
 use foldbook_tests::Stack;
 use serde_json::json;
@@ -60,7 +64,7 @@ async fn announced() -> Stack {
 }
 
 async fn listed(stack: &Stack) -> Vec<String> {
-    let steps = stack.store.operator().status(10).await.unwrap().refused_steps;
+    let steps = Health::of(&stack.store).status(10).await.unwrap().refused_steps;
     let mut lines: Vec<_> =
         steps.iter().map(|s| format!("{}/{} for {} by {}: {}", s.sender, s.step, s.cause, s.stream, s.code)).collect();
     lines.sort();
@@ -76,19 +80,25 @@ const UNANSWERED: [&str; 3] = [
 #[tokio::test]
 async fn each_shows_until_it_is_dismissed_and_a_repeat_does_not_bring_it_back() {
     let stack = announced().await;
-    let (records, operator) = (stack.records().await, stack.store.operator());
+    let records = stack.records().await;
     stack.deliver(records.clone()).await;
     stack.settle().await;
     assert_eq!(listed(&stack).await, UNANSWERED);
-    assert!(!operator.status(usize::MAX).await.unwrap().healthy.unwrap());
+    assert!(!Health::of(&stack.store).status(usize::MAX).await.unwrap().healthy.unwrap());
 
-    for step in operator.refused_steps(10).await.unwrap() {
+    for step in RefusedAdmin::of(&stack.store).refused_steps(10).await.unwrap() {
         assert_eq!(
-            operator.dismiss_refused(&step.id, "sam", "seated by hand").await.unwrap().dismissed.unwrap().by,
+            RefusedAdmin::of(&stack.store)
+                .dismiss_refused(&step.id, "sam", "seated by hand")
+                .await
+                .unwrap()
+                .dismissed
+                .unwrap()
+                .by,
             "sam"
         );
     }
-    assert!(operator.status(usize::MAX).await.unwrap().healthy.unwrap());
+    assert!(Health::of(&stack.store).status(usize::MAX).await.unwrap().healthy.unwrap());
 
     // Without their positions, the consumers run everything again.
     let positions =
@@ -102,7 +112,12 @@ async fn each_shows_until_it_is_dismissed_and_a_repeat_does_not_bring_it_back() 
     assert!(stack.faults.take_calls().iter().any(|call| call.body.contains("refused#")));
     assert_eq!(listed(&stack).await, [""; 0]);
     assert!(
-        operator.dismiss_refused("nothing", "sam", "why").await.unwrap_err().to_string().contains("no refused step")
+        RefusedAdmin::of(&stack.store)
+            .dismiss_refused("nothing", "sam", "why")
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("no refused step")
     );
 }
 
@@ -126,8 +141,10 @@ async fn a_rewrite_takes_them_along_and_a_second_run_brings_a_dismissal() {
     let (old, new) = (announced().await, Stack::new(app).await);
     old.settle().await;
     new.clock.advance(std::time::Duration::from_secs(3600));
-    let source = old.store.operator();
-    let rewrite = async || new.store.operator().rewrite(source, Adoption::default(), false, std::io::sink()).await;
+    let source = RefusedAdmin::of(&old.store);
+    let rewrite = async || {
+        Copier::of(&new.store).rewrite(&Copier::of(&old.store), Adoption::default(), false, std::io::sink()).await
+    };
     assert_eq!(rewrite().await.unwrap().adopted.problems, [""; 0]);
     assert_eq!(listed(&new).await, UNANSWERED);
 
@@ -144,6 +161,6 @@ async fn a_month_is_not_complete_while_a_step_for_it_is_refused_however_late() {
     let month_end = stack.clock.now();
     stack.clock.advance(std::time::Duration::from_secs(86_400));
     stack.settle().await;
-    let found = stack.store.operator().check(Some(month_end)).await.unwrap();
+    let found = Health::of(&stack.store).check(Some(month_end)).await.unwrap();
     assert_eq!((found.complete, found.attention.len()), (false, UNANSWERED.len()));
 }

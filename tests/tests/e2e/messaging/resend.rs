@@ -1,5 +1,6 @@
 //! A subscriber asks for integration events again.
 
+use foldbook::audit::Health;
 use foldbook_core::prelude::*;
 use foldbook_tests::{Fault, Stack, column, money_moved};
 use ledger::account::{Account, AccountEvent};
@@ -54,8 +55,8 @@ async fn a_long_resend_goes_on_in_parts_with_no_gap_and_in_order() {
 
     tokio::time::pause();
     stack.faults.always(Fault::Slow(Duration::from_secs(1)), |call| call.operation == "PublishBatch");
-    assert_eq!(stack.tick().await.inbox, 1);
-    assert_eq!(stack.store.operator().status(0).await.unwrap().inbox.pending, 1, "it has left a second part");
+    assert_eq!(stack.tick().await.tried["tasks"], 1);
+    assert_eq!(Health::of(&stack.store).status(0).await.unwrap().tasks.len(), 1, "it has left a second part");
     stack.settle().await;
     let again = &stack.published()[first.len()..];
     assert_eq!(again.len(), first.iter().filter(|event| event["time"] == json!(from)).count());
@@ -94,5 +95,5 @@ async fn a_stream_that_fails_is_parked_alone_and_nothing_is_sent_over_and_over()
     let again = &stack.published()[first.len()..];
     assert_eq!((ids(again, "a"), ids(again, "z")), (ids(&first, "a"), ids(&first, "z")));
     assert_eq!(ids(again, "bad"), ids(&first, "bad").split_last().unwrap().1);
-    assert_eq!(later.store.operator().status(0).await.unwrap().inbox.parked, 1);
+    assert_eq!(Health::of(&later.store).status(0).await.unwrap().attention.len(), 1);
 }

@@ -1,12 +1,12 @@
 //! A message with a known id is a repeat only if it says the same.
 
 use super::support::*;
-use foldbook::operate::{InboxMessage, InboxStatus};
+use foldbook::operate::{InboxAdmin, InboxMessage, InboxStatus};
 use foldbook_tests::Stack;
 use serde_json::Value;
 
 async fn send(stack: &Stack, message: &Value) -> InboxMessage {
-    stack.store.operator().receive(&message.to_string()).await.unwrap()
+    InboxAdmin::of(&stack.store).receive(&message.to_string()).await.unwrap()
 }
 
 #[tokio::test]
@@ -22,7 +22,7 @@ async fn a_known_id_with_another_amount_is_kept_once_until_an_operator_decides()
     assert!(!is_complete(&stack).await && stack.api.account("1").await.1 == 10);
 
     for _ in 0..2 {
-        stack.store.operator().retry_message("/payments", &other.id).await.unwrap();
+        InboxAdmin::of(&stack.store).retry_message("/payments", &other.id).await.unwrap();
         for amount in [10, 99] {
             assert_eq!(send(&stack, &payment("p", "1", amount)).await.status, InboxStatus::Handled);
         }
@@ -50,5 +50,5 @@ async fn a_message_that_is_not_handled_yet_hides_no_other_with_its_id() {
     for amount in [10, 99, 10] {
         send(&stack, &payment("p", "unopened", amount)).await;
     }
-    assert_eq!(stack.store.operator().inbox(InboxStatus::Refused, 9).await.unwrap().len(), 2);
+    assert_eq!(InboxAdmin::of(&stack.store).inbox(InboxStatus::Refused, 9).await.unwrap().len(), 2);
 }

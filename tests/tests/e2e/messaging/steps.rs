@@ -1,6 +1,7 @@
 //! The corners of sagas: steps that change nothing, compensations, and joining a running app.
 
 use super::{shop, support::*};
+use foldbook::operate::ParkedAdmin;
 use foldbook_core::prelude::*;
 use foldbook_tests::{Fault, Stack, column};
 use serde_json::json;
@@ -126,7 +127,7 @@ async fn a_saga_added_later_parks_on_history_until_it_says_where_to_start() {
     let mut waiting = parked(&careless).await;
     waiting.sort();
     assert_eq!(waiting, ["order-old saga:light 1", "order-recent saga:light 1"]);
-    assert!(careless.store.operator().parked(1).await.unwrap()[0].parked.error.contains("SINCE"));
+    assert!(ParkedAdmin::of(&careless.store).parked(1).await.unwrap()[0].parked.error.contains("SINCE"));
 
     let careful = stack.another_with(app().saga::<Light<true>>()).await;
     stack.clock.advance(Duration::from_mins(1));

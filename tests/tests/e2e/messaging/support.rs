@@ -1,7 +1,7 @@
 //! Messages, queue batches and crashes, as the messaging tests need them.
 
 use aws_lambda_events::sqs::{SqsEvent, SqsMessage};
-use foldbook::lambda::handlers;
+use foldbook::{audit::Health, lambda::handlers, operate::ParkedAdmin};
 use foldbook_core::StreamId;
 use foldbook_tests::{Call, Fault, Instance, Stack, column, deadline, money_moved};
 use serde_json::{Value, json};
@@ -80,10 +80,10 @@ pub fn published_versions(stack: &Stack, account: &str) -> Vec<Value> {
 
 /// Each parked consumer, as `stream consumer version`.
 pub async fn parked(instance: &Instance) -> Vec<String> {
-    let work = instance.store.operator().parked(1000).await.unwrap();
+    let work = ParkedAdmin::of(&instance.store).parked(1000).await.unwrap();
     work.iter().map(|work| format!("{} {} {}", work.stream, work.consumer, work.parked.version)).collect()
 }
 
 pub async fn is_complete(stack: &Stack) -> bool {
-    stack.store.operator().check(None).await.unwrap().complete
+    Health::of(&stack.store).check(None).await.unwrap().complete
 }

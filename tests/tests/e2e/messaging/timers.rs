@@ -1,7 +1,7 @@
 //! Timers fire once, and not at all when cancelled.
 
 use super::{shop, support::*};
-use foldbook::{Request, lambda::handlers};
+use foldbook::{Request, audit::Health, lambda::handlers};
 use foldbook_core::Caller;
 use foldbook_tests::{Fault, Stack, deadline};
 use futures::future::join;
@@ -26,15 +26,14 @@ async fn a_scheduled_transfer_that_falls_due_in_an_outage_runs_once_afterwards()
     transfer(&stack, "t", json!({"from": "1", "to": "2", "amount": 30, "execute_at": "2026-03-11T00:00:00Z"})).await;
     stack.relay().await;
     stack.clock.set("2026-03-10T23:59:59.999Z");
-    assert_eq!(stack.tick().await.timers, 0);
+    assert_eq!(stack.tick().await.tried["timers"], 0);
     assert_eq!(state(&stack, "/transfers/t").await["status"], "scheduled");
     let before = stack.clock.now();
 
     stack.clock.advance(OUTAGE);
-    let operator = stack.store.operator();
-    assert!(operator.check(Some(before)).await.unwrap().complete);
-    assert_eq!(operator.check(None).await.unwrap().timers[0].timer, "transfer-debit/start");
-    assert!(!operator.status(usize::MAX).await.unwrap().healthy.unwrap());
+    assert!(Health::of(&stack.store).check(Some(before)).await.unwrap().complete);
+    assert_eq!(Health::of(&stack.store).check(None).await.unwrap().timers[0].timer, "transfer-debit/start");
+    assert!(!Health::of(&stack.store).status(usize::MAX).await.unwrap().healthy.unwrap());
 
     stack.faults.take_calls();
     join(stack.tick(), stack.another().await.tick()).await;
@@ -103,7 +102,7 @@ async fn a_relay_that_stalls_before_setting_a_timer_cannot_revive_it_once_it_is_
     join(stalled.deliver(setting), meanwhile).await;
     assert_eq!(stalled.faults.injected(), 1);
     stack.clock.advance(OUTAGE);
-    assert_eq!(stack.tick().await.timers, 0);
+    assert_eq!(stack.tick().await.tried["timers"], 0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -140,7 +139,7 @@ async fn setting_a_timer_again_replaces_it() {
         }
         stack.relay().await;
         stack.clock.advance(shop::TIME_TO_PAY / 2);
-        fired.push(stack.tick().await.timers);
+        fired.push(stack.tick().await.tried["timers"]);
     }
     assert_eq!(fired, [0, 0, 1, 0, 0]);
 }
@@ -159,9 +158,9 @@ async fn a_failing_timer_is_not_hidden_by_many_that_are_upcoming() {
     stack.faults.always(Fault::dynamodb("AccessDeniedException"), |call| call.is("PutItem", "events"));
     for minutes in [1, 1, 1, 1, 1, 2, 3, 3, 5, 9] {
         stack.clock.advance(Duration::from_mins(minutes));
-        assert_eq!(stack.tick().await.timers, 1);
+        assert_eq!(stack.tick().await.tried["timers"], 1);
     }
     assert_eq!(stack.tick().await.concerns, 1);
-    let due = stack.store.operator().check(None).await.unwrap().timers;
+    let due = Health::of(&stack.store).check(None).await.unwrap().timers;
     assert_eq!(Vec::from_iter(due.iter().map(|timer| timer.stream.as_str())), ["order-failing"]);
 }

@@ -63,7 +63,7 @@ async fn spans_of_an_order(flags: &str) -> (Vec<Value>, Value) {
         kept.lock().unwrap().extend(resource["scopeSpans"][0]["spans"].as_array().unwrap().clone());
     };
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let stack = Stack::with_workers(|| shop::app().saga::<PayAtOnce>().effect(Charge)).await;
+    let stack = Stack::new(|| shop::app().saga::<PayAtOnce>().effect(Charge)).await;
     stack.set("OTEL_EXPORTER_OTLP_ENDPOINT", &format!("http://{}/", listener.local_addr().unwrap()));
     stack.set("OTEL_EXPORTER_OTLP_HEADERS", "x-team=a%20b");
     tokio::spawn(axum::serve(listener, axum::Router::new().route("/v1/traces", post(collect))).into_future());
@@ -72,7 +72,7 @@ async fn spans_of_an_order(flags: &str) -> (Vec<Value>, Value) {
     let api = instance.api.with("traceparent", &format!("00-{TRACE}-{CALLERS_SPAN}-{flags}")).with("tracestate", STATE);
     api.post("/orders/1/add", json!({"amount": 1})).await.ok();
     stack.relay_on(&instance).await;
-    handlers::work(&instance.store, &stack.summonses().await, foldbook_tests::deadline()).await;
+    handlers::work(&instance.store, &stack.work_messages().await, foldbook_tests::deadline()).await;
     handlers::export_spans(&instance.store).await;
     let given = api.get("/orders/1").await.ok()["state"]["charges"][0].clone();
     (spans.lock().unwrap().clone(), given)

@@ -2,6 +2,7 @@
 
 use super::support::*;
 use aws_lambda_events::dynamodb::EventRecord;
+use foldbook::audit::Health;
 use foldbook_tests::{Fault, Instance, Stack, assert_views_match_history, column};
 use futures::future::{join, join_all};
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::SliceRandom};
@@ -140,7 +141,7 @@ async fn a_thousand_random_transfers_end_and_conserve_money_through_faults() {
     while deliver_roughly(&stack, &relays, &mut random, &mut again).await > 0 {}
     stack.settle().await;
     assert!(relays.iter().all(|relay| relay.faults.injected() > TRANSFERS / 20));
-    assert!(is_complete(&stack).await, "{:?}", stack.store.operator().check(None).await);
+    assert!(is_complete(&stack).await, "{:?}", Health::of(&stack.store).check(None).await);
 
     let (mut moves, mut total) = (BTreeMap::<String, Vec<(String, String, Value)>>::new(), 0);
     for (account, id) in ids.iter().enumerate() {

@@ -2,7 +2,7 @@
 
 use crate::tally::{self, Everyone, add, finish, rebuild, with_total};
 use aws_sdk_dynamodb::types::AttributeValue::N;
-use foldbook::operate::{Built, Rebuild};
+use foldbook::operate::{BuildAdmin, Built, GenerationAdmin, ParkedAdmin, Rebuild};
 use foldbook_tests::{Item, Stack};
 
 /// Makes a table hold exactly these items.
@@ -27,7 +27,7 @@ async fn a_restored_registry_does_not_build_over_a_generation_that_it_has_forgot
     restore(&stack, "state", backup).await;
     rebuild(&stack.store, "everyone", Rebuild::default()).await;
     assert_eq!(stack.api.get("/views/everyone/all").await.ok()["data"]["events"], 3);
-    assert_eq!(stack.store.operator().registry().await.unwrap().views["everyone"].active, Some(3));
+    assert_eq!(BuildAdmin::of(&stack.store).registry().await.unwrap().views["everyone"].active, Some(3));
 }
 
 #[tokio::test]
@@ -40,9 +40,12 @@ async fn there_is_no_going_back_to_a_generation_with_events_that_a_restore_lost(
     restore(&stack, "events", backup).await;
     let cold = stack.another().await;
     rebuild(&cold.store, "total", Rebuild::default()).await;
-    let operator = cold.store.operator();
-    finish(&cold.store, &operator.start_switch_back("total", Rebuild::default()).await.unwrap()).await;
-    assert!(matches!(operator.built("total", 1).await.unwrap(), Built::Failed(_)));
+    finish(
+        &cold.store,
+        &GenerationAdmin::of(&cold.store).start_switch_back("total", Rebuild::default()).await.unwrap(),
+    )
+    .await;
+    assert!(matches!(GenerationAdmin::of(&cold.store).built("total", 1).await.unwrap(), Built::Failed(_)));
     assert_eq!(cold.api.get("/views/total/a").await.ok()["version"], 1);
 }
 
@@ -55,12 +58,13 @@ async fn a_commit_that_does_not_read_parks_its_stream_and_holds_up_no_scan() {
     let mut items = stack.scan("events").await;
     items.iter_mut().find(|item| item["s"].as_s().unwrap() == "tally-b").unwrap().insert("f".into(), N("9".into()));
     restore(&stack, "events", items).await;
-    let operator = stack.store.operator();
-    finish(&stack.store, &operator.start_reconcile(Rebuild::default()).await.unwrap()).await;
+    finish(&stack.store, &BuildAdmin::of(&stack.store).start_reconcile(Rebuild::default()).await.unwrap()).await;
     for id in ["a", "c"] {
         assert_eq!(stack.api.get(&format!("/views/total/{id}")).await.ok()["version"], 1);
     }
-    assert!(operator.parked(9).await.unwrap()[0].parked.error.contains("format 9"));
+    assert!(ParkedAdmin::of(&stack.store).parked(9).await.unwrap()[0].parked.error.contains("format 9"));
     rebuild(&stack.store, "total", Rebuild::default()).await;
-    assert!(matches!(operator.built("total", 2).await.unwrap(), Built::Failed(streams) if streams.len() == 1));
+    assert!(
+        matches!(GenerationAdmin::of(&stack.store).built("total", 2).await.unwrap(), Built::Failed(streams) if streams.len() == 1)
+    );
 }

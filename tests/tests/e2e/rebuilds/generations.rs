@@ -2,7 +2,7 @@
 
 use crate::tally::{self, Command, Everyone, Flags, add, finish, killed_after, rebuild, sum_at, with_total};
 use aws_sdk_dynamodb::types::AttributeValue::{N, S};
-use foldbook::operate::{Built, Rebuild};
+use foldbook::operate::{BuildAdmin, Built, GenerationAdmin, Rebuild};
 use foldbook_core::{Call, Effect, EffectError, Steps};
 use foldbook_tests::{Item, Stack, assert_views_match_history, deadline};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
@@ -26,7 +26,7 @@ async fn heads(stack: &Stack) -> BTreeMap<String, u64> {
 }
 
 async fn active(stack: &Stack, view: &str) -> Option<u32> {
-    stack.store.operator().registry().await.unwrap().views[view].active
+    BuildAdmin::of(&stack.store).registry().await.unwrap().views[view].active
 }
 
 async fn sum(stack: &Stack, path: &str) -> u64 {
@@ -52,9 +52,9 @@ async fn a_rebuild_of_100_000_events_under_writes_killed_twice_equals_the_table_
         for calls in [110, 110, usize::MAX] {
             let (instance, before) = (stack.another().await, written.get());
             let options = Rebuild { segments: Some(5), ..Rebuild::default() };
-            jobs.push(instance.store.operator().start_rebuild("total", options).await.unwrap());
+            jobs.push(BuildAdmin::of(&instance.store).start_rebuild("total", options).await.unwrap());
             let job = jobs.last().unwrap();
-            progress.push(instance.store.operator().progress(job).await.unwrap().unwrap().commits);
+            progress.push(BuildAdmin::of(&instance.store).progress(job).await.unwrap().unwrap().commits);
             let ended = killed_after(&instance, calls, finish(&instance.store, job)).await.is_some();
             assert_eq!(
                 (ended, active(&stack, "total").await),
@@ -108,39 +108,62 @@ async fn a_rebuild_of_100_000_events_under_writes_killed_twice_equals_the_table_
 #[tokio::test]
 async fn a_held_generation_is_checked_switched_to_switched_back_from_and_removed() {
     let stack = Stack::new(with_total::<1>).await;
-    let operator = stack.store.operator();
     add(&stack.store, "a", 3).await;
     stack.relay().await;
-    assert!(operator.switch("total").await.unwrap_err().to_string().contains("no generation waiting"));
-    assert!(operator.start_switch_back("total", HOLD).await.unwrap_err().to_string().contains("no earlier"));
+    assert!(
+        GenerationAdmin::of(&stack.store)
+            .switch("total")
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("no generation waiting")
+    );
+    assert!(
+        GenerationAdmin::of(&stack.store)
+            .start_switch_back("total", HOLD)
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("no earlier")
+    );
 
-    let job = operator.start_rebuild("total", HOLD).await.unwrap();
-    assert!(operator.switch("total").await.unwrap_err().to_string().contains("not complete"));
+    let job = BuildAdmin::of(&stack.store).start_rebuild("total", HOLD).await.unwrap();
+    assert!(GenerationAdmin::of(&stack.store).switch("total").await.unwrap_err().to_string().contains("not complete"));
     stack.api.get("/views/total/a?generation=candidate").await.problem(503);
     finish(&stack.store, &job).await;
-    assert_eq!((operator.built("total", 2).await.unwrap(), active(&stack, "total").await), (Built::Held, Some(1)));
+    assert_eq!(
+        (GenerationAdmin::of(&stack.store).built("total", 2).await.unwrap(), active(&stack, "total").await),
+        (Built::Held, Some(1))
+    );
     add(&stack.store, "a", 1).await;
     stack.settle().await;
     assert_eq!(sum(&stack, "a?generation=candidate").await, sum_at(4));
-    assert_eq!(operator.switch("total").await.unwrap(), 2);
+    assert_eq!(GenerationAdmin::of(&stack.store).switch("total").await.unwrap(), 2);
 
     // The first generation misses these, and is not served again until it has them.
     add(&stack.store, "a", 1).await;
     add(&stack.store, "b", 2).await;
     stack.relay().await;
-    let job = operator.start_switch_back("total", Rebuild::default()).await.unwrap();
-    assert_eq!(operator.start_switch_back("total", Rebuild::default()).await.unwrap(), job);
+    let job = GenerationAdmin::of(&stack.store).start_switch_back("total", Rebuild::default()).await.unwrap();
+    assert_eq!(GenerationAdmin::of(&stack.store).start_switch_back("total", Rebuild::default()).await.unwrap(), job);
     assert_eq!(active(&stack, "total").await, Some(2));
     finish(&stack.store, &job).await;
     assert_eq!(active(&stack, "total").await, Some(1));
 
     rebuild(&stack.store, "total", HOLD).await;
-    assert_eq!(operator.discard("total").await.unwrap(), 3);
-    let removed = operator.remove_old("total").await.unwrap();
+    assert_eq!(GenerationAdmin::of(&stack.store).discard("total").await.unwrap(), 3);
+    let removed = GenerationAdmin::of(&stack.store).remove_old("total").await.unwrap();
     // Two rows are left, and the mark of the highest generation.
     assert_eq!((removed.generations, removed.items, stack.scan("views").await.len()), (vec![2, 3], 4, 3));
     assert_eq!((sum(&stack, "a").await, sum(&stack, "b").await), (sum_at(5), sum_at(2)));
-    assert!(operator.start_switch_back("total", HOLD).await.unwrap_err().to_string().contains("no earlier"));
+    assert!(
+        GenerationAdmin::of(&stack.store)
+            .start_switch_back("total", HOLD)
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("no earlier")
+    );
 }
 
 #[tokio::test]
@@ -151,7 +174,7 @@ async fn a_projection_that_fails_is_named_and_never_served() {
     stack.relay().await;
     let new = stack.another_with(with_total::<1>().projection::<tally::Total<3>>()).await;
     rebuild(&new.store, "total", Rebuild::default()).await;
-    let Built::Failed(failed) = new.store.operator().built("total", 2).await.unwrap() else {
+    let Built::Failed(failed) = GenerationAdmin::of(&new.store).built("total", 2).await.unwrap() else {
         panic!("it did not fail")
     };
     assert_eq!(failed[0].stream.as_str(), "tally-a");
@@ -195,26 +218,30 @@ async fn redoing_a_stream_mends_wrong_missing_and_surplus_rows() {
     put().item("b", S(wrong)).item("v", N("70".into())).send().await.unwrap();
     put().item("sk", S("r/1999-01".into())).send().await.unwrap();
 
-    let (operator, stream) = (stack.store.operator(), "account-a".parse().unwrap());
-    let redone = operator.redo_stream("monthly-statement", &stream).await.unwrap();
+    let stream = "account-a".parse().unwrap();
+    let redone = GenerationAdmin::of(&stack.store).redo_stream("monthly-statement", &stream).await.unwrap();
     assert_eq!((redone.version.get(), redone.corrected), (3, 3));
-    assert_eq!(operator.redo_stream("monthly-statement", &stream).await.unwrap().corrected, 0);
+    assert_eq!(GenerationAdmin::of(&stack.store).redo_stream("monthly-statement", &stream).await.unwrap().corrected, 0);
     stack.api.get("/views/monthly-statement/a/1999-01").await.problem(404);
 
     // A redo that gets to an event before the relay does not make it count twice.
     stack.api.deposit("a", 1).await.ok();
-    operator.redo_stream("monthly-statement", &stream).await.unwrap();
+    GenerationAdmin::of(&stack.store).redo_stream("monthly-statement", &stream).await.unwrap();
     stack.api.get("/views/monthly-statement/a/2026-03?min_version=4").await.ok();
     stack.api.deposit("a", 2).await.ok();
     stack.relay().await;
     assert_views_match_history(&stack.api, &["a"]).await;
 
     for (stream, cause) in [("account-none", "no stream"), ("transfer-a", "follows account")] {
-        let error = operator.redo_stream("monthly-statement", &stream.parse().unwrap()).await.unwrap_err();
+        let error = GenerationAdmin::of(&stack.store)
+            .redo_stream("monthly-statement", &stream.parse().unwrap())
+            .await
+            .unwrap_err();
         assert!(error.to_string().contains(cause), "{error}");
     }
     let shared = Stack::new(|| tally::bare().projection::<Everyone>()).await;
-    let error = shared.store.operator().redo_stream("everyone", &"tally-a".parse().unwrap()).await.unwrap_err();
+    let error =
+        GenerationAdmin::of(&shared.store).redo_stream("everyone", &"tally-a".parse().unwrap()).await.unwrap_err();
     assert!(error.to_string().contains("rebuild it whole"), "{error}");
 }
 
@@ -245,8 +272,8 @@ async fn a_replayable_effect_is_built_from_event_1_and_rebuilt_like_a_view() {
     stack.clock.advance(Duration::from_hours(48));
     let new = stack.another_with(tally::bare().effect(index.clone())).await;
     new.tick().await;
-    let job = new.store.operator().start_rebuild("search", Rebuild::default()).await.unwrap();
-    assert!(new.store.operator().advance(&job, deadline()).await.unwrap().is_none());
+    let job = BuildAdmin::of(&new.store).start_rebuild("search", Rebuild::default()).await.unwrap();
+    assert!(BuildAdmin::of(&new.store).advance(&job, deadline()).await.unwrap().is_none());
     add(&new.store, "a", 1).await;
     stack.relay_on(&new).await;
     assert_eq!(*index.0.lock().unwrap(), BTreeMap::from([(1, vec![1, 2, 3]), (2, vec![1, 2, 3, 4])]));

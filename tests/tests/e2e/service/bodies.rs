@@ -132,7 +132,7 @@ async fn an_answer_that_lambda_would_not_return_fails_locally_too() {
 #[tokio::test(start_paused = true)]
 async fn a_stream_that_never_ends_is_a_503_at_the_deadline() {
     let stack = Stack::new(app).await;
-    let router = foldbook::http::router(stack.store.clone(), Default::default());
+    let router = foldbook::http::router(stack.store.clone());
     let payload = Gateway::HttpApi.payload(&STAFF, "GET /silent", "");
     let answering = handlers::gateway(&stack.store, &router, payload, false, Instant::now() + Duration::from_secs(28));
     let answer: Value = tokio::time::timeout(Duration::from_secs(29), answering).await.unwrap();

@@ -4,6 +4,7 @@ use crate::{
     messaging::support::{after_calls, crashing},
     tickets::{Outside, box_office, buying, state},
 };
+use foldbook::{audit::Health, copy::Copier};
 use foldbook_core::Caller;
 use foldbook_tests::Stack;
 use serde_json::{Value, json};
@@ -47,8 +48,9 @@ async fn a_forgotten_buyer_can_buy_again_and_be_forgotten_again_also_after_a_rew
 
     let copy = Stack::new(tickets::app).await;
     copy.clock.advance(Duration::from_secs(86_400));
-    let rewrite = copy.store.operator().rewrite(stack.store.operator(), Default::default(), false, std::io::sink());
-    assert_eq!(rewrite.await.unwrap().adopted.problems, [""; 0]);
+    let rewrite =
+        Copier::of(&copy.store).rewrite(&Copier::of(&stack.store), Default::default(), false, std::io::sink()).await;
+    assert_eq!(rewrite.unwrap().adopted.problems, [""; 0]);
     let forgotten = json!({"forgotten": true});
     for store in [&stack, &copy] {
         assert_eq!([email(store, "a").await, email(store, "b").await], [forgotten.clone(), json!("ada@example.com")]);
@@ -66,19 +68,16 @@ async fn the_notice_waits_for_running_effects_and_is_retried_until_it_succeeds()
     let ada = shop.api.caller("auth0|ada", "");
     ada.post("/orders/a/buy", buying(1)).await.ok();
     ada.post("/subjects/customer-auth0:7Cada/forget", json!({})).await.ok();
-    assert_eq!(stack.tick().await.inbox, 0, "an effect may still be running");
+    assert_eq!(stack.tick().await.tried["tasks"], 0, "an effect may still be running");
 
     let token = stack.variables.lock().unwrap().remove("SERVICES_TOKEN").unwrap();
     stack.clock.advance(Duration::from_secs(10));
     stack.tick().await;
-    assert_eq!(stack.store.operator().status(0).await.unwrap().inbox.parked, 1);
-    let queues: Vec<_> =
-        stack.scan("state").await.iter().filter_map(|item| item.get("q")?.as_s().ok().cloned()).collect();
-    assert!(queues.iter().all(|queue| !queue.starts_with("inbox-")), "the first release reads those: {queues:?}");
+    assert_eq!(Health::of(&stack.store).status(0).await.unwrap().attention[0].kind, "stuck-task");
     stack.set("SERVICES_TOKEN", &token);
     stack.settle().await;
     assert!(was_told(&outside, "customer-auth0:7Cada"));
-    assert!(stack.store.operator().status(usize::MAX).await.unwrap().healthy.unwrap());
+    assert!(Health::of(&stack.store).status(usize::MAX).await.unwrap().healthy.unwrap());
 }
 
 #[tokio::test]

@@ -7,6 +7,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use foldbook::{
     Error, Store,
     http::{AppRoutes, Route, Webhook},
+    operate::InboxAdmin,
 };
 use foldbook_tests::{Answer, Api, Fault, Gateway, Identity, Stack, column};
 use futures::future::join_all;
@@ -85,7 +86,9 @@ async fn a_message_that_cannot_be_handled_now_is_kept() {
 
     let second = TRANSFER.replace("t1", "t2");
     assert_eq!(send(&stack.api, &hex::encode(signature(&second)), &second).await.ok()["status"], "refused");
-    assert!(stack.store.operator().message("bank", "t2").await.unwrap().reason.unwrap().contains("no unpaid seats"));
+    assert!(
+        InboxAdmin::of(&stack.store).message("bank", "t2").await.unwrap().reason.unwrap().contains("no unpaid seats")
+    );
 }
 
 /// A message as a sender signs it.

@@ -3,15 +3,17 @@
 use super::fixture::Fixture;
 use crate::running_sum::{Tally, add, expected};
 use foldbook::{
+    audit::Verifier,
+    copy::Copier,
     lambda::handlers,
-    operate::{InboxStatus, Rebuild},
+    operate::{BuildAdmin, InboxAdmin, InboxStatus, ParkedAdmin, Rebuild},
 };
 use foldbook_core::{App, Version};
 use foldbook_tests::{Answer, Api, Fault, Instance, Stack, assert_views_match_history, column, deadline};
 use serde_json::json;
 use std::{io::Cursor, time::Duration};
 
-const FIXTURE: Fixture = Fixture("format-1");
+pub(super) const FIXTURE: Fixture = Fixture("format-1");
 
 pub fn app() -> App {
     ledger::app().aggregate::<Tally<10>>()
@@ -54,16 +56,16 @@ fn the_fixture_holds_every_kind_of_item() {
 #[tokio::test]
 async fn the_stored_format_still_reads() {
     let (_stack, instance) = opened().await;
-    let (api, operator) = (&instance.api, instance.store.operator());
-    let found = operator.verify(None, std::io::sink()).await.unwrap();
+    let api = &instance.api;
+    let found = Verifier::of(&instance.store).verify(None, std::io::sink()).await.unwrap();
     assert_eq!((found.problem_count, found.snapshots), (0, 1), "{found:?}");
     assert_eq!(api.get("/tallies/t").await.ok(), expected("t", &[1; 30]));
     assert_eq!(api.get("/accounts/a").await.ok()["state"]["holder"]["email"], "a@example.com");
     assert_eq!(api.get("/accounts/gone").await.ok()["state"]["holder"], json!({"forgotten": true}));
     assert_eq!(api.items("/feed?limit=1000").await.len() as u64, found.events);
     assert_views_match_history(api, &["a", "b", "gone", "imported"]).await;
-    assert_eq!(operator.skips(&"account-b".parse().unwrap()).await.unwrap().len(), 1);
-    assert_eq!(operator.inbox(InboxStatus::Refused, 10).await.unwrap().len(), 1);
+    assert_eq!(ParkedAdmin::of(&instance.store).skips(&"account-b".parse().unwrap()).await.unwrap().len(), 1);
+    assert_eq!(InboxAdmin::of(&instance.store).inbox(InboxStatus::Refused, 10).await.unwrap().len(), 1);
 
     // Keys, fingerprints and claims still mean what they meant.
     assert_eq!(add(&api.with("Idempotency-Key", "0"), "t", &[1]).await.ok()["version"], 1);
@@ -71,38 +73,40 @@ async fn the_stored_format_still_reads() {
     open(api, "a", "other@example.com").await.refused("idempotency-key-reused");
     assert_eq!(column(batch(api).await.ok()["results"].as_array().unwrap(), "/stream"), ["account-a", "account-b"]);
     open(api, "new", "a@example.com").await.problem(422);
-    operator.receive(&payment("handled", "b", 0)).await.unwrap();
-    assert_eq!(operator.verify(None, std::io::sink()).await.unwrap().commits, found.commits);
+    InboxAdmin::of(&instance.store).receive(&payment("handled", "b", 0)).await.unwrap();
+    assert_eq!(Verifier::of(&instance.store).verify(None, std::io::sink()).await.unwrap().commits, found.commits);
 }
 
 #[tokio::test]
 async fn stored_work_still_goes_on() {
     let (stack, instance) = opened().await;
-    let operator = instance.store.operator();
     let tick = instance.tick().await;
-    assert_eq!((tick.parked, tick.jobs, tick.timers), (1, 1, 0));
-    assert!(operator.registry().await.unwrap().jobs.is_empty());
+    assert_eq!((tick.tried["parked"], tick.jobs, tick.tried["timers"]), (1, 1, 0));
+    assert!(BuildAdmin::of(&instance.store).registry().await.unwrap().jobs.is_empty());
     assert_eq!(column(&stack.published(), "/data/account"), ["a"]);
 
     instance.api.open_account("late", 0).await;
-    assert_eq!(operator.retry_message("psp", "long").await.unwrap().status, InboxStatus::Handled);
+    assert_eq!(
+        InboxAdmin::of(&instance.store).retry_message("psp", "long").await.unwrap().status,
+        InboxStatus::Handled
+    );
     stack.clock.set("2026-04-01T00:00:00Z");
-    assert_eq!(instance.tick().await.timers, 1);
+    assert_eq!(instance.tick().await.tried["timers"], 1);
     assert_eq!(instance.api.get("/transfers/later/events").await.ok()["items"][1]["type"], "TransferStarted");
     assert!(handlers::archive(&instance.store, 1, deadline()).await.unwrap().commits > 0);
-    assert_eq!(operator.verify(None, std::io::sink()).await.unwrap().problem_count, 0);
+    assert_eq!(Verifier::of(&instance.store).verify(None, std::io::sink()).await.unwrap().problem_count, 0);
 }
 
 #[tokio::test]
 async fn a_stored_export_still_imports() {
     let stack = Stack::new(app).await;
-    stack.store.operator().import(FIXTURE.export()).await.unwrap();
+    Copier::of(&stack.store).import(FIXTURE.export()).await.unwrap();
     stack.settle().await;
     assert_eq!((stack.api.account("imported").await, stack.published().len()), ((2, 3), 0));
 }
 
 async fn leave_every_kind_of_item(stack: &Stack) {
-    let (api, operator) = (&stack.api, stack.store.operator());
+    let api = &stack.api;
     let transfer = async |id, from, to, at: Option<&str>| {
         let body = json!({"from": from, "to": to, "amount": 5, "execute_at": at});
         api.post(&format!("/transfers/{id}/request"), body).await.ok();
@@ -126,22 +130,25 @@ async fn leave_every_kind_of_item(stack: &Stack) {
     for key in 0..30 {
         add(&api.with("Idempotency-Key", &key.to_string()), "t", &[1]).await.ok();
     }
-    operator.receive(&payment("handled", "b", 0)).await.unwrap();
-    operator.receive(&payment("long", "late", 61 * 1024)).await.unwrap();
-    operator.receive("unreadable").await.unwrap();
+    InboxAdmin::of(&stack.store).receive(&payment("handled", "b", 0)).await.unwrap();
+    InboxAdmin::of(&stack.store).receive(&payment("long", "late", 61 * 1024)).await.unwrap();
+    InboxAdmin::of(&stack.store).receive("unreadable").await.unwrap();
     stack.settle().await;
 
     stack.faults.sns_down(true);
     api.deposit("a", 1).await.ok();
     let skipped = Version::new(api.deposit("b", 1).await.ok()["version"].as_u64().unwrap());
     stack.relay().await;
-    operator.skip(&"account-b".parse().unwrap(), "outbox", skipped, "operator", "sent by post").await.unwrap();
+    ParkedAdmin::of(&stack.store)
+        .skip(&"account-b".parse().unwrap(), "outbox", skipped, "operator", "sent by post")
+        .await
+        .unwrap();
     // A job whose segment is done, and whose end was never recorded.
-    let job = operator.start_reconcile(Rebuild::default()).await.unwrap();
+    let job = BuildAdmin::of(&stack.store).start_reconcile(Rebuild::default()).await.unwrap();
     stack.faults.always(Fault::dynamodb("AccessDeniedException"), |call| {
         call.operation == "PutItem" && call.json()["Item"]["pk"]["S"] == "registry"
     });
-    operator.advance(&job, deadline()).await.unwrap_err();
+    BuildAdmin::of(&stack.store).advance(&job, deadline()).await.unwrap_err();
 }
 
 #[tokio::test]
@@ -150,9 +157,9 @@ async fn write_the_fixture_if_there_is_none() {
     let (source, stack, mut export) = (Stack::new(app).await, Stack::new(app).await, Vec::new());
     source.api.open_account("imported", 3).await;
     source.relay().await;
-    source.store.operator().export(false, &mut export).await.unwrap();
+    Copier::of(&source.store).export(false, &mut export).await.unwrap();
     stack.clock.advance(Duration::from_secs(1));
-    stack.store.operator().import(Cursor::new(&export)).await.unwrap();
+    Copier::of(&stack.store).import(Cursor::new(&export)).await.unwrap();
     leave_every_kind_of_item(&stack).await;
 
     FIXTURE.write_if_missing(&stack, export).await;

@@ -7,7 +7,13 @@ use crate::{
     tenants::{staff, store_of},
 };
 use decisions::products::Product;
-use foldbook::{Resources, lambda::handlers};
+use foldbook::{
+    Resources,
+    audit::Verifier,
+    copy::Copier,
+    lambda::handlers,
+    operate::{BuildAdmin, RefusedAdmin, TenantAdmin},
+};
 use foldbook_cli::local;
 use foldbook_core::{Join, Unique, prelude::*};
 use foldbook_tests::{Answer, Api, Instance, Stack, assert_views_match_history, column, deadline};
@@ -18,7 +24,7 @@ use tickets::{
     show_list::ShowRow,
 };
 
-const FIXTURE: Fixture = Fixture("format-2");
+pub(super) const FIXTURE: Fixture = Fixture("format-2");
 
 /// One row of shares, with a part from each product.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
@@ -69,21 +75,21 @@ impl Effect for Sponsor {
     }
 }
 
-fn app() -> App {
+pub(super) fn app() -> App {
     let app = ledger::app().aggregate::<Tally<500>>().aggregate::<Product>().aggregate::<Show>();
     app.projection::<ShowRow>().projection::<Stock>().effect(Sponsor)
 }
 
-fn with_tenants_and_workers(resources: &mut Resources) {
-    (resources.tenant_claim, resources.work_queue_url) = (Some("org".into()), Some(local::WORK_QUEUE.into()));
+pub(super) fn with_tenants(resources: &mut Resources) {
+    resources.tenant_claim = Some("org".into());
 }
 
-async fn opened() -> (Stack, Instance) {
-    FIXTURE.open(Stack::unstarted(app, with_tenants_and_workers).await).await
+pub(super) async fn opened() -> (Stack, Instance) {
+    FIXTURE.open(Stack::unstarted(app, with_tenants).await).await
 }
 
 /// A trusted service's requests for `acme`.
-fn acme(instance: &Instance) -> Api {
+pub(super) fn acme(instance: &Instance) -> Api {
     instance.api.with("X-Foldbook-Tenant", "acme")
 }
 
@@ -115,7 +121,7 @@ fn the_fixture_holds_every_new_kind_of_item() {
 async fn the_stored_format_still_reads() {
     let (_stack, instance) = opened().await;
     let (api, store) = (&acme(&instance), store_of(&instance.store, "acme"));
-    let found = instance.store.operator().verify(None, std::io::sink()).await.unwrap();
+    let found = Verifier::of(&instance.store).verify(None, std::io::sink()).await.unwrap();
     assert_eq!(found.problem_count, 0, "{found:?}");
     assert_eq!(api.items("/feed?limit=1000").await.len() as u64, found.events);
     assert_views_match_history(api, &["a", "old"]).await;
@@ -130,37 +136,42 @@ async fn the_stored_format_still_reads() {
     let holder = async |sku| store.holder(&Unique::new("sku", sku).within("s"), &Caller::local()).await.unwrap();
     assert_eq!([holder("A").await, holder("B").await], [Some("product-mug".parse().unwrap()), None]);
     assert_eq!(staff(&instance.api, "gone").get("/accounts/a").await.problem(403)["code"], "tenant-removed");
-    assert_eq!(instance.store.operator().verify(None, std::io::sink()).await.unwrap().commits, found.commits);
+    assert_eq!(Verifier::of(&instance.store).verify(None, std::io::sink()).await.unwrap().commits, found.commits);
 }
 
 #[tokio::test]
 async fn stored_work_still_goes_on() {
     let (stack, instance) = opened().await;
-    let (api, operator) = (&acme(&instance), instance.store.operator());
-    assert_eq!(operator.refused_steps(10).await.unwrap().len(), 1);
-    assert_eq!(instance.tick().await.inbox, 1, "the resend that was asked for");
-    handlers::work(&instance.store, &stack.summonses().await, deadline()).await;
-    assert_eq!(operator.refused_steps(10).await.unwrap().len(), 2, "the effect that waited for a worker");
+    let api = &acme(&instance);
+    assert_eq!(RefusedAdmin::of(&instance.store).refused_steps(10).await.unwrap().len(), 1);
+    assert_eq!(instance.tick().await.tried["tasks"], 1, "the resend that was asked for");
+    handlers::work(&instance.store, &stack.work_messages().await, deadline()).await;
+    assert_eq!(
+        RefusedAdmin::of(&instance.store).refused_steps(10).await.unwrap().len(),
+        2,
+        "the effect that waited for a worker"
+    );
     assert_eq!(column(&stack.published(), "/data/amount"), [9, -3]);
 
     api.deposit("a", 1).await.ok();
-    operator.start_reconcile(Default::default()).await.unwrap();
+    BuildAdmin::of(&instance.store).start_reconcile(Default::default()).await.unwrap();
     instance.tick().await;
-    let found = operator.verify(None, std::io::sink()).await.unwrap();
+    let found = Verifier::of(&instance.store).verify(None, std::io::sink()).await.unwrap();
     assert_eq!((found.problem_count, api.items("/feed?limit=1000").await.len() as u64), (0, found.events));
 }
 
 #[tokio::test]
 async fn a_stored_export_still_imports() {
-    let stack = Stack::unstarted(app, with_tenants_and_workers).await;
-    stack.store.operator().import(FIXTURE.export()).await.unwrap();
+    let stack = Stack::unstarted(app, with_tenants).await;
+    Copier::of(&stack.store).import(FIXTURE.export()).await.unwrap();
     assert_eq!(acme(&stack).account("old").await, (3, 8));
-    assert_eq!(stack.store.operator().refused_steps(10).await.unwrap().len(), 1);
+    assert_eq!(RefusedAdmin::of(&stack.store).refused_steps(10).await.unwrap().len(), 1);
     acme(&stack).post("/products/cup/add-skus", json!({"shop": "s", "skus": ["A"]})).await.refused("sku-taken");
 }
 
 async fn leave_every_kind_of_item(stack: &Stack) {
-    let (api, operator, gone) = (&acme(stack), stack.store.operator(), "gone".parse().unwrap());
+    let api = &acme(stack);
+    let gone = "gone".parse().unwrap();
     let announce = async |id, price, seats| {
         api.post(&format!("/shows/{id}/announce"), json!({"venue": "opera", "price": price, "seats": seats}))
             .await
@@ -178,10 +189,10 @@ async fn leave_every_kind_of_item(stack: &Stack) {
         .ok();
     api.deposit("a", 9).await.ok();
     staff(&stack.api, "gone").open_account("a", 0).await;
-    operator.close_tenant(&gone, "operator").await.unwrap();
+    TenantAdmin::of(&stack.store).close_tenant(&gone, "operator").await.unwrap();
     stack.settle().await;
     stack.clock.set("2026-03-13T00:00:00Z");
-    operator.delete_tenant(&gone, Duration::ZERO).await.unwrap();
+    TenantAdmin::of(&stack.store).delete_tenant(&gone, Duration::ZERO).await.unwrap();
     handlers::archive(&stack.store, 1, deadline()).await.unwrap();
 
     post(api).await.ok();
@@ -204,9 +215,9 @@ async fn leave_every_kind_of_item(stack: &Stack) {
 #[tokio::test]
 #[ignore = "how the fixture was made: cargo test --workspace --test e2e write_the_fixture -- --ignored"]
 async fn write_the_fixture_if_there_is_none() {
-    let (stack, mut export) = (Stack::unstarted(app, with_tenants_and_workers).await, Vec::new());
+    let (stack, mut export) = (Stack::unstarted(app, with_tenants).await, Vec::new());
     stack.tick().await;
     leave_every_kind_of_item(&stack).await;
-    stack.store.operator().export(false, &mut export).await.unwrap();
+    Copier::of(&stack.store).export(false, &mut export).await.unwrap();
     FIXTURE.write_if_missing(&stack, export).await;
 }

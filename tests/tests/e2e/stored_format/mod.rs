@@ -4,5 +4,6 @@
 mod fixture;
 mod format_1;
 mod format_2;
+mod migration;
 
 pub use format_1::{app, opened};

@@ -5,7 +5,10 @@ use crate::{
     messaging::support,
     tally::{self, Tally},
 };
-use foldbook::{Error, Receipt, Request, operate::InboxStatus};
+use foldbook::{
+    Error, Receipt, Request,
+    operate::{InboxAdmin, InboxStatus, TenantAdmin},
+};
 use foldbook_cli::testing::TestStack;
 use foldbook_core::prelude::*;
 use foldbook_tests::{Gateway, Identity, add_token};
@@ -118,9 +121,8 @@ async fn an_app_without_tenants_parks_a_message_of_a_tenant() {
     for (tenant, status) in [("acme", "parked"), ("globex", "parked"), ("default", "handled")] {
         assert_eq!(stack.api.post("/dev/inbox", payment(tenant, tenant, "42", 5)).await.ok()["status"], status);
     }
-    let operator = stack.store.operator();
-    for parked in operator.inbox(InboxStatus::Parked, 9).await.unwrap() {
-        let retried = operator.retry_message(&parked.source, &parked.id).await.unwrap();
+    for parked in InboxAdmin::of(&stack.store).inbox(InboxStatus::Parked, 9).await.unwrap() {
+        let retried = InboxAdmin::of(&stack.store).retry_message(&parked.source, &parked.id).await.unwrap();
         assert!(retried.reason.unwrap().contains("this app has no tenants"));
     }
     assert_eq!(stack.api.account("42").await.1, 5);
@@ -163,8 +165,8 @@ async fn a_bound_store_cannot_reach_another_tenant_and_an_unbound_one_needs_to_b
     assert!(matches!(acme.for_tenant(&"other".parse().unwrap()), Err(Error::Forbidden)));
     assert!(matches!(acme.load::<Account>("1", &of_other).await, Err(Error::Forbidden)));
     let (other, acme) = (store_of(&stack.store, "other"), acme.tenant().unwrap());
-    assert!(matches!(other.operator().close_tenant(acme, "eve").await, Err(Error::Forbidden)));
-    assert!(matches!(other.operator().delete_tenant(acme, Default::default()).await, Err(Error::Forbidden)));
+    assert!(matches!(TenantAdmin::of(&other).close_tenant(acme, "eve").await, Err(Error::Forbidden)));
+    assert!(matches!(TenantAdmin::of(&other).delete_tenant(acme, Default::default()).await, Err(Error::Forbidden)));
     assert!(stack.store.load::<Account>("1", &of_other).await.unwrap().is_none());
     assert!(matches!(stack.store.load::<Account>("1", &Caller::system("job")).await, Err(Error::Invalid(_))));
     assert!(matches!(stack.store.subscribe(0, 0).next().await, Err(Error::Invalid(_))));
@@ -178,7 +180,7 @@ async fn a_message_that_does_not_say_whose_it_is_is_parked() {
     let batch = bodies.iter().map(|body| support::message(body["id"].as_str().unwrap(), body)).collect();
     assert_eq!(support::receive(&stack, batch).await, [""; 0]);
     assert_eq!(staff(&stack.api, "acme").account("a").await.1, 7);
-    let parked = stack.store.operator().inbox(InboxStatus::Parked, 9).await.unwrap();
+    let parked = InboxAdmin::of(&stack.store).inbox(InboxStatus::Parked, 9).await.unwrap();
     let mut reasons = Vec::from_iter(parked.into_iter().map(|message| message.reason.unwrap()));
     reasons.sort();
     assert!(reasons.len() == 2 && reasons[0].contains("whose it is") && reasons[1].contains("a/b"), "{reasons:?}");
@@ -251,13 +253,13 @@ async fn a_message_of_two_tenants_is_parked_and_one_of_none_moves_once_the_code_
     let mended = stack.another_with(tally::bare().inbox::<Sold<true>>()).await;
     let data = json!({"id": "1", "shop": "north"});
     let mut event = json!({"specversion": "1.0", "source": "till", "id": "1", "type": "sold.v1", "data": data});
-    let unnamed = stack.store.operator().receive(&event.to_string()).await.unwrap();
+    let unnamed = InboxAdmin::of(&stack.store).receive(&event.to_string()).await.unwrap();
     event["tenant"] = "south".into();
-    let of_two = mended.store.operator().receive(&event.to_string()).await.unwrap();
+    let of_two = InboxAdmin::of(&mended.store).receive(&event.to_string()).await.unwrap();
     assert!(of_two.reason.unwrap().contains("two tenants, north and south"));
     assert_eq!(sales(&stack, "north").await, 0);
 
-    mended.store.operator().retry_message(&unnamed.source, &unnamed.id).await.unwrap();
+    InboxAdmin::of(&mended.store).retry_message(&unnamed.source, &unnamed.id).await.unwrap();
     assert_eq!([sales(&stack, "north").await, sales(&stack, "south").await], [1, 0]);
-    assert_eq!(stack.store.operator().inbox(InboxStatus::Parked, 9).await.unwrap().len(), 1);
+    assert_eq!(InboxAdmin::of(&stack.store).inbox(InboxStatus::Parked, 9).await.unwrap().len(), 1);
 }

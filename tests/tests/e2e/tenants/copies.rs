@@ -1,12 +1,16 @@
 //! Exporting tenants, and importing them into another stack.
 
 use super::*;
+use foldbook::{
+    audit::{DigestCheck, Verifier},
+    copy::Copier,
+};
 use foldbook_tests::assert_views_match_history;
 use std::io::Cursor;
 
 async fn export(store: &Store) -> Vec<u8> {
     let mut file = Vec::new();
-    store.operator().export(true, &mut file).await.unwrap();
+    Copier::of(&store).export(true, &mut file).await.unwrap();
     file
 }
 
@@ -26,10 +30,10 @@ async fn one_tenant_moves_to_another_stack_with_its_timers_and_repeats_nothing()
     assert!(!String::from_utf8_lossy(&file).contains("acme2"));
     assert!(!String::from_utf8_lossy(&export(&store_of(&source.store, "default")).await).contains("acme"));
 
-    let refusal = async |store: &Store| store.operator().import(Cursor::new(&file)).await.unwrap_err().to_string();
+    let refusal = async |store: &Store| Copier::of(&store).import(Cursor::new(&file)).await.unwrap_err().to_string();
     assert!(refusal(&Stack::ledger().await.store).await.contains("has no tenants"));
     assert!(refusal(&store_of(&target.store, "renamed")).await.contains("keeps its name"));
-    target.store.operator().import(Cursor::new(&file)).await.unwrap();
+    Copier::of(&target.store).import(Cursor::new(&file)).await.unwrap();
     target.settle().await;
     let api = staff(&target.api, "acme");
     assert_eq!((api.account("b").await.1, target.published().len()), (9, 0));
@@ -43,17 +47,17 @@ async fn one_tenant_moves_to_another_stack_with_its_timers_and_repeats_nothing()
 async fn a_whole_export_holds_every_tenant() {
     let (source, target) = (three_tenants().await, with_tenants(open_to_the_default_tenant).await);
     let file = export(&source.store).await;
-    let imported = target.store.operator().import(Cursor::new(&file)).await.unwrap();
-    assert_eq!(target.store.operator().import(Cursor::new(&file)).await.unwrap().commits_present, imported.commits);
+    let imported = Copier::of(&target.store).import(Cursor::new(&file)).await.unwrap();
+    assert_eq!(Copier::of(&target.store).import(Cursor::new(&file)).await.unwrap().commits_present, imported.commits);
     target.settle().await;
     for (tenant, amount) in [("acme", 10), ("acme2", 20), ("default", 30)] {
         let api = staff(&target.api, tenant);
         assert_eq!(api.get("/views/account-summary/b").await.ok()["data"]["balance"], amount - 1);
         assert_views_match_history(&api, &["b"]).await;
     }
-    let (mut digest, operator) = (Vec::new(), source.store.operator());
-    operator.verify(None, &mut digest).await.unwrap();
-    let found = target.store.operator().verify_against(None, &digest[..]).await.unwrap();
+    let mut digest = Vec::new();
+    Verifier::of(&source.store).verify(None, &mut digest).await.unwrap();
+    let found = DigestCheck::of(&target.store).verify_against(None, &digest[..]).await.unwrap();
     assert_eq!((found.digest_heads, found.problem_count), (12, 0));
 }
 
@@ -66,7 +70,7 @@ async fn an_import_cannot_change_when_a_consumer_joined_for_other_tenants() {
         (with_tenants(open_to_the_default_tenant).await, with_tenants(open_to_the_default_tenant).await);
     staff(&busy.api, "other").open_account("a", 5).await;
 
-    let refusal = busy.store.operator().import(Cursor::new(&file)).await.unwrap_err().to_string();
+    let refusal = Copier::of(&busy.store).import(Cursor::new(&file)).await.unwrap_err().to_string();
     assert!(refusal.contains("give it a SINCE time") && items_of(&busy, "acme").await.is_empty(), "{refusal}");
-    assert_eq!(empty.store.operator().import(Cursor::new(&file)).await.unwrap().commits, 2);
+    assert_eq!(Copier::of(&empty.store).import(Cursor::new(&file)).await.unwrap().commits, 2);
 }

@@ -1,7 +1,12 @@
 //! Nothing done for one tenant touches another's items, and a tenant costs nothing extra.
 
 use super::*;
-use foldbook::{Request, lambda::handlers};
+use foldbook::{
+    Request,
+    audit::{Health, Verifier},
+    lambda::handlers,
+    operate::BuildAdmin,
+};
 use foldbook_core::Caller;
 use foldbook_tests::{Call, assert_views_match_history, column, deadline};
 use ledger::account::{Account, AccountCommand};
@@ -122,7 +127,7 @@ async fn two_tenants_with_the_same_names_never_touch_one_anothers_items() {
     stack.clock.advance(Duration::from_secs(4 * 86_400));
     stack.settle().await;
     assert!(handlers::archive(&stack.store, 1, deadline()).await.unwrap().commits > 0);
-    stack.store.operator().start_rebuild("account-summary", Default::default()).await.unwrap();
+    BuildAdmin::of(&stack.store).start_rebuild("account-summary", Default::default()).await.unwrap();
     stack.settle().await;
     let cold = stack.another().await;
     for (tenant, amount) in [("acme", 10), ("acme2", 20)] {
@@ -134,8 +139,8 @@ async fn two_tenants_with_the_same_names_never_touch_one_anothers_items() {
         );
         assert_eq!(api.get("/accounts/a").await.ok()["state"]["holder"]["name"], tenant);
     }
-    assert_eq!(stack.store.operator().verify(None, std::io::sink()).await.unwrap().problem_count, 0);
-    assert!(stack.store.operator().check(None).await.unwrap().complete);
+    assert_eq!(Verifier::of(&stack.store).verify(None, std::io::sink()).await.unwrap().problem_count, 0);
+    assert!(Health::of(&stack.store).check(None).await.unwrap().complete);
 }
 
 #[tokio::test]

@@ -3,7 +3,6 @@
 mod callers;
 mod common;
 mod copies;
-mod format;
 mod isolation;
 mod removal;
 

@@ -2,7 +2,12 @@
 
 use super::*;
 use crate::messaging::support::{after_calls, crashing};
-use foldbook::{Error, lambda::handlers};
+use foldbook::{
+    Error,
+    audit::{Health, Verifier},
+    lambda::handlers,
+    operate::{BuildAdmin, TenantAdmin},
+};
 use foldbook_tests::{Fault, deadline};
 use std::time::Duration;
 
@@ -23,11 +28,16 @@ async fn nothing_remains_or_comes_back_after_a_removal_that_is_raced_and_killed(
     let (busy, acme) = (stack.another().await, "acme".parse().unwrap());
     let writer = staff(&busy.api, "acme");
     writer.deposit("a", 1).await.ok();
-    let operator = stack.store.operator();
-    assert!(matches!(operator.close_tenant(&"acne".parse().unwrap(), "sam").await, Err(Error::NotFound(_))));
-    operator.close_tenant(&acme, "sam").await.unwrap();
+    assert!(matches!(
+        TenantAdmin::of(&stack.store).close_tenant(&"acne".parse().unwrap(), "sam").await,
+        Err(Error::NotFound(_))
+    ));
+    TenantAdmin::of(&stack.store).close_tenant(&acme, "sam").await.unwrap();
     writer.deposit("a", 1).await.ok();
-    assert!(operator.delete_tenant(&acme, GRACE).await.unwrap_err().is_transient(), "the lease still runs");
+    assert!(
+        TenantAdmin::of(&stack.store).delete_tenant(&acme, GRACE).await.unwrap_err().is_transient(),
+        "the lease still runs"
+    );
     records.extend(stack.records().await);
 
     // Its timer falls due meanwhile.
@@ -41,7 +51,8 @@ async fn nothing_remains_or_comes_back_after_a_removal_that_is_raced_and_killed(
     let mut deaths = 0;
     loop {
         let worker = stack.another().await;
-        let removal = crashing(&worker, after_calls(20), worker.store.operator().delete_tenant(&acme, GRACE));
+        let tenants = TenantAdmin::of(&worker.store);
+        let removal = crashing(&worker, after_calls(20), tenants.delete_tenant(&acme, GRACE));
         match tokio::join!(removal, race()).0 {
             Some(removed) => break drop(removed.unwrap()),
             None => deaths += 1,
@@ -49,7 +60,7 @@ async fn nothing_remains_or_comes_back_after_a_removal_that_is_raced_and_killed(
         assert!(deaths < 50);
     }
     race().await;
-    stack.store.operator().start_reconcile(Default::default()).await.unwrap();
+    BuildAdmin::of(&stack.store).start_reconcile(Default::default()).await.unwrap();
     stack.settle().await;
 
     assert!(deaths > 0);
@@ -58,8 +69,8 @@ async fn nothing_remains_or_comes_back_after_a_removal_that_is_raced_and_killed(
     let objects = objects.send().await.unwrap().contents.unwrap();
     assert!(objects.iter().all(|object| object.key().unwrap().starts_with("archive/tenant=acme2/")));
     assert_eq!(staff(&stack.api, "acme2").account("a").await.1, 8);
-    assert_eq!(operator.verify(None, std::io::sink()).await.unwrap().problem_count, 0);
-    assert!(operator.status(usize::MAX).await.unwrap().healthy.unwrap());
+    assert_eq!(Verifier::of(&stack.store).verify(None, std::io::sink()).await.unwrap().problem_count, 0);
+    assert!(Health::of(&stack.store).status(usize::MAX).await.unwrap().healthy.unwrap());
 }
 
 #[tokio::test]

@@ -25,29 +25,20 @@ const ORDERS: u32 = 1000;
 const BUSY_FOR: Duration = Duration::from_secs(20);
 const POLL_EVERY: Duration = Duration::from_millis(5);
 
-/// Whether the stack has a work queue.
-#[derive(Clone, Copy, PartialEq)]
-enum Workers {
-    Own,
-    None,
-}
-
 pub async fn run(delay: Duration) -> Result {
     table(&["From a command until its saga's step shows in a view", "Median", "p99"]);
-    let loads = [
-        ("Nothing else to do", false, Workers::Own),
-        ("Beside 100 effects that hang and 10,000 unsent messages", true, Workers::Own),
-        ("The same on a stack without workers", true, Workers::None),
-    ];
-    for (work, is_noisy, workers) in loads {
-        let waits = orders(is_noisy, workers, delay).await?;
+    let loads = [("Nothing else to do", false), ("Beside 100 effects that hang and 10,000 unsent messages", true)];
+    for (work, is_noisy) in loads {
+        let waits = orders(is_noisy, delay).await?;
         println!("| {work} | {:.0} ms | {:.0} ms |", percentile(&waits, 50), percentile(&waits, 99));
     }
-    table(&["Lateness of 300 timers, due within five minutes", "Median", "p99"]);
-    for (work, workers) in [("With workers", Workers::Own), ("Without", Workers::None)] {
-        let late = timers(workers, delay).await?;
-        println!("| {work} | {:.0} ms | {:.0} ms |", percentile(&late, 50), percentile(&late, 99));
-    }
+    table(&["", "Median", "p99"]);
+    let late = timers(delay).await?;
+    println!(
+        "| Lateness of 300 timers, due within five minutes | {:.0} ms | {:.0} ms |",
+        percentile(&late, 50),
+        percentile(&late, 99)
+    );
     Ok(())
 }
 
@@ -60,10 +51,9 @@ struct Running {
 }
 
 impl Running {
-    async fn start(workers: Workers, delay: Duration, poll_every: Duration) -> Result<Self> {
+    async fn start(delay: Duration, poll_every: Duration) -> Result<Self> {
         let mut rig = Rig::on_disk().await?;
         rig.resources.feed_partitions = 1;
-        rig.resources.work_queue_url = (workers == Workers::Own).then(|| WORK_QUEUE.into());
         let (maintenance, mut functions) = (rig.deployed(app()).await?, JoinSet::new());
         let (commands, observer) = (rig.instance(app())?, rig.observer(app())?);
         let topic = rig.folder.path().join(foldbook_cli::local::PUBLISHED);
@@ -118,8 +108,8 @@ async fn relay(store: Store, mut records: mpsc::UnboundedReceiver<aws_lambda_eve
     Ok(())
 }
 
-async fn orders(is_noisy: bool, workers: Workers, delay: Duration) -> Result<Vec<Duration>> {
-    let stack = &Running::start(workers, delay, POLL_EVERY).await?;
+async fn orders(is_noisy: bool, delay: Duration) -> Result<Vec<Duration>> {
+    let stack = &Running::start(delay, POLL_EVERY).await?;
     let order = async |number: u32| -> Result<Duration> {
         let id = number.to_string();
         stack.send_after(BUSY_FOR * number / ORDERS, &id, Deed::Place).await?;
@@ -145,10 +135,9 @@ async fn orders(is_noisy: bool, workers: Workers, delay: Duration) -> Result<Vec
     Err("the backlog was not sent".into())
 }
 
-async fn timers(workers: Workers, delay: Duration) -> Result<Vec<Duration>> {
+async fn timers(delay: Duration) -> Result<Vec<Duration>> {
     // Lambda polls a stream four times a second.
-    let (stack, mut dice) =
-        (Running::start(workers, delay, Duration::from_millis(250)).await?, StdRng::seed_from_u64(1));
+    let (stack, mut dice) = (Running::start(delay, Duration::from_millis(250)).await?, StdRng::seed_from_u64(1));
     let ids = Vec::from_iter((0..300).map(|number: u32| number.to_string()));
     for id in &ids {
         stack

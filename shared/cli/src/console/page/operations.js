@@ -33,7 +33,10 @@ export async function status() {
       el("span.end.faint", {}, "As of ", time(now.time))),
     now.importing && warning("An import has not finished."),
     now.attention.length > 0 &&
-      card("Needs attention", table(["Since", "What"], now.attention.map(({ since, what }) => [time(since), what]))),
+      card(
+        "Needs attention",
+        table(["Since", "What", "Command"], now.attention.map(({ since, what, fix }) => [time(since), what, fix.map(shellWord).join(" ")])),
+      ),
     !now.all_streams && warning(`Lag covers only ${count(now.streams, "stream")}. \`foldbook status --check\` covers all.`),
     el("div.tiles", {},
       tile(link("Parked work", "parked"), backlog(now.parked.length)),
@@ -122,4 +125,9 @@ export async function outbox(app, { stream, unsent }) {
     messages && cutShort(app, messages.length, "messages", "outbox"),
     messages && card(null, table(["Status", "Time", "Id", "Type", "Data"], messages.map(row), none)),
   ];
+}
+
+// A message's id is its sender's text, and must stay one word when the command is pasted into a shell.
+function shellWord(word) {
+  return /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
 }

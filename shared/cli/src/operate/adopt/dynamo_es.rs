@@ -5,7 +5,7 @@ use crate::causes;
 use aws_sdk_dynamodb::{Client, types::AttributeValue};
 use foldbook::{
     Error,
-    operate::{Entries, Entry},
+    copy::{Entries, Entry},
 };
 use foldbook_core::{
     Version,

@@ -4,19 +4,15 @@ use super::fields::{Fields, Times, known_name};
 use crate::Failure;
 use foldbook::{
     Error,
-    operate::{Entries, Entry},
+    copy::{Entries, Entry, Lines, MAX_LINE_BYTES},
 };
 use foldbook_core::erased;
 use futures::{StreamExt, stream};
 use std::{
     fs::File,
-    io::{self, BufRead, BufReader, Read},
+    io::{self, BufReader},
     path::Path,
 };
-
-/// Room for the largest event with every byte escaped.
-const MAX_RECORD_BYTES: u64 = 4 << 20;
-const NOT_TEXT: &str = "it is not UTF-8 text; unpack the file or save it as UTF-8";
 
 #[derive(Clone, Copy)]
 pub(super) struct Source<'a> {
@@ -33,8 +29,7 @@ struct Record {
 
 /// Cuts a file into records that are not blank. The CSV reader's own count of lines is off after a blank one.
 struct Records {
-    input: BufReader<File>,
-    lines_read: u64,
+    lines: Lines<BufReader<File>>,
     is_csv: bool,
 }
 
@@ -44,32 +39,30 @@ fn at(line: u64, cause: impl std::fmt::Display) -> Error {
 
 impl Records {
     fn read(&mut self) -> Result<Option<Record>, Error> {
-        let (mut line, mut bytes, mut quotes) = (self.lines_read + 1, Vec::new(), 0);
-        loop {
-            let start = bytes.len();
-            let mut room = self.input.by_ref().take(MAX_RECORD_BYTES + 1 - start as u64);
-            let is_the_end = room.read_until(b'\n', &mut bytes).map_err(|error| at(line, error))? == 0;
-            self.lines_read += 1;
-            quotes += bytes[start..].iter().filter(|byte| **byte == b'"').count();
-            let is_inside_quotes = self.is_csv && quotes % 2 == 1;
-            if bytes.len() as u64 > MAX_RECORD_BYTES {
-                return Err(at(line, "it is over the limit of 4 MiB, or a quote is never closed"));
-            } else if is_inside_quotes && is_the_end {
-                return Err(at(line, "a quote is never closed"));
-            } else if is_inside_quotes {
-                continue;
-            }
-            let text =
-                str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0')).ok_or_else(|| at(line, NOT_TEXT))?;
-            let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+        while let Some(first) = self.lines.read_text()? {
+            let line = self.lines.number;
+            let text = if self.is_csv { self.through_closing_quote(first, line)? } else { first };
+            let text = text.trim_end_matches(['\r', '\n']);
             // A spreadsheet writes an empty row as its delimiters.
             if !text.chars().all(|c| c.is_whitespace() || (self.is_csv && ",;\"".contains(c))) {
                 return Ok(Some(Record { line, text: text.into() }));
-            } else if is_the_end {
-                return Ok(None);
             }
-            (line, bytes) = (self.lines_read + 1, Vec::new());
         }
+        Ok(None)
+    }
+
+    /// A quoted cell may span lines.
+    fn through_closing_quote(&mut self, mut text: String, line: u64) -> Result<String, Error> {
+        let mut quotes = text.matches('"').count();
+        while quotes % 2 == 1 {
+            let more = self.lines.read_text()?.ok_or_else(|| at(line, "a quote is never closed"))?;
+            quotes += more.matches('"').count();
+            text += &more;
+            if text.len() > MAX_LINE_BYTES {
+                return Err(at(line, "it is over the limit of 4 MiB, or a quote is never closed"));
+            }
+        }
+        Ok(text)
     }
 }
 
@@ -111,8 +104,7 @@ impl<'a> Source<'a> {
         let unread = |error: io::Error| Error::Invalid(format!("cannot read {:?}: {error}", self.path));
         let is_csv =
             self.path.extension().is_some_and(|end| ["csv", "tsv"].iter().any(|csv| end.eq_ignore_ascii_case(csv)));
-        let mut records =
-            Records { input: BufReader::new(File::open(self.path).map_err(unread)?), lines_read: 0, is_csv };
+        let mut records = Records { lines: Lines::new(BufReader::new(File::open(self.path).map_err(unread)?)), is_csv };
         let header = if is_csv { records.read()? } else { None };
         let columns = header
             .map(|Record { line, text }| self.columns(&text).map_err(|cause| at(line, format!("the header: {cause}"))))

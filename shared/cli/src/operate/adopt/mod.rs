@@ -1,5 +1,6 @@
 //! `foldbook adopt`
 
+use foldbook::copy::{Copier, Entries};
 mod dynamo_es;
 mod fields;
 mod file;
@@ -8,7 +9,6 @@ mod terms;
 pub(super) use terms::Terms;
 
 use crate::{Failure, Target};
-use foldbook::operate::Entries;
 use foldbook_core::App;
 use std::path::{Path, PathBuf};
 
@@ -63,8 +63,8 @@ pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
         times,
         has_met_an_actor: None.into(),
     };
-    let (operator, open) =
-        (connection.store.operator(), || file.as_ref().map_or_else(|| table.entries(), |file| file.entries()));
-    let adopted = terms.with_progress(async |adoption| operator.adopt(open, adoption).await).await?;
-    terms.conclude(operator, &adopted, &adopted, "").await
+    let open = || file.as_ref().map_or_else(|| table.entries(), |file| file.entries());
+    let copier = Copier::of(&connection.store);
+    let adopted = terms.with_progress(async |adoption| copier.adopt(open, adoption).await).await?;
+    terms.conclude(&connection.store, &adopted, &adopted, "").await
 }

@@ -5,7 +5,10 @@ use crate::{
     operate::import::finish_jobs,
     terminal::{json, printable, remark, say},
 };
-use foldbook::operate::{Adopted, Adoption, Operator, Stage};
+use foldbook::{
+    Store,
+    copy::{Adopted, Adoption, Stage},
+};
 use indicatif::{HumanCount, ProgressBar};
 use std::time::Duration;
 
@@ -50,7 +53,7 @@ impl Terms {
     /// Prints `report`, or `adopted` in words and then `more`. It then builds the views, or fails if there were problems.
     pub async fn conclude(
         &self,
-        operator: Operator<'_>,
+        store: &Store,
         adopted: &Adopted,
         report: &impl serde::Serialize,
         more: &str,
@@ -62,7 +65,7 @@ impl Terms {
         }
         let Some(job) = adopted.job.as_ref().filter(|_| !self.no_wait) else { return Ok(()) };
         let spinner = self.spinner().with_message("Building the views and the feed");
-        let finished = finish_jobs(operator, job).await;
+        let finished = finish_jobs(store, job).await;
         spinner.finish_and_clear();
         Ok(finished
             .map_err(|error| format!("all is written, but catching up failed, and is left to maintenance: {error}"))?)

@@ -1,18 +1,20 @@
 //! Starting the jobs that are needed, and handing their segments to workers.
 
 use super::{
-    segments::Assignment,
-    worker::{Progress, Workers},
+    runner::{SegmentProgress, SegmentRunner},
+    segments::{Assignment, Segments},
 };
 use crate::{
     aws::{Aws, Deadline, Revised},
     encoding::json_text,
     failure::{Failure, Result},
+    handles::Handles,
     log::{Log, ScanSegment},
     progress::{ConsumerId, Job, JobTerms, PositionRecords, Registrar, Registry, Scope},
     work::Lane,
 };
 use aws_lambda_events::sqs::{SqsBatchResponse, SqsEvent};
+use foldbook_core::erased::Domain;
 use std::{cmp::Reverse, collections::BTreeSet, sync::Arc, time::Duration};
 
 /// How many parked streams are read to find the candidates that are stuck.
@@ -22,26 +24,41 @@ const SMALL_STORE: usize = 200;
 /// The relay looks whether the store is small only for this long after a job's start.
 const JUST_STARTED: Duration = Duration::from_secs(10);
 
+/// Jobs are the whole stack's, whichever tenant's handles they are made from.
 pub(crate) struct Jobs {
-    pub aws: Arc<Aws>,
-    pub log: Log,
-    pub registrar: Arc<Registrar>,
-    pub positions: PositionRecords,
-    pub workers: Workers,
+    aws: Arc<Aws>,
+    domain: Arc<Domain>,
+    log: Log,
+    registrar: Arc<Registrar>,
+    positions: PositionRecords,
+    segments: Segments,
+    runner: SegmentRunner,
 }
 
 impl Jobs {
-    /// Starts a job for whatever has missed events and has none, and gives the registry.
-    pub async fn start_needed(&self) -> Result<Registry> {
-        let registry = self.registrar.align_with_code().await?;
-        if self.registrar.code.needed_jobs(&registry).is_empty() {
+    pub fn new(handles: &Handles) -> Self {
+        let handles = &handles.whole_stack();
+        Self {
+            aws: handles.aws.clone(),
+            domain: handles.domain.clone(),
+            log: handles.log.clone(),
+            registrar: handles.registrar.clone(),
+            positions: handles.positions.clone(),
+            segments: Segments::new(handles),
+            runner: SegmentRunner::new(handles),
+        }
+    }
+
+    /// Starts a job for whatever has missed events and has none. It takes an aligned registry, and gives it as it ends.
+    pub async fn start_needed(&self, registry: Registry) -> Result<Registry> {
+        if self.registrar.code().needed_jobs(&registry).is_empty() {
             return Ok(registry);
         }
         let streams = self.positions.parked(self.aws.now(), PARKED_STREAMS_READ).await?;
         let parked: BTreeSet<ConsumerId> =
             streams.into_iter().flat_map(|stream| stream.positions.parked.into_keys()).collect();
         let started = self.registrar.amend(|registry| {
-            for scope in self.registrar.code.needed_jobs(registry) {
+            for scope in self.registrar.code().needed_jobs(registry) {
                 let mut terms = JobTerms::default();
                 if let Scope::Generation(generation) = &scope {
                     // A Scan for a candidate that is parked somewhere would only fail there again.
@@ -73,21 +90,23 @@ impl Jobs {
         if self.aws.resources.jobs_queue_url.is_none() {
             return self.run_here(id, job, deadline).await;
         }
-        let segments = &self.workers.segments;
         for assignment in Assignment::all(id, job) {
-            let Revised { record: segment, revision } = segments.get(&assignment).await?;
+            let seen = self.segments.get(&assignment).await?;
             let now = self.aws.now();
-            if !segment.done && segment.leased_until <= now {
+            if !seen.record.done && seen.record.retry.next_try().is_none_or(|time| time <= now) {
                 self.enqueue(&assignment).await?;
-                segments.lease(&assignment, segment, revision, now).await?;
+                self.segments.note_queued(&assignment, seen, now).await?;
             }
         }
-        segments.finish_job_if_done(id, job).await
+        self.segments.finish_job_if_done(id, job).await
     }
 
     async fn run_here(&self, id: &str, job: &Job, deadline: Deadline) -> Result<()> {
         for assignment in Assignment::all(id, job) {
-            Box::pin(self.workers.run(&assignment, deadline)).await?;
+            if let Err(failure) = Box::pin(self.runner.run(&assignment, deadline)).await {
+                self.segments.note_failure(&assignment, &failure, self.aws.now()).await?;
+                return Err(failure);
+            }
         }
         Ok(())
     }
@@ -106,20 +125,24 @@ impl Jobs {
             if let Err(error) =
                 deadline.finish(self.work_on(message.body.as_deref().unwrap_or_default(), deadline)).await
             {
-                tracing::error!(%error, "a segment failed");
+                tracing::error!(%error, "a segment's message will come again");
                 response.add_failure(message.message_id.unwrap_or_default());
             }
         }
         response
     }
 
-    /// A segment that outlasts the invocation is queued again.
+    /// A segment that outlasts the invocation is queued again at once, and one that fails by a later tick.
     async fn work_on(&self, message: &str, deadline: Deadline) -> Result<()> {
         let unread = |cause| Failure::invalid("the message is no segment of a job").because(cause);
         let assignment: Assignment = serde_json::from_str(message).map_err(unread)?;
-        match self.workers.run(&assignment, deadline).await? {
-            Progress::Ended => Ok(()),
-            Progress::MoreToDo => self.enqueue(&assignment).await,
+        match self.runner.run(&assignment, deadline).await {
+            Ok(SegmentProgress::Ended) => Ok(()),
+            Ok(SegmentProgress::MoreToDo) => self.enqueue(&assignment).await,
+            Err(error) => {
+                tracing::error!(job = assignment.job, segment = assignment.segment, %error, "a segment has failed");
+                self.segments.note_failure(&assignment, &error, self.aws.now()).await
+            }
         }
     }
 
@@ -128,9 +151,8 @@ impl Jobs {
         let now = self.aws.now();
         let is_first_build = |job: &Job| {
             let Scope::Generation(generation) = &job.scope else { return false };
-            let is_an_effect =
-                self.workers.consumers.domain.effects.iter().any(|effect| effect.name == generation.view);
-            !(is_an_effect && Lane::usual(&self.aws) == Lane::Quick)
+            let is_an_effect = self.domain.effects.iter().any(|effect| effect.name == generation.view);
+            !is_an_effect
                 && registry.views.get(&generation.view).is_some_and(|generations| generations.active.is_none())
         };
         let new: Vec<_> = registry

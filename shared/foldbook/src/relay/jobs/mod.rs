@@ -3,9 +3,8 @@
 
 mod driving;
 mod page;
+mod runner;
 mod segments;
-mod worker;
 
 pub(crate) use driving::Jobs;
 pub(crate) use segments::Segments;
-pub(crate) use worker::Workers;

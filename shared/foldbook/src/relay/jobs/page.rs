@@ -1,18 +1,18 @@
 //! One page of a job's Scan, sorted by stream.
 
-use super::super::{parking::Parking, relays::AllHints};
+use super::{super::parking::Parking, super::relays::AllHints};
 use crate::{
     failure::{Failure, Result},
+    handles::Handles,
     log::{Commit, CommitKey, Log, NO_END, Pace, Read, ScanSegment},
     streams::Aggregates,
     tenants::PerTenant,
 };
-use std::sync::Arc;
 
 const COMMITS: usize = 1000;
 
 /// Streams leave it as they are caught up.
-pub(super) struct Page {
+pub(super) struct JobPage {
     pub hints: AllHints,
     pub unreadable: Vec<Unreadable>,
     /// Where the segment stood before this page.
@@ -28,7 +28,7 @@ pub(super) struct Unreadable {
     pub failure: Failure,
 }
 
-impl Page {
+impl JobPage {
     pub async fn scan(
         log: &Log,
         aggregates: &Aggregates,
@@ -58,12 +58,12 @@ impl Page {
 
     /// Makes a page that one long stream fills reach to that stream's head. The stream is then folded
     /// in one pass, and the Scan goes on behind it.
-    pub async fn reach_to_head(&mut self, tenants: &PerTenant<Arc<Parking>>) -> Result<()> {
+    pub async fn reach_to_head(&mut self, tenants: &PerTenant<Handles>) -> Result<()> {
         let is_one_stream = self.hints.len() == 1 && self.unreadable.is_empty();
         let Some(next) = self.next.as_mut().filter(|_| is_one_stream) else { return Ok(()) };
         let Some(hints) = self.hints.get_mut(&next.name) else { return Ok(()) };
         let Some(owner) = tenants.open(&next.name.tenant).await? else { return Ok(()) };
-        match owner.relay.log.head_commit(&next.name.stream).await {
+        match owner.log.head_commit(&next.name.stream).await {
             Ok(head) => hints.extend(head),
             // The Scan will come to the commit that does not read.
             Err(failure) if failure.is_fault() => return Ok(()),

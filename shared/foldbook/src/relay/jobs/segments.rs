@@ -2,16 +2,21 @@
 
 use crate::{
     aws::{Export, Key, Raw, Record, RecordKind, Records, Revised, Revision, Span, Table},
-    failure::Result,
+    failure::{Failure, Result},
+    handles::Handles,
     log::CommitKey,
-    progress::{Job, Registrar},
+    progress::{Job, Registrar, Scope},
+    work::{Alarm, Backlog, Concern, ConcernKind, Retry, Survey},
 };
-use foldbook_core::Timestamp;
+use foldbook_core::{Tenant, Timestamp};
+use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use std::{sync::Arc, time::Duration};
 
 /// A segment that shows no progress for this long is queued again.
 const LEASE: Duration = Duration::from_secs(10 * 60);
+
+const FAILING_JOB: ConcernKind = ConcernKind { name: "failing-job", alarm: Some(Alarm::ParkedWork) };
 
 /// One segment of a job. As JSON it is a message on the jobs queue.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -37,7 +42,9 @@ pub(crate) struct Segment {
     pub done: bool,
     /// How many it has read.
     pub commits: u64,
-    pub(super) leased_until: Timestamp,
+    /// When it is queued again, unless a worker gets on with it first.
+    #[serde(flatten)]
+    pub(super) retry: Retry,
 }
 
 impl Record for Segment {
@@ -46,8 +53,8 @@ impl Record for Segment {
 
 #[derive(Clone)]
 pub(crate) struct Segments {
-    pub records: Records,
-    pub registrar: Arc<Registrar>,
+    records: Records,
+    registrar: Arc<Registrar>,
 }
 
 fn is_of_job(segment: &Raw, id: &str) -> bool {
@@ -55,11 +62,35 @@ fn is_of_job(segment: &Raw, id: &str) -> bool {
 }
 
 impl Segments {
+    pub fn new(handles: &Handles) -> Self {
+        Self { records: handles.records.clone(), registrar: handles.registrar.clone() }
+    }
+
     pub(super) async fn get(&self, assignment: &Assignment) -> Result<Revised<Segment>> {
         Ok(self.records.get_revised(&assignment.key()).await?.or_default())
     }
 
-    /// Saves a segment with a new lease, and says whether it was still at `seen`.
+    /// Notes that a segment has been queued, so that it is not queued again before its lease ends.
+    pub(super) async fn note_queued(
+        &self,
+        assignment: &Assignment,
+        mut seen: Revised<Segment>,
+        now: Timestamp,
+    ) -> Result<()> {
+        seen.record.retry.reschedule(Some(now + LEASE));
+        self.records.swap(&assignment.key(), &seen.record, seen.revision).await.map(drop)
+    }
+
+    pub(super) async fn note_failure(&self, assignment: &Assignment, failure: &Failure, now: Timestamp) -> Result<()> {
+        let fail = |stored: Option<&Segment>| {
+            let mut segment = stored.cloned().unwrap_or_default();
+            segment.retry.fail(failure, now);
+            Ok(Some(segment))
+        };
+        self.records.update(&assignment.key(), fail).await.map(drop)
+    }
+
+    /// Saves a segment that has got on, with a new lease, and says whether it was still at `seen`.
     pub(super) async fn lease(
         &self,
         assignment: &Assignment,
@@ -67,7 +98,7 @@ impl Segments {
         seen: Revision,
         now: Timestamp,
     ) -> Result<bool> {
-        let leased = Segment { leased_until: now + LEASE, ..segment };
+        let leased = Segment { retry: Retry::at(now + LEASE), ..segment };
         Ok(self.records.swap(&assignment.key(), &leased, seen).await?.is_some())
     }
 
@@ -93,5 +124,41 @@ impl Segments {
             self.records.delete(&orphan.key::<Segment>()).await?;
         }
         Ok(())
+    }
+}
+
+/// The registry lists the jobs, so segments need no queue in the index. `Jobs::drive` takes up those that are due.
+impl Backlog for Segments {
+    fn name(&self) -> &'static str {
+        "segments"
+    }
+
+    fn survey(&self, _limit: usize) -> BoxFuture<'_, Result<Survey>> {
+        Box::pin(async move {
+            let mut failing = Vec::new();
+            for raw in self.of_all_jobs().await? {
+                if let Some(error) = raw.read::<Segment>()?.retry.error() {
+                    failing.push((error.to_owned(), raw));
+                }
+            }
+            let mut survey = Survey::default();
+            if !failing.is_empty() {
+                for (id, job) in self.registrar.read().await?.known_jobs() {
+                    let error = failing.iter().find(|(_, raw)| is_of_job(raw, id));
+                    survey.concerns.extend(error.map(|(error, _)| concern(job, error)));
+                }
+            }
+            Ok(survey)
+        })
+    }
+}
+
+fn concern(job: &Job, error: &str) -> Concern {
+    let failing = |name: String| FAILING_JOB.concern(&Tenant::default(), job.started, format!("{name} fails: {error}"));
+    match &job.scope {
+        Scope::Generation(generation) => {
+            failing(format!("the build of {generation}")).fixed_for_all_by(&["rebuild", &generation.view])
+        }
+        _ => failing("a job that catches consumers up".into()).fixed_for_all_by(&["reconcile"]),
     }
 }

@@ -1,0 +1,28 @@
+//! Looking at a store: its health, its history and its deployment. It is not part of the public API.
+//!
+//! Its structs are made as those of `operate` are. Only a probe writes, and nothing of the app's.
+
+mod browse;
+mod digest;
+mod events;
+mod findings;
+mod lag;
+mod probe;
+mod probing;
+mod status;
+mod ties;
+mod verify;
+
+pub use crate::work::Concern;
+pub use browse::{Browser, Found, StreamHead};
+pub use digest::DigestCheck;
+pub use events::{EventFilter, EventLister, Followed};
+pub use findings::{Problem, Verified};
+pub use lag::Behind;
+pub(crate) use lag::LagSurvey;
+pub use probe::{Attempt, Build, Outcome, ProbeAnswer, ProbeRequest, Run, Way};
+pub(crate) use probe::{ProbeArrivals, Prober, Signal};
+pub use probing::Probes;
+pub use status::{Completeness, DueTimer, Health, InboxCounts, Lag, Status, ViewState};
+pub(crate) use ties::{Tear, Ties};
+pub use verify::Verifier;

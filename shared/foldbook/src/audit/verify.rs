@@ -1,0 +1,209 @@
+//! Checking hash chains, snapshots, the ties between streams, and the feed.
+
+use super::{
+    digest::{DigestHead, DigestLine},
+    findings::Verified,
+    ties::Ties,
+};
+use crate::{
+    aws::{Aws, all_of, lock},
+    error::Error,
+    failure::{Failure, Result},
+    feed::FeedRepair,
+    handles::Handles,
+    lines::{unwritten, write_line},
+    log::chain::{self, Flaw},
+    log::{Commit, Head, Log, ScanSegment, TenantStream},
+    operate::{Visit, Walker},
+    store::Store,
+    streams::Fold,
+    tenants::PerTenant,
+};
+use foldbook_core::{
+    StreamId, Tenant, Version,
+    erased::{Node, canonical},
+};
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use std::{
+    collections::BTreeMap,
+    io::Write,
+    sync::{Arc, Mutex},
+};
+
+const STREAMS_AT_ONCE: usize = 16;
+const COMMITS_A_PAGE: usize = 1000;
+
+/// The check of one stream, as far as it has come.
+struct StreamCheck {
+    stream: TenantStream,
+    head: Head,
+    /// A fresh fold up to `head`. None once a problem has made it worthless.
+    fold: Option<Fold>,
+    /// Only a snapshot that a load would use can do harm.
+    snapshot: Option<Fold>,
+    found: Verified,
+}
+
+impl StreamCheck {
+    fn add(&mut self, commit: &Commit) -> Result<()> {
+        if let Err(flaw) = chain::check(self.head, commit) {
+            self.found.report(&self.stream, commit.version, kind_of(&flaw), flaw.to_string());
+            // A fold over altered events would only blame the snapshot too.
+            self.fold = None;
+        }
+        self.head = commit.head();
+        self.found.commits += 1;
+        self.found.events += commit.events.len() as u64;
+        let Some(fold) = &mut self.fold else { return Ok(()) };
+        if let Err(fault) = fold.apply(commit) {
+            self.found.report_fault(&self.stream, commit.version, &fault);
+            self.fold = None;
+            return Ok(());
+        }
+        fold.drop_keys();
+        if let Some(snapshot) = self.snapshot.as_ref().filter(|snapshot| snapshot.head == self.head) {
+            self.found.snapshots += 1;
+            if state_of(snapshot)? != state_of(fold)? {
+                let detail = "the snapshot differs from a fresh fold; if `evolve` changed, raise STATE_VERSION";
+                self.found.report(&self.stream, self.head.version, "wrong-snapshot", detail);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn kind_of(flaw: &Flaw) -> &'static str {
+    match flaw {
+        Flaw::UnknownFormat(_) | Flaw::WrongSize => "unreadable",
+        Flaw::Changed => "changed",
+        Flaw::OutOfPlace(_) | Flaw::Unlinked | Flaw::BackInTime => "broken-chain",
+    }
+}
+
+fn state_of(fold: &Fold) -> Result<Node> {
+    fold.state.json().and_then(|json| canonical(&json)).map_err(Failure::inner)
+}
+
+/// `foldbook verify`.
+pub struct Verifier {
+    aws: Arc<Aws>,
+    log: Log,
+    walker: Walker,
+    feeds: PerTenant<FeedRepair>,
+    /// Whether it passes over a step without its cause, and half a batch.
+    allows_torn: bool,
+}
+
+impl Verifier {
+    pub fn of(store: &Store) -> Self {
+        let handles = store.handles();
+        Self {
+            aws: handles.aws.clone(),
+            log: handles.log.clone(),
+            walker: Walker::new(handles),
+            feeds: handles.per_tenant(FeedRepair::new),
+            allows_torn: false,
+        }
+    }
+
+    /// For a store whose torn steps and batches are known, and have been settled by other means.
+    pub fn allowing_torn(self, allows_torn: bool) -> Self {
+        Self { allows_torn, ..self }
+    }
+
+    /// Checks every stream, or `only` one, and writes their heads to `digest`.
+    pub async fn verify(&self, only: Option<&StreamId>, mut digest: impl Write) -> Result<Verified, Error> {
+        self.walker.require_tenant_has_data().await?;
+        let (mut verified, mut heads) = (Verified::default(), 0);
+        let ties = (only.is_none() && !self.allows_torn).then(Mutex::default);
+        let mut by_tenant = BTreeMap::<Tenant, Vec<StreamId>>::new();
+        let mut groups = self.walker.walk(only).chunks(STREAMS_AT_ONCE);
+        while let Some(group) = groups.next().await {
+            let checks = group.into_iter().map(|stream| Ok(self.check_stream(stream?, ties.as_ref()).boxed()));
+            let mut checked = all_of(checks.collect::<Result<_>>()?).await?;
+            checked.sort_by(|a, b| a.stream.cmp(&b.stream));
+            for StreamCheck { stream, head, found, .. } in checked {
+                verified.add(found);
+                by_tenant.entry(stream.tenant.clone()).or_default().push(stream.stream.clone());
+                if head.version > Version::ZERO {
+                    write_line(&mut digest, &DigestLine::Head(DigestHead { stream, head }))?;
+                    heads += 1;
+                }
+            }
+        }
+        // A stream that does not read would show here again, as many tears.
+        if only.is_none() && verified.problem_count == 0 {
+            let ties = ties.map(|ties| std::mem::take(&mut *lock(&ties))).unwrap_or_default();
+            self.report_tears(ties, &mut verified).await?;
+            for (tenant, streams) in by_tenant {
+                self.report_torn_feed(&tenant, &streams, &mut verified).await?;
+            }
+        }
+        write_line(&mut digest, &DigestLine::End { streams: heads, time: self.aws.now() })?;
+        digest.flush().map_err(unwritten)?;
+        Ok(verified)
+    }
+
+    async fn check_stream(
+        &self,
+        Visit { handles, name: stream }: Visit,
+        ties: Option<&Mutex<Ties>>,
+    ) -> Result<StreamCheck> {
+        let mut check =
+            StreamCheck { stream, head: Head::default(), fold: None, snapshot: None, found: Verified::default() };
+        match follow_chain(&handles, &mut check, ties).await {
+            Err(fault) if fault.is_fault() => {
+                check.found.report_fault(&check.stream, check.head.version.next(), &fault)
+            }
+            other => other?,
+        }
+        check.found.streams = u64::from(check.found.commits + check.found.problem_count > 0);
+        Ok(check)
+    }
+
+    async fn report_tears(&self, mut ties: Ties, verified: &mut Verified) -> Result<()> {
+        self.look_again(&mut ties).await?;
+        for tear in ties.tears() {
+            verified.report(&tear.stream, tear.version, tear.kind, tear.detail);
+        }
+        Ok(())
+    }
+
+    async fn report_torn_feed(&self, tenant: &Tenant, streams: &[StreamId], verified: &mut Verified) -> Result<()> {
+        for tear in self.feeds.of(tenant).tears(streams).await? {
+            verified.report(&TenantStream::new(tenant, &tear.stream), tear.version, "torn-feed", tear.detail);
+        }
+        Ok(())
+    }
+
+    /// In a busy store, a tie's other end may have been written after its stream was read. It is in the table by now.
+    async fn look_again(&self, ties: &mut Ties) -> Result<()> {
+        let mut after = None;
+        while ties.tears().next().is_some() {
+            let page = self.log.scan(ScanSegment::WHOLE_TABLE, after.as_ref(), COMMITS_A_PAGE).await?;
+            page.items.into_iter().flat_map(Commit::from_item).for_each(|commit| ties.add_if_missed(&commit));
+            let Some(next) = page.next else { break };
+            after = Some(next);
+        }
+        Ok(())
+    }
+}
+
+async fn follow_chain(handles: &Handles, check: &mut StreamCheck, ties: Option<&Mutex<Ties>>) -> Result<()> {
+    let stream = check.stream.stream.clone();
+    check.snapshot = match handles.snapshots.newest(&stream, &[]).await {
+        // Damage under a snapshot shows in the chain.
+        Err(failure) if failure.is_fault() => None,
+        other => other?,
+    };
+    match handles.aggregates.of(&stream) {
+        Ok(aggregate) => check.fold = Some(Fold::empty(aggregate)),
+        Err(unknown) => check.found.report(&check.stream, Version::new(1), "unreadable", unknown.to_string()),
+    }
+    let mut commits = handles.log.read_all(&stream).commits();
+    while let Some(commit) = commits.try_next().await? {
+        ties.inspect(|ties| lock(ties).add(&commit));
+        check.add(&commit)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,150 @@
+//! The unique values that adopted streams hold at their ends. Who held one earlier does not matter.
+
+use super::report::Flaw;
+use crate::{
+    aws::{Limit, all_of},
+    commands::StreamChange,
+    failure::{Failure, Result},
+    handles::Handles,
+    vault::StreamClaim,
+};
+use foldbook_core::{
+    Caller, StreamId, Unique,
+    erased::{Claimed, Taken, UniqueChange},
+};
+use futures::{FutureExt, future::try_join_all};
+use std::collections::{BTreeMap, HashMap};
+
+const AT_ONCE: usize = 1000;
+
+/// What a stream can hold one of.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Slot {
+    Unique(Unique),
+    Personal(&'static str),
+}
+
+/// A stream's last take or release of a slot.
+struct LastWord {
+    claim: Claimed,
+    place: String,
+}
+
+#[derive(Default)]
+pub(crate) struct Holdings {
+    last_words: BTreeMap<(StreamId, Slot), LastWord>,
+    /// What an earlier run took, and another stream now needs.
+    in_the_way: Vec<(StreamId, Claimed)>,
+}
+
+impl LastWord {
+    /// None if it is a release.
+    fn value(&self) -> Option<&str> {
+        match &self.claim {
+            Claimed::Unique(change) => change.take_or.as_ref().map(|_| change.value.value.as_str()),
+            Claimed::Personal(taken) => taken.take.as_ref().map(|take| take.value.as_str()),
+        }
+    }
+}
+
+impl Slot {
+    fn release(&self) -> Claimed {
+        match self {
+            Self::Unique(value) => Claimed::Unique(UniqueChange { value: value.clone(), take_or: None }),
+            Self::Personal(name) => Claimed::Personal(Taken { name, take: None }),
+        }
+    }
+
+    /// A personal value must not reach a terminal or a log.
+    fn describe(&self) -> String {
+        match self {
+            Self::Unique(value) => value.to_string(),
+            Self::Personal(name) => format!("the same {name}"),
+        }
+    }
+}
+
+impl Holdings {
+    pub fn note(&mut self, stream: &StreamId, claim: Claimed, place: &str) {
+        let slot = match &claim {
+            Claimed::Unique(change) => Slot::Unique(change.value.clone()),
+            Claimed::Personal(taken) => Slot::Personal(taken.name),
+        };
+        self.last_words.insert((stream.clone(), slot), LastWord { claim, place: place.into() });
+    }
+
+    /// Keeps those of streams that have new events. For the others, the store is the truth.
+    pub fn retain(&mut self, has_new_events: impl Fn(&StreamId) -> bool) {
+        self.last_words.retain(|(stream, _), _| has_new_events(stream));
+    }
+
+    /// The values that two streams would hold, be they of the source or the store.
+    pub async fn clashes(&mut self, handles: &Handles) -> Result<Vec<Flaw>> {
+        let takes =
+            self.last_words.iter().filter_map(|((stream, slot), word)| Some((stream, slot, word, word.value()?)));
+        let (mut firsts, mut flaws, takes) = (BTreeMap::new(), Vec::new(), Vec::from_iter(takes));
+        for some in takes.chunks(AT_ONCE) {
+            let holders = try_join_all(some.iter().map(|(_, slot, _, value)| holder(handles, slot, value)));
+            for (&(stream, slot, word, value), holder) in some.iter().zip(holders.await?) {
+                let clash = |other| Flaw::at(&word.place, format!("{stream} takes {}{other}", slot.describe()));
+                if let Some((first, place)) = firsts.insert((slot, value), (stream, &word.place)) {
+                    flaws.push(clash(format!(", which {first} takes too, at {place}")));
+                } else if let Some(holder) = holder.filter(|holder| holder != stream) {
+                    match self.last_words.contains_key(&(holder.clone(), slot.clone())) {
+                        true => self.in_the_way.push((holder, slot.release())),
+                        false => flaws.push(clash(format!(", which {holder} holds in the store"))),
+                    }
+                }
+            }
+        }
+        Ok(flaws)
+    }
+
+    /// It is harmless to repeat. Releases go first, so that a value can pass between streams.
+    pub async fn write(&self, handles: &Handles) -> Result<()> {
+        let words = |takes| self.last_words.iter().filter(move |(_, word)| word.value().is_some() == takes);
+        let claims = |takes| words(takes).map(|((stream, _), word)| (stream, &word.claim));
+        let releases = claims(false).chain(self.in_the_way.iter().map(|(stream, claim)| (stream, claim)));
+        write_all(handles, releases.collect()).await?;
+        write_all(handles, claims(true).collect()).await
+    }
+}
+
+async fn holder(handles: &Handles, slot: &Slot, value: &str) -> Result<Option<StreamId>> {
+    match slot {
+        Slot::Unique(unique) => handles.unique_values().holder(unique, &Caller::local()).await,
+        Slot::Personal(name) => handles.vault.holder(name, value).await,
+    }
+}
+
+async fn write_all(handles: &Handles, claims: Vec<(&StreamId, &Claimed)>) -> Result<()> {
+    for some in claims.chunks(AT_ONCE) {
+        // A stream's personal claims share one record, so they take turns.
+        let mut by_stream = HashMap::<_, Vec<_>>::new();
+        some.iter().for_each(|(stream, claim)| by_stream.entry(*stream).or_default().push(*claim));
+        all_of(by_stream.into_iter().map(|(stream, own)| write_own(handles, stream, own).boxed()).collect()).await?;
+    }
+    Ok(())
+}
+
+async fn write_own(handles: &Handles, stream: &StreamId, claims: Vec<&Claimed>) -> Result<()> {
+    for claim in claims {
+        let mut tries = handles.aws.tries(Limit::ONE_RECORD);
+        while !try_writing(handles, stream, claim.clone()).await.map_err(|failure| failure.in_stream(stream))? {
+            tries.again().await?;
+        }
+    }
+    Ok(())
+}
+
+async fn try_writing(handles: &Handles, stream: &StreamId, claim: Claimed) -> Result<bool, Failure> {
+    let writes = match claim {
+        Claimed::Unique(change) => handles.unique_values().plan(&[StreamChange { stream, change }]).await?,
+        Claimed::Personal(_) if handles.vault.is_forgotten(stream).await? => return Ok(true),
+        Claimed::Personal(claim) => handles.vault.plan_claims(&[StreamClaim { stream, claim }]).await?,
+    };
+    if writes.iter().all(|write| write.condition_check.is_some()) {
+        return Ok(true);
+    }
+    handles.aws.write(writes).await.held()
+}

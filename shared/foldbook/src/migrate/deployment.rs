@@ -1,0 +1,63 @@
+//! Asking CloudFormation whether this code is there to stay.
+//!
+//! A stack update that fails brings the older code back, which could not work on a migrated store. Only the end of the
+//! whole update rules that out: any resource can fail, a user's own too, and so no resource can be the last.
+
+use super::format::NEWEST_FORMAT;
+use crate::{
+    aws::Aws,
+    failure::{Failure, Result},
+};
+use aws_sdk_cloudformation::types::Stack;
+
+/// The template's output that names the format of its functions' code.
+const OUTPUT: &str = "StoreFormat";
+
+/// Code that no stack has deployed has nothing to roll it back.
+pub(super) async fn is_final(aws: &Aws) -> Result<bool> {
+    let Some(name) = &aws.resources.stack else { return Ok(true) };
+    let request = aws.cloudformation().describe_stacks().stack_name(name);
+    let described = aws.call("DescribeStacks", || request.clone().send()).await?;
+    described.stacks().first().map_or(Ok(false), is_at_rest_on_this_format)
+}
+
+fn is_at_rest_on_this_format(stack: &Stack) -> Result<bool> {
+    let status = stack.stack_status().map_or("", |status| status.as_str());
+    if !status.ends_with("_COMPLETE") && status != "UPDATE_COMPLETE_CLEANUP_IN_PROGRESS" {
+        return Ok(false);
+    }
+    // After a rollback the outputs are those of the template that is back.
+    let output = stack.outputs().iter().find(|output| output.output_key() == Some(OUTPUT));
+    if output.and_then(|output| output.output_value()) == Some(&NEWEST_FORMAT.to_string()) {
+        return Ok(true);
+    }
+    Err(Failure::fault(format!(
+        "the store is not migrated, since the stack's output {OUTPUT} is not {NEWEST_FORMAT}: run `foldbook upgrade` and deploy"
+    )))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use aws_sdk_cloudformation::types::Output;
+
+    #[test]
+    fn only_a_stack_that_can_no_longer_roll_back_to_older_code_is_final() {
+        for (status, format, expected) in [
+            ("UPDATE_COMPLETE", NEWEST_FORMAT, Some(true)),
+            ("UPDATE_COMPLETE_CLEANUP_IN_PROGRESS", NEWEST_FORMAT, Some(true)),
+            ("CREATE_COMPLETE", NEWEST_FORMAT, Some(true)),
+            // A later deploy of the app has failed.
+            ("UPDATE_ROLLBACK_COMPLETE", NEWEST_FORMAT, Some(true)),
+            ("UPDATE_IN_PROGRESS", NEWEST_FORMAT, Some(false)),
+            ("UPDATE_ROLLBACK_IN_PROGRESS", NEWEST_FORMAT, Some(false)),
+            // With --disable-rollback, someone may still roll it back.
+            ("UPDATE_FAILED", NEWEST_FORMAT, Some(false)),
+            ("UPDATE_ROLLBACK_COMPLETE", NEWEST_FORMAT - 1, None),
+        ] {
+            let output = Output::builder().output_key(OUTPUT).output_value(format.to_string()).build();
+            let stack = Stack::builder().stack_status(status.into()).outputs(output).build();
+            assert_eq!(is_at_rest_on_this_format(&stack).ok(), expected, "{status}");
+        }
+    }
+}

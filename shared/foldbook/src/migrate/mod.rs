@@ -1,0 +1,27 @@
+//! Bringing an older store up to the newest format, and reading what is never rewritten.
+//!
+//! One rule holds for all formats. Code that is newer than its store serves commands and reads, and leaves all else
+//! waiting. Once no deploy can roll back, maintenance raises the format, and older code stops at its next read of the
+//! registry. Commits have one format, so commands go on throughout.
+//!
+//! To add a format, write its `Migration` in a file like `to_format_3.rs`, list it in `steps.rs`, and raise
+//! `NEWEST_FORMAT` and the template's output `StoreFormat`. A migration works on JSON and not on today's types,
+//! so that it keeps its meaning when those change.
+
+mod deployment;
+mod feed_entries;
+mod format;
+mod migration;
+mod migrator;
+mod registry;
+mod steps;
+mod to_format_2;
+mod to_format_3;
+
+pub(crate) use feed_entries::OlderFeedEntry;
+pub use format::StoreFormat;
+pub(crate) use format::{Format, NEWEST_FORMAT};
+pub(crate) use migrator::Migrator;
+pub use migrator::OlderCode;
+pub(crate) use registry::{registry_to_read, registry_to_store};
+pub(crate) use steps::in_newest_format;

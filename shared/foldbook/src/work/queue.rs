@@ -1,0 +1,63 @@
+//! Calling workers. The work itself is stored in the tables, so a message that is lost or repeated does no harm.
+//!
+//! Segments of jobs have an SQS queue of their own. Each takes a worker for minutes, and a queue has one cap on its
+//! workers, so on this one a rebuild could delay effects.
+
+use super::lane::QUICK;
+use crate::{
+    aws::Aws,
+    encoding::json_text,
+    failure::{Failure, Result},
+    log::TenantStream,
+};
+use foldbook_core::Timestamp;
+use serde::{Deserialize, Serialize};
+use std::{sync::Arc, time::Duration};
+
+/// A message on the work queue.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum WorkMessage {
+    CatchUp { stream: TenantStream, consumer: String },
+    Timer { stream: TenantStream, name: String, due: Timestamp },
+}
+
+impl WorkMessage {
+    /// SQS serves the groups of a standard queue fairly. So one tenant's backlog for one effect holds
+    /// up neither another tenant nor another effect.
+    fn group(&self) -> String {
+        match self {
+            Self::CatchUp { stream, consumer } => stream.tenant.scoped(consumer),
+            Self::Timer { stream, .. } => stream.tenant.scoped("timers"),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct WorkQueue {
+    aws: Arc<Aws>,
+}
+
+impl WorkQueue {
+    pub fn new(aws: &Arc<Aws>) -> Self {
+        Self { aws: aws.clone() }
+    }
+
+    /// SQS counts a delay in whole seconds, so the message can come up to a second early.
+    pub async fn send(&self, message: &WorkMessage, delay: Duration) {
+        let sent = tokio::time::timeout(QUICK, self.try_sending(message, delay)).await;
+        if let Err(error) = sent.unwrap_or_else(|_| Err(Failure::unavailable("SQS is slow"))) {
+            tracing::warn!(%error, "no worker was called, so the work waits for maintenance");
+        }
+    }
+
+    async fn try_sending(&self, message: &WorkMessage, delay: Duration) -> Result<()> {
+        let request = self.aws.sqs().send_message().queue_url(&self.aws.resources.work_queue_url);
+        let request = request
+            .message_body(json_text(message)?)
+            .message_group_id(message.group())
+            .delay_seconds(delay.as_secs() as i32);
+        self.aws.call("SendMessage", || request.clone().send()).await?;
+        Ok(())
+    }
+}
