@@ -487,6 +487,7 @@ Resources:
         - !If [UsesJwt, !Ref JwtAuthorizer, !If [UsesAuthorizerFunction, !Ref FunctionAuthorizer, !Ref AWS::NoValue]]
 
   # ---- Functions ----
+  # Functions that share a binary stay apart, so that each has its own role, timeout and concurrency.
 
   CommandFunction:
     Type: AWS::Serverless::Function
@@ -504,7 +505,7 @@ Resources:
       BuildMethod: rust-cargolambda
     Properties:
       Description: Answers from streams, views and the feed
-      CodeUri: functions/query
+      CodeUri: functions/command
       Role: !GetAtt QueryRole.Arn
       Timeout: 29
 
@@ -544,7 +545,7 @@ Resources:
       BuildMethod: rust-cargolambda
     Properties:
       Description: Turns other services' messages into commands
-      CodeUri: functions/inbox
+      CodeUri: functions/worker
       Role: !GetAtt InboxRole.Arn
       Timeout: 60
       Events:
@@ -568,7 +569,7 @@ Resources:
             - ES4000 # Nor does an undelivered one.
     Properties:
       Description: Fires timers, retries parked work, and runs rebuilds and reconciles
-      CodeUri: functions/maintenance
+      CodeUri: functions/worker
       Role: !GetAtt MaintenanceRole.Arn
       Timeout: 300
       # A long job continues by sending itself a message, which Lambda would stop as a loop.
@@ -588,14 +589,14 @@ Resources:
             ScalingConfig:
               MaximumConcurrency: !Ref JobConcurrency
 
-  # The maintenance binary again, so that slow work holds up neither the relay nor a job.
+  # Slow work runs here, so that it holds up neither the relay nor a job.
   WorkerFunction:
     Type: AWS::Serverless::Function
     Metadata:
       BuildMethod: rust-cargolambda
     Properties:
       Description: Runs effects, works off backlogs, and fires timers on time
-      CodeUri: functions/maintenance
+      CodeUri: functions/worker
       Role: !GetAtt WorkerRole.Arn
       Timeout: 120
       # A long backlog continues by sending itself a message, which Lambda would stop as a loop.
@@ -610,7 +611,7 @@ Resources:
             ScalingConfig:
               MaximumConcurrency: !Ref WorkerConcurrency
 
-  # The maintenance binary again, under the only role that can delete a commit.
+  # Its role is the only one that can delete a commit.
   ArchiverFunction:
     Type: AWS::Serverless::Function
     Metadata:
@@ -622,7 +623,7 @@ Resources:
             - ES4000 # Nor does an undelivered one.
     Properties:
       Description: Moves old commits to S3
-      CodeUri: functions/maintenance
+      CodeUri: functions/worker
       Role: !GetAtt ArchiverRole.Arn
       Timeout: 900
       Events:

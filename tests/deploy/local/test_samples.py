@@ -18,6 +18,16 @@ def test_the_story_names_every_sample():
     assert sorted(STORY) == sorted(file.stem for file in (ROOT / "events").glob("*.json"))
 
 
+def test_only_the_inbox_samples_come_from_a_queue_that_the_worker_binary_takes_for_the_inbox():
+    variables = json.loads((ROOT / "scripts/sam-local.env.json").read_text())["Parameters"]
+    own_queues = {variables[f"FOLDBOOK_{queue}_QUEUE_URL"].split("/")[-1] for queue in ("WORK", "JOBS")}
+    for sample in STORY:
+        for record in json.loads((ROOT / f"events/{sample}.json").read_text()).get("Records", []):
+            if record["eventSource"] == "aws:sqs":
+                is_for_the_inbox = record["eventSourceARN"].split(":")[-1] not in own_queues
+                assert is_for_the_inbox == sample.startswith("inbox-"), sample
+
+
 def test_every_sample_gets_its_answer(local):
     answers = {sample: invoke(local, sample) for sample in STORY}
 
@@ -45,7 +55,7 @@ def test_every_sample_gets_its_answer(local):
     assert [event["actor"] for event in history] == [teller, "jwt:grace", teller]
     assert "checkout-981" in history[2].values()
     assert "Lovelace" not in json.dumps(history)
-    for sample in ("inbox-payment", "inbox-payment-from-sns", "relay-insert", "maintenance-job"):
+    for sample in ("inbox-payment", "inbox-payment-from-sns", "relay-insert", "worker-timer"):
         assert answers.pop(sample) == {"batchItemFailures": []}
     assert body("query-view")["data"]["balance"] == 100
     for sample in ("maintenance-reconcile", "maintenance-rebuild"):

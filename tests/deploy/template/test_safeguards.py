@@ -45,6 +45,11 @@ def test_no_two_functions_share_a_role():
     assert len({function["Properties"]["Role"]["Fn::GetAtt"] for function in FUNCTIONS.values()}) == len(FUNCTIONS)
 
 
+def test_the_functions_run_exactly_the_crates_in_the_functions_folder():
+    crates = {f"functions/{manifest.parent.name}" for manifest in ROOT.glob("functions/*/Cargo.toml")}
+    assert {function["Properties"]["CodeUri"] for function in FUNCTIONS.values()} == crates
+
+
 def test_every_mapping_reports_partial_failures_and_every_queue_outwaits_its_function():
     mappings = [
         (function["Properties"]["Timeout"], event["Properties"])
