@@ -1143,6 +1143,10 @@ Resources:
               - Effect: Allow
                 Action: [s3:GetObject, s3:DeleteObject]
                 Resource: !Sub ${Bucket.Arn}/aws/lambda/*
+              # It migrates the store only once an update of the stack has finished.
+              - Effect: Allow
+                Action: [cloudformation:DescribeStacks]
+                Resource: !Ref AWS::StackId
 
   WorkerRole:
     Type: AWS::IAM::Role
@@ -1221,7 +1225,7 @@ Resources:
           - Effect: Allow
             Action: [dynamodb:GetItem, dynamodb:Query]
             Resource: [!GetAtt ViewsTable.Arn, !Sub "${ViewsTable.Arn}/index/listed"]
-          # Webhooks, erasure notices and requests for a resend are inbox messages.
+          # A webhook is an inbox message. An erasure notice or a request for a resend is a task.
           - Effect: Allow
             Action: [dynamodb:PutItem]
             Resource: !If
@@ -1230,7 +1234,7 @@ Resources:
               - !GetAtt StateTable.Arn
             Condition:
               ForAllValues:StringLike:
-                dynamodb:LeadingKeys: ["inbox#*"]
+                dynamodb:LeadingKeys: ["inbox#*", "task#*"]
 
   GetRoutesPolicy:
     Type: AWS::IAM::Policy
@@ -1421,7 +1425,7 @@ Resources:
   ParkedWorkAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: A consumer has been parked on some stream for fifteen minutes.
+      AlarmDescription: A consumer has been parked on some stream, or a task has been failing, for fifteen minutes.
       Namespace: Foldbook
       MetricName: ParkedWork
       Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
@@ -1632,12 +1636,17 @@ Outputs:
     Value: !GetAtt InboxQueue.Arn
   JobsQueueUrl:
     Value: !Ref JobsQueue
+  WorkQueueUrl:
+    Value: !Ref WorkQueue
   Bucket:
     Value: !Ref Bucket
   KmsKey:
     Value: !If [HasExistingKey, !Ref ExistingKmsKeyArn, !GetAtt KmsKey.Arn]
   FeedPartitions:
     Value: !Ref FeedPartitions
+  StoreFormat:
+    Description: The format that maintenance migrates the store to, once no update of the stack is in progress.
+    Value: "3"
   SettingsPath:
     Description: Settings and secrets lie under this, in /effects/, /commands/ and /queries/.
     Value: !Sub /foldbook/${AWS::StackName}

@@ -39,3 +39,9 @@ def test_only_the_archiver_writes_to_the_archive_and_nobody_deletes_from_it(stac
 def test_only_consumers_publish_and_only_writers_make_keys(stack):
     assert allowed(stack, "sns:Publish", stack.outputs["TopicArn"]) == CONSUMERS
     assert allowed(stack, "kms:GenerateDataKey", stack.outputs["KmsKey"]) == WRITERS
+
+
+def test_only_maintenance_describes_the_stack_and_no_role_describes_another(stack):
+    arn = stack.account.client("cloudformation").describe_stacks(StackName=stack.name)["Stacks"][0]["StackId"]
+    assert allowed(stack, "cloudformation:DescribeStacks", arn) == {"Maintenance"}
+    assert allowed(stack, "cloudformation:DescribeStacks", arn.replace(f"/{stack.name}/", "/other/")) == set()

@@ -61,7 +61,8 @@ def test_every_sample_gets_its_answer(local):
     for sample in ("maintenance-reconcile", "maintenance-rebuild"):
         assert answers.pop(sample)["finished"] is True
     # The one job is the first fill of a new store's feed.
-    assert answers.pop("maintenance-tick") == {"timers": 0, "parked": 0, "inbox": 0, "failed_batches": 0, "jobs": 1}
+    idle = dict.fromkeys(["timers", "parked", "inbox", "tasks", "failed_batches"], 0)
+    assert answers.pop("maintenance-tick") == idle | {"jobs": 1}
     assert answers.pop("archiver-archive") == {"commits": 0, "finished": True}
     assert not answers, "these answers are not checked"
 

@@ -72,6 +72,11 @@ def test_no_queue_can_take_all_of_the_accounts_concurrency():
     assert caps == [{"MaximumConcurrency": {"Ref": name}} for name in counted_by_doctor]
 
 
+def test_the_stack_names_the_format_that_its_code_migrates_to():
+    source = (ROOT / "shared/foldbook/src/migrate/format.rs").read_text()
+    assert [TEMPLATE["Outputs"]["StoreFormat"]["Value"]] == re.findall(r"const NEWEST_FORMAT: u32 = (\d+);", source)
+
+
 def test_the_dashboard_is_json():
     assert json.loads(RESOURCES["Dashboard"]["Properties"]["DashboardBody"]["Fn::Sub"])["widgets"]
 
