@@ -1,10 +1,14 @@
 //! What a project's files hold. Some stay Foldbook's, and are upgraded. The others are the team's from the start.
 
-use crate::Failure;
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 #[cfg(unix)]
 use std::os::unix::fs::PermissionsExt;
-use std::{collections::BTreeMap, fs, io, path::Path};
+use std::{
+    collections::BTreeMap,
+    fs, io,
+    path::{Component, Path},
+};
 
 /// Texts by path.
 pub(super) type Files = BTreeMap<String, String>;
@@ -18,10 +22,11 @@ pub(super) const FUNCTIONS: [&str; 3] = ["command", "relay", "worker"];
 const TEMPLATE: &str = include_str!("files/template.yaml");
 
 /// Foldbook's files in this release. `sources` are the lines of the workspace's `[patch]`.
-pub(super) fn foldbooks(name: &str, sources: &str) -> Result<Files, Failure> {
-    if !TEMPLATE.contains('\n') {
-        return Err("this program was built without its template: clone Foldbook with Git's core.symlinks on".into());
-    }
+pub(super) fn foldbooks(name: &str, sources: &str) -> Result<Files> {
+    ensure!(
+        TEMPLATE.contains('\n'),
+        "this program was built without its template: clone Foldbook with Git's core.symlinks on"
+    );
     let workspace = include_str!("files/workspace.toml").replace("@VERSION@", env!("CARGO_PKG_VERSION"));
     let mut files = files([
         ("Cargo.toml", &workspace.replace("@SOURCES@", sources)),
@@ -46,11 +51,6 @@ pub(super) fn foldbooks(name: &str, sources: &str) -> Result<Files, Failure> {
         );
     }
     Ok(named(files, name))
-}
-
-/// Foldbook's files in the first release, 98ce24d, whose projects have no [`BASE`].
-pub(super) fn of_the_first_release(name: &str) -> Result<Files, Failure> {
-    Ok(named(serde_json::from_str(include_str!("files/first-release.json"))?, name))
 }
 
 /// The files that are only a start.
@@ -80,23 +80,26 @@ pub(super) fn as_base(files: &Files) -> String {
     format!("{:#}\n", json!({"release": RELEASE, "files": files}))
 }
 
-pub(super) fn read_base(json: &str) -> Result<Files, Failure> {
+pub(super) fn read_base(json: &str) -> Result<Files> {
     #[derive(serde::Deserialize)]
     struct Base {
         release: u32,
         files: Files,
     }
-    let base: Base = serde_json::from_str(json).map_err(|error| format!("{BASE} is damaged ({error}): restore it"))?;
-    if base.release > RELEASE {
-        return Err("the project is of a later release than this program: install that one".into());
+    let base: Base = serde_json::from_str(json).with_context(|| format!("{BASE} is damaged, so restore it"))?;
+    ensure!(base.release <= RELEASE, "the project is of a later release than this program: install that one");
+    // An upgrade deletes what the base lists and the release no longer has.
+    for path in base.files.keys() {
+        let is_inside = Path::new(path).components().all(|part| matches!(part, Component::Normal(_)));
+        ensure!(is_inside && !path.is_empty(), "{BASE} is damaged, so restore it: {path:?} is no file of the project");
     }
     Ok(base.files)
 }
 
-pub(super) fn write(path: &Path, text: &str) -> Result<(), Failure> {
+pub(super) fn write(path: &Path, text: &str) -> Result<()> {
     let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, text));
     let written = written.and_then(|()| if is_script(text) { make_executable(path) } else { Ok(()) });
-    Ok(written.map_err(|error| format!("{} cannot be written: {error}", path.display()))?)
+    written.with_context(|| format!("{} cannot be written", path.display()))
 }
 
 /// Whether the file, which holds `text`, is a script that its owner cannot run.

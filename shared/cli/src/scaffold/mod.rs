@@ -3,5 +3,4 @@
 mod contents;
 mod merge;
 pub(crate) mod new;
-mod outline;
 pub(crate) mod upgrade;

@@ -1,7 +1,8 @@
 //! `foldbook new`: a workspace with a small domain, its functions and the template.
 
 use super::contents::{self, BASE, FUNCTIONS};
-use crate::{Failure, terminal::say};
+use crate::terminal::say;
+use anyhow::{Context, Result, bail};
 use serde_json::json;
 use std::{
     fs,
@@ -28,17 +29,21 @@ pub(crate) struct Options {
     git: Option<String>,
 }
 
-pub(crate) fn run(options: Options) -> Result<(), Failure> {
+pub(crate) fn run(options: Options) -> Result<(), crate::Failure> {
+    Ok(create(options)?)
+}
+
+fn create(options: Options) -> Result<()> {
     let folder = &options.name;
     let name = folder.file_name().and_then(|name| name.to_str()).filter(|name| is_name(name));
-    let name = name.ok_or("the project's name must be 1 to 40 of a-z, 0-9 and -, start with a letter, and not be one that a function, Cargo or Foldbook has")?;
+    let name = name.context("the project's name must be 1 to 40 of a-z, 0-9 and -, start with a letter, and not be one that a function, Cargo or Foldbook has")?;
     let sources = CRATES.map(|(package, built_from)| source(package, built_from, options.git.as_deref()));
-    let sources = sources.into_iter().collect::<Result<Vec<_>, _>>()?.join("\n");
+    let sources = sources.into_iter().collect::<Result<Vec<_>>>()?.join("\n");
 
     let mut files = contents::foldbooks(name, &sources)?;
     files.extend(contents::teams(name));
     files.insert(BASE.into(), contents::as_base(&contents::foldbooks(name, "")?));
-    fs::create_dir(folder).map_err(|error| format!("the folder {} cannot be made: {error}", folder.display()))?;
+    fs::create_dir(folder).with_context(|| format!("the folder {} cannot be made", folder.display()))?;
     for (path, text) in files {
         contents::write(&folder.join(path), &text)?;
     }
@@ -67,14 +72,12 @@ fn is_name(name: &str) -> bool {
 }
 
 /// A line of `[patch]`. A JSON string is a TOML string too.
-fn source(package: &str, built_from: &str, git: Option<&str>) -> Result<String, Failure> {
+fn source(package: &str, built_from: &str, git: Option<&str>) -> Result<String> {
     match git {
         Some(url) => Ok(format!("{package} = {{ git = {} }}", json!(url))),
         None if Path::new(built_from).join("Cargo.toml").is_file() => {
             Ok(format!("{package} = {{ path = {} }}", json!(built_from)))
         }
-        None => {
-            Err(format!("the source of {package} is no longer at {built_from}: name a repository with --git").into())
-        }
+        None => bail!("the source of {package} is no longer at {built_from}: name a repository with --git"),
     }
 }

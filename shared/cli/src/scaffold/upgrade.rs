@@ -1,16 +1,15 @@
 //! `foldbook upgrade`: bringing a project's template and functions to this release.
 
 use super::{
-    contents::{self, BASE},
-    merge::{Clash, Merged, Versions, merge},
+    contents::{self, BASE, Files},
+    merge::{Clash, Merged, Versions, merge, parse_toml},
 };
-use crate::{
-    Failure,
-    terminal::{printable, say},
-};
+use crate::terminal::{printable, say};
+use anyhow::{Context, Result, bail, ensure};
 use std::{
+    collections::BTreeSet,
     fs,
-    io::ErrorKind,
+    io::{self, ErrorKind},
     path::{Path, PathBuf},
 };
 
@@ -21,10 +20,7 @@ Examples:
   foldbook upgrade --keep-mine  once you have settled by hand what both sides changed
 
 It keeps your own changes, and never touches domain/. Where you and this release have changed the same
-value, it names the place and writes nothing.";
-
-/// CloudFormation takes a template of 1 MB.
-const MAX_FILE_BYTES: u64 = 4 << 20;
+value, or a file that the release changes is missing, it names the place and writes nothing.";
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -35,107 +31,196 @@ pub(crate) struct Options {
     /// Only report
     #[arg(long)]
     check: bool,
-    /// Where both have changed the same value, keep yours and take the rest
+    /// Where both have changed the same value, keep yours and take the rest. Missing files stay missing
     #[arg(long)]
     keep_mine: bool,
 }
 
-/// What becomes of one file.
-struct Change {
-    path: String,
-    /// None if it stays as it is.
-    text: Option<String>,
-    clashes: Vec<Clash>,
+/// What an upgrade would do to a project.
+#[derive(Default)]
+struct Plan {
+    /// The new text of each file that changes.
+    writes: Files,
+    /// Files and folders that the release no longer has.
+    removals: Vec<PathBuf>,
+    /// What the team must decide before anything is written.
+    questions: Vec<String>,
+    /// Foldbook's files that the project lacks.
+    missing: Vec<String>,
 }
 
-pub(crate) fn run(Options { folder, check, keep_mine }: Options) -> Result<(), Failure> {
+pub(crate) fn run(options: Options) -> Result<(), crate::Failure> {
+    Ok(upgrade(options)?)
+}
+
+fn upgrade(Options { folder, check, keep_mine }: Options) -> Result<()> {
     let name = project_name(&folder)?;
     let new = contents::foldbooks(&name, "")?;
-    let base = match read(&folder.join(BASE))? {
-        Some(json) => contents::read_base(&plain(&json))?,
-        None => contents::of_the_first_release(&name)?,
-    };
-    let changes =
-        new.iter().map(|(path, text)| change(&folder, path, base.get(path), text)).collect::<Result<Vec<_>, _>>()?;
-    let has_clashes = changes.iter().any(|change| !change.clashes.is_empty());
-    let writes = !check && (keep_mine || !has_clashes);
-    changes.iter().for_each(|change| report(change, writes));
+    let base = read(&folder.join(BASE))?.with_context(|| {
+        format!(
+            "the project has no {BASE}. If it was deleted, restore it. If the first release made the project, \
+             upgrade it first with the `foldbook` of commit c1a89e8"
+        )
+    })?;
+    let plan = Plan::new(&folder, &contents::read_base(&plain(&base))?, &new)?;
+    let is_decided = keep_mine || plan.questions.is_empty();
+    plan.report(is_decided && !check);
+    ensure!(
+        is_decided,
+        "nothing was written. Settle those places by hand, and run it again, with --keep-mine if any remain"
+    );
 
-    if has_clashes && !keep_mine {
-        return Err("nothing was written. Make those places right by hand, and run it again with --keep-mine".into());
-    }
-    let is_behind = changes.iter().any(|change| change.text.is_some());
+    let is_behind = !plan.writes.is_empty() || !plan.removals.is_empty();
     if check && is_behind {
-        return Err("the project is behind this release: run `foldbook upgrade`".into());
+        bail!("the project is behind this release: run `foldbook upgrade`");
     }
-    if writes {
-        for Change { path, text, .. } in &changes {
-            text.iter().try_for_each(|text| contents::write(&folder.join(path), text))?;
-        }
+    if !check {
+        plan.apply(&folder)?;
         // Last, so that a run which is cut short can be repeated.
         contents::write(&folder.join(BASE), &contents::as_base(&new))?;
     }
-    if base.get("template.yaml").is_some_and(|template| !template.contains("WorkerRole")) {
-        say("Effects now run under WorkerRole. Give it any permission that you gave RelayRole for them.");
-    }
-    say(if is_behind {
-        "Now run `cargo update foldbook foldbook-cli foldbook-core`, and read the changes before you deploy."
+    if is_behind {
+        say("Now run `cargo update foldbook foldbook-cli foldbook-core`, and read the changes before you deploy.");
+    } else if plan.missing.is_empty() {
+        say("The project is up to date.");
     } else {
-        "The project is up to date."
-    });
+        say("The files that were found are up to date.");
+    }
     Ok(())
 }
 
+impl Plan {
+    fn new(folder: &Path, base: &Files, new: &Files) -> Result<Self> {
+        let mut plan = Self::default();
+        for (path, text) in new {
+            plan.upgrade(folder, path, base.get(path).map(String::as_str), text)?;
+        }
+        for path in dropped(base, new) {
+            plan.remove(folder, path, base).with_context(|| format!("{} cannot be read", path.display()))?;
+        }
+        Ok(plan)
+    }
+
+    fn upgrade(&mut self, folder: &Path, path: &str, base: Option<&str>, new: &str) -> Result<()> {
+        let Some(saved) = read(&folder.join(path))? else {
+            self.not_found(path, base, new);
+            return Ok(());
+        };
+        let mine = plain(&saved);
+        let has_conflict = mine.lines().any(|line| line.starts_with("<<<<<<<"));
+        ensure!(!has_conflict, "{path} has a Git conflict in it: settle that first");
+        let Merged { text, clashes } = merge(path, Versions { base: base.unwrap_or_default(), mine: &mine, new })?;
+        for Clash { place, new } in clashes {
+            let place = if place.is_empty() { String::new() } else { format!(" at {}", printable(&place)) };
+            let new = if new.is_empty() { "nothing there.".into() } else { format!("this:\n{new}") };
+            self.questions.push(format!("You and this release have both changed {path}{place}. The release has {new}"));
+        }
+        if text != mine || contents::cannot_run(&folder.join(path), &text) {
+            let line_end = if saved.contains("\r\n") { "\r\n" } else { "\n" };
+            self.writes.insert(path.into(), text.replace('\n', line_end));
+        }
+        Ok(())
+    }
+
+    /// Adds a file that is new in this release. The team has renamed or deleted any other, so it is not made again.
+    fn not_found(&mut self, path: &str, base: Option<&str>, new: &str) {
+        let Some(base) = base else {
+            self.writes.insert(path.into(), new.into());
+            return;
+        };
+        self.missing.push(path.into());
+        if base != new {
+            self.questions.push(format!(
+                "This release changes {path}. If you have renamed or moved it, put it back for the upgrade. \
+                 With --keep-mine, it will never get these changes."
+            ));
+        }
+    }
+
+    fn remove(&mut self, folder: &Path, path: &Path, base: &Files) -> io::Result<()> {
+        if !folder.join(path).try_exists()? {
+            return Ok(());
+        }
+        match teams_file(folder, path, base)? {
+            None => self.removals.push(path.into()),
+            Some(file) => self.questions.push(printable(&format!(
+                "This release no longer has {}, but you have changed or added {}. Move what you need, and delete the rest.",
+                path.display(),
+                file.display()
+            ))),
+        }
+        Ok(())
+    }
+
+    fn report(&self, will_apply: bool) {
+        for path in self.writes.keys() {
+            say(&format!("{} {path}", if will_apply { "Upgrading" } else { "Would upgrade" }));
+        }
+        for path in &self.removals {
+            let verb = if will_apply { "Removing" } else { "Would remove" };
+            say(&printable(&format!("{verb} {}", path.display())));
+        }
+        for path in &self.missing {
+            say(&format!("Cannot find {path}"));
+        }
+        for question in &self.questions {
+            say(question);
+        }
+    }
+
+    fn apply(&self, folder: &Path) -> Result<()> {
+        for (path, text) in &self.writes {
+            contents::write(&folder.join(path), text)?;
+        }
+        for path in self.removals.iter().map(|path| folder.join(path)) {
+            let removed = if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) };
+            removed.with_context(|| format!("{} cannot be removed", path.display()))?;
+        }
+        Ok(())
+    }
+}
+
+/// What the base has and the release does not. A folder counts as one, since half a crate would not build.
+fn dropped<'a>(base: &'a Files, new: &Files) -> BTreeSet<&'a Path> {
+    let is_dropped = |path: &&Path| !new.keys().any(|kept| Path::new(kept).starts_with(path));
+    base.keys().filter_map(|path| Path::new(path).ancestors().take_while(is_dropped).last()).collect()
+}
+
+/// The first file at or under `path` that is not as Foldbook gave it.
+fn teams_file(folder: &Path, path: &Path, base: &Files) -> io::Result<Option<PathBuf>> {
+    let on_disk = folder.join(path);
+    if !on_disk.symlink_metadata()?.is_dir() {
+        let given = base.iter().find(|(name, _)| Path::new(name) == path);
+        let is_untouched =
+            given.is_some_and(|(_, text)| fs::read_to_string(&on_disk).is_ok_and(|mine| plain(&mine) == *text));
+        return Ok((!is_untouched).then(|| path.into()));
+    }
+    for entry in fs::read_dir(on_disk)? {
+        if let Some(file) = teams_file(folder, &path.join(entry?.file_name()), base)? {
+            return Ok(Some(file));
+        }
+    }
+    Ok(None)
+}
+
 /// The name that `foldbook new` was given. The folder may have another by now.
-fn project_name(folder: &Path) -> Result<String, Failure> {
-    let not_a_project = || {
+fn project_name(folder: &Path) -> Result<String> {
+    let manifest = plain(&read(&folder.join("Cargo.toml"))?.unwrap_or_default());
+    let manifest = parse_toml(&manifest).context("Cargo.toml does not parse")?;
+    let keys = ["workspace", "dependencies", "domain", "package"];
+    let package = keys.into_iter().try_fold(manifest.as_item(), |item, key| item.get(key));
+    let name = package.and_then(|package| package.as_str()?.strip_suffix("-domain"));
+    name.map(str::to_owned).with_context(|| {
         let sign = "a Cargo.toml whose dependency `domain` is the package NAME-domain";
         format!("{} is not a project from `foldbook new`, which has {sign}", folder.display())
-    };
-    let manifest = read(&folder.join("Cargo.toml"))?.ok_or_else(not_a_project)?;
-    let line = manifest.lines().find(|line| {
-        line.split(['=', '.']).next().is_some_and(|key| key.trim() == "domain") && line.contains("package")
-    });
-    let name = line.and_then(|line| line.split(['"', '\'']).find_map(|text| text.strip_suffix("-domain")));
-    Ok(name.ok_or_else(not_a_project)?.into())
-}
-
-fn change(folder: &Path, path: &str, base: Option<&String>, new: &str) -> Result<Change, Failure> {
-    let Some(saved) = read(&folder.join(path))? else {
-        // If Foldbook gave it before, the team has removed it.
-        return Ok(Change { path: path.into(), text: base.is_none().then(|| new.into()), clashes: Vec::new() });
-    };
-    let mine = plain(&saved);
-    if mine.lines().any(|line| line.starts_with("<<<<<<<")) {
-        return Err(format!("{path} has a Git conflict in it: settle that first").into());
-    }
-    let has_keys = [".yaml", ".toml", ".json"].iter().any(|ending| path.ends_with(ending));
-    let merged = merge(Versions { base: base.map_or("", String::as_str), mine: &mine, new }, has_keys);
-    let Merged { text, clashes } = merged.map_err(|cause| format!("{path} cannot be read: {cause}"))?;
-    let line_end = if saved.contains("\r\n") { "\r\n" } else { "\n" };
-    let is_behind = text != mine || contents::cannot_run(&folder.join(path), &text);
-    Ok(Change { path: path.into(), text: is_behind.then(|| text.replace('\n', line_end)), clashes })
-}
-
-fn report(Change { path, text, clashes }: &Change, writes: bool) {
-    if text.is_some() {
-        say(&format!("{} {path}", if writes { "Upgrading" } else { "Would upgrade" }));
-    }
-    for Clash { place, new } in clashes {
-        let place = if place.is_empty() { String::new() } else { format!(" at {}", printable(place)) };
-        let new = if new.is_empty() { "nothing there.".into() } else { format!("this:\n{new}") };
-        say(&format!("You and this release have both changed {path}{place}. The release has {new}"));
-    }
+    })
 }
 
 /// None if there is no such file.
-fn read(path: &Path) -> Result<Option<String>, Failure> {
-    if fs::metadata(path).is_ok_and(|file| file.len() > MAX_FILE_BYTES) {
-        return Err(format!("{} is over the limit of {} MiB", path.display(), MAX_FILE_BYTES >> 20).into());
-    }
+fn read(path: &Path) -> Result<Option<String>> {
     match fs::read_to_string(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        text => Ok(Some(text.map_err(|error| format!("{} cannot be read: {error}", path.display()))?)),
+        text => text.map(Some).with_context(|| format!("{} cannot be read", path.display())),
     }
 }
 

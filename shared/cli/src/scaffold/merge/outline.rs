@@ -1,11 +1,12 @@
-//! A YAML, TOML or JSON file as a tree of its lines, by their indentation.
+//! A YAML or JSON file as a tree of its lines, by their indentation.
 //!
 //! A parser would lose comments and spelling, and an upgrade must give the team's own lines back as they were.
 
+use anyhow::{Result, ensure};
 use std::{collections::BTreeMap, iter::Peekable, vec::IntoIter};
 
 /// Far above any template. It bounds the recursion.
-const MAX_DEPTH: usize = 100;
+pub(super) const MAX_DEPTH: usize = 100;
 /// A list item that starts with one of these is known by that line, however the rest of it changes.
 const NAMING_FIELDS: [&str; 4] = ["- PolicyName:", "- Sid:", "- Id:", "- IndexName:"];
 
@@ -15,12 +16,12 @@ pub(super) struct Entry {
     /// What tells it from its siblings in every version of the file.
     pub key: String,
     pub above: Vec<String>,
-    /// Several lines for a block of text or a long TOML value. Empty for the comments that end a file.
+    /// Several lines for a block of text. Empty for the comments that end a file.
     pub line: String,
     pub under: Vec<Entry>,
 }
 
-pub(super) fn read(text: &str) -> Result<Vec<Entry>, String> {
+pub(super) fn read(text: &str) -> Result<Vec<Entry>> {
     entries(&mut flat(text).into_iter().peekable(), None, 0)
 }
 
@@ -37,14 +38,9 @@ impl Entry {
         self.line.trim_start().starts_with("- ")
     }
 
-    /// Greater for a line that lies under another. A TOML section holds the lines at its own
-    /// indentation, and so may a YAML key whose value is a list.
+    /// Greater for a line that lies under another. A key may hold a list at its own indentation.
     pub fn level(&self) -> usize {
-        if self.line.is_empty() || self.line.starts_with('[') {
-            0
-        } else {
-            1 + 2 * indentation(&self.line) + usize::from(self.is_item())
-        }
+        if self.line.is_empty() { 0 } else { 1 + 2 * indentation(&self.line) + usize::from(self.is_item()) }
     }
 
     /// Its lines, less comments and layout.
@@ -55,29 +51,13 @@ impl Entry {
 
     fn name(&self) -> String {
         let line = self.line.trim();
-        match toml_key(line).or(line.split_once(": ").map(|(key, _)| key)) {
+        match line.split_once(": ") {
             _ if NAMING_FIELDS.iter().any(|field| line.starts_with(field)) => line.into(),
             _ if self.is_item() => self.meaning(),
-            Some(key) => key.into(),
+            Some((key, _)) => key.into(),
             None => line.trim_end_matches(':').into(),
         }
     }
-}
-
-/// `serde` for both `serde = …` and `serde.version = …`, as a file may hold only one of the two.
-fn toml_key(line: &str) -> Option<&str> {
-    let key = line.split_once('=')?.0.trim();
-    let is_key = !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-    key.split('.').next().filter(|_| is_key)
-}
-
-/// Whether a TOML value has opened more brackets than it has closed.
-fn is_unfinished(text: &str) -> bool {
-    let outside_strings = text.lines().flat_map(|line| {
-        let parts = line.split('"').step_by(2).collect::<String>();
-        parts.chars().take_while(|c| *c != '#').collect::<Vec<_>>()
-    });
-    outside_strings.map(|c| i32::from("[{".contains(c)) - i32::from("]}".contains(c))).sum::<i32>() > 0
 }
 
 fn indentation(line: &str) -> usize {
@@ -86,20 +66,15 @@ fn indentation(line: &str) -> usize {
 
 /// The entries in their order, with nothing under them yet.
 fn flat(text: &str) -> Vec<Entry> {
-    let (mut lines, mut entries, mut above) = (text.lines().peekable(), Vec::new(), Vec::new());
+    let mut lines = text.lines().peekable();
+    let mut entries = Vec::new();
+    let mut above = Vec::new();
     while let Some(line) = lines.next() {
         if line.trim().is_empty() || line.trim_start().starts_with('#') {
             above.push(line.to_owned());
             continue;
         }
-        let mut whole = line.to_owned();
-        while toml_key(line).is_some()
-            && is_unfinished(&whole)
-            && let Some(next) = lines.next()
-        {
-            whole = format!("{whole}\n{next}");
-        }
-        entries.push(Entry { above: std::mem::take(&mut above), line: whole, ..Entry::default() });
+        entries.push(Entry { above: std::mem::take(&mut above), line: line.into(), ..Entry::default() });
         let starts_a_text = [" |", " |-", " >", " >-"].iter().any(|mark| line.trim_end().ends_with(mark));
         let is_inside =
             |next: &&str| starts_a_text && (next.trim().is_empty() || indentation(next) > indentation(line));
@@ -115,11 +90,10 @@ fn flat(text: &str) -> Vec<Entry> {
     entries
 }
 
-fn entries(flat: &mut Peekable<IntoIter<Entry>>, parent: Option<usize>, depth: usize) -> Result<Vec<Entry>, String> {
-    if depth > MAX_DEPTH {
-        return Err(format!("it is nested more than {MAX_DEPTH} deep"));
-    }
-    let (mut found, mut seen) = (Vec::new(), BTreeMap::<String, usize>::new());
+fn entries(flat: &mut Peekable<IntoIter<Entry>>, parent: Option<usize>, depth: usize) -> Result<Vec<Entry>> {
+    ensure!(depth <= MAX_DEPTH, "it is nested more than {MAX_DEPTH} deep");
+    let mut found = Vec::new();
+    let mut seen = BTreeMap::<String, usize>::new();
     while let Some(mut entry) = flat.next_if(|entry| parent.is_none_or(|parent| entry.level() > parent)) {
         entry.under = entries(flat, Some(entry.level()), depth + 1)?;
         let name = entry.name();

@@ -1,67 +1,36 @@
-//! Joining a release's changes to a file with the team's own.
-//!
-//! It goes key by key, not line by line. So two additions at one place are no clash, as they would be for Git.
+//! Merging YAML, and JSON that has one key a line, by its [outline].
 
-use super::outline::{self, Entry};
+use super::{
+    outline::{self, Entry, MAX_DEPTH},
+    versions::{Clash, Merged, Versions},
+};
+use anyhow::{Result, ensure};
 use std::collections::BTreeMap;
+use yaml_rust2::{Event, YamlLoader, parser::Parser};
 
-/// Three versions of one thing.
-#[derive(Clone, Copy)]
-pub(super) struct Versions<T> {
-    /// As Foldbook last gave it.
-    pub base: T,
-    /// As the team has it.
-    pub mine: T,
-    /// As this release gives it.
-    pub new: T,
+pub(super) fn merge(texts: Versions<&str>) -> Result<Merged> {
+    let Versions { base, mine, new } = texts.try_map(outline::read)?;
+    let mut merger = Merger::default();
+    let entries = merger.siblings(Versions { base: &base, mine: &mine, new: &new });
+    Ok(Merged { text: outline::write(&entries), clashes: merger.clashes })
 }
 
-impl<T> Versions<T> {
-    fn map<U>(self, change: impl Fn(T) -> U) -> Versions<U> {
-        Versions { base: change(self.base), mine: change(self.mine), new: change(self.new) }
-    }
-
-    /// The one to take, unless both sides have changed it in different ways.
-    fn agreed(self) -> Option<T>
-    where
-        T: PartialEq,
-    {
-        if self.mine == self.base {
-            Some(self.new)
-        } else {
-            (self.new == self.base || self.new == self.mine).then_some(self.mine)
+/// Fails unless the text is YAML in which no mapping has a key twice.
+pub(super) fn check(text: &str) -> Result<()> {
+    // The loader finds repeated keys, but it recurses without a limit. So the depth is measured first.
+    let mut parser = Parser::new_from_str(text);
+    let mut depth = 0;
+    loop {
+        match parser.next_token()?.0 {
+            Event::SequenceStart(..) | Event::MappingStart(..) => depth += 1,
+            Event::SequenceEnd | Event::MappingEnd => depth -= 1,
+            Event::StreamEnd => break,
+            _ => {}
         }
+        ensure!(depth <= MAX_DEPTH, "it is nested more than {MAX_DEPTH} deep");
     }
-}
-
-pub(super) struct Merged {
-    /// With the team's lines wherever the two clash.
-    pub text: String,
-    pub clashes: Vec<Clash>,
-}
-
-/// A place that both sides have changed.
-pub(super) struct Clash {
-    /// As in `Resources > Api`; empty for the whole file.
-    pub place: String,
-    /// What this release has there.
-    pub new: String,
-}
-
-/// Only a file that `has_keys` can take changes from both sides.
-pub(super) fn merge(texts: Versions<&str>, has_keys: bool) -> Result<Merged, String> {
-    match texts.agreed() {
-        Some(text) => Ok(Merged { text: text.into(), clashes: Vec::new() }),
-        None if has_keys => {
-            let [base, mine, new] = [texts.base, texts.mine, texts.new].map(outline::read);
-            let mut merger = Merger::default();
-            let entries = merger.siblings(Versions { base: &base?, mine: &mine?, new: &new? });
-            Ok(Merged { text: outline::write(&entries), clashes: merger.clashes })
-        }
-        None => {
-            Ok(Merged { text: texts.mine.into(), clashes: vec![Clash { place: String::new(), new: texts.new.into() }] })
-        }
-    }
+    YamlLoader::load_from_str(text)?;
+    Ok(())
 }
 
 #[derive(Default)]
@@ -80,8 +49,7 @@ impl Merger {
         // An item is known by its text, so a changed one looks like a new one. Taking both would double it.
         let is_gone = |entry: &Entry| !by_key.mine.contains_key(&*entry.key) && !by_key.new.contains_key(&*entry.key);
         let levels = lists.map(|list| list.first().filter(|entry| !entry.line.is_empty()).map(Entry::level));
-        let is_indented_apart =
-            !self.path.is_empty() && levels.mine.zip(levels.new).is_some_and(|(mine, new)| mine != new);
+        let is_indented_apart = levels.mine.zip(levels.new).is_some_and(|(mine, new)| mine != new);
         if is_indented_apart || lists.base.iter().any(|entry| entry.is_item() && is_gone(entry)) {
             self.clash(lists.new);
             return lists.mine.to_vec();
@@ -160,13 +128,14 @@ mod tests {
 
     #[track_caller]
     fn merged(base: &str, mine: &str, new: &str) -> Result<String, Vec<String>> {
-        let Merged { text, clashes } = merge(Versions { base, mine, new }, true).unwrap();
+        let Merged { text, clashes } = merge(Versions { base, mine, new }).unwrap();
         if clashes.is_empty() { Ok(text) } else { Err(clashes.into_iter().map(|clash| clash.place).collect()) }
     }
 
     #[test]
     fn the_template_reads_and_writes_back_unchanged() {
-        let template = include_str!("files/template.yaml");
+        let template = include_str!("../files/template.yaml");
+        check(template).unwrap();
         assert_eq!(outline::write(&outline::read(template).unwrap()), template);
     }
 
@@ -176,8 +145,6 @@ mod tests {
         assert_eq!(yaml.unwrap(), "A:\n  B: 3\n  New: 4\n  # Why.\n  Mine: 2\n");
         let list = merged("A:\n  - x\n", "A:\n  - x\n  - mine\n", "A:\n  - new\n  - x\n");
         assert_eq!(list.unwrap(), "A:\n  - new\n  - x\n  - mine\n");
-        let toml = merged("[a]\nx = \"1\"\n", "[a]\nx = \"1\"\nmine = 1\n", "[a]\nx = \"2\"\n\n[b]\ny = 1\n");
-        assert_eq!(toml.unwrap(), "[a]\nx = \"2\"\nmine = 1\n\n[b]\ny = 1\n");
     }
 
     #[test]
@@ -199,14 +166,6 @@ mod tests {
     fn the_arguments_of_a_function_are_never_mixed() {
         let branches = |yes, no| format!("A: !If\n  - C\n  - {yes}\n  - {no}\n");
         assert_eq!(merged(&branches(1, 2), &branches(3, 2), &branches(1, 4)).unwrap_err(), ["A"]);
-    }
-
-    #[test]
-    fn a_toml_value_stays_whole_and_a_key_is_known_however_it_is_spaced() {
-        let (base, new, long) = ("[a]\nx = 1\n", "[a]\nx = 1\ny = 1\n", "[a]\nx = { f = [ # [\n  \"]\",\n] }\n");
-        assert_eq!(merged(base, long, new).unwrap(), format!("{long}y = 1\n"));
-        assert_eq!(merged(base, "[a]\nx = 1\ny=2\n", new).unwrap_err(), ["[a] > y"]);
-        assert_eq!(merged(base, "[a]\nx = 1\ny.version = 2\n", new).unwrap_err(), ["[a] > y"]);
     }
 
     #[test]
