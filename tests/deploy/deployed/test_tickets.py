@@ -3,14 +3,13 @@
 import hashlib
 import hmac
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from harness.cognito import Pool
 from harness.http import Api
 from harness.programs import build_of
+from harness.services import outside_services
 from harness.stack import Stack
 from harness.template import resources
 from harness.tools import DEBUG, REGION, ROOT
@@ -23,20 +22,8 @@ BANK_SECRET, SERVICES_TOKEN = "secret-of-the-bank", "token-of-the-services"
 
 @pytest.fixture(scope="module")
 def services():
-    """The payment and mail APIs. Gives their address, and a list of each call's path and token."""
-    calls = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            self.rfile.read(int(self.headers["Content-Length"]))
-            calls.append((self.path, self.headers["Authorization"]))
-            self.send_response(200)
-            self.end_headers()
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever).start()
-        yield f"http://127.0.0.1:{server.server_port}", calls
-        server.shutdown()
+    with outside_services() as services:
+        yield services
 
 
 @pytest.fixture(scope="module")

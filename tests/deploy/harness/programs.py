@@ -5,13 +5,14 @@ import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from harness.template import resources
+from harness.template import read, resources
 
 
 def build_of(folder: Path, template: Path, command_for: Callable[[str], Sequence[str | Path]]) -> Path:
     """`command_for` gives the command line for the name of a crate in functions/."""
     shutil.copy(template, folder / "template.yaml")
-    for crate in {function["Properties"]["CodeUri"] for function in resources("AWS::Serverless::Function").values()}:
+    functions = resources("AWS::Serverless::Function", read(template))
+    for crate in {function["Properties"]["CodeUri"] for function in functions.values()}:
         bootstrap = folder / crate / "bootstrap"
         bootstrap.parent.mkdir(parents=True)
         bootstrap.write_text(f"#!/bin/sh\nexec {shlex.join(map(str, command_for(Path(crate).name)))}\n")

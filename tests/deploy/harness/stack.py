@@ -33,6 +33,10 @@ class Stack:
             *(["--parameter-overrides", *overrides] if overrides else []),
             env=environment(self.account.endpoint) | {"SAM_CLI_POLL_DELAY": "0.5"},
         )
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Reads the stack again after an update or a rollback, and corrects what ministack has got wrong in it."""
         cloudformation = self.account.client("cloudformation")
         outputs = cloudformation.describe_stacks(StackName=self.name)["Stacks"][0]["Outputs"]
         made = cloudformation.list_stack_resources(StackName=self.name)["StackResourceSummaries"]

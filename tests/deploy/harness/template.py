@@ -1,6 +1,7 @@
 """template.yaml as plain data, with `!Ref X` read as `{"Ref": "X"}`."""
 
 import re
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -20,15 +21,15 @@ def _intrinsic(loader: _Loader, name: str, node: yaml.Node) -> dict[str, Any]:
 yaml.add_multi_constructor("!", _intrinsic, _Loader)
 
 
-def read(path: str) -> Any:
+def read(path: str | Path) -> Any:
     return yaml.load((ROOT / path).read_text(), _Loader)
 
 
 TEMPLATE: dict[str, Any] = read("template.yaml")
 
 
-def resources(kind: str) -> dict[str, Any]:
-    return {name: resource for name, resource in TEMPLATE["Resources"].items() if resource["Type"] == kind}
+def resources(kind: str, template: dict[str, Any] = TEMPLATE) -> dict[str, Any]:
+    return {name: resource for name, resource in template["Resources"].items() if resource["Type"] == kind}
 
 
 def _call(function: str, arguments: Any) -> Any:
