@@ -217,7 +217,8 @@ def test_an_update_under_load_migrates_by_itself(bank, build):
         with stack.without("MaintenanceFunction"), stack.without("WorkerFunction"):
             bank.schedule_a_transfer()
             stack.build, stack.program = build(ROOT, DEBUG), FOLDBOOK
-            stack.deploy()
+            # The release had public routes on by default, and `doctor` fails that for an app with none.
+            stack.deploy(PublicRoutes="false")
             bank.send_a_payment()
             bank.wait_for_deposits()
             assert (store_format(stack), bank.balance("payee")) == (RELEASED_FORMAT, 0)
