@@ -1146,7 +1146,7 @@ Resources:
               # It migrates the store only once an update of the stack has finished.
               - Effect: Allow
                 Action: [cloudformation:DescribeStacks]
-                Resource: !Ref AWS::StackId
+                Resource: !Sub arn:${AWS::Partition}:cloudformation:${AWS::Region}:${AWS::AccountId}:stack/${AWS::StackName}/*
 
   WorkerRole:
     Type: AWS::IAM::Role
