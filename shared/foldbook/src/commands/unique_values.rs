@@ -1,10 +1,12 @@
-//! Values that only one stream may hold, and that are not about a person. Those that are lie in `vault`.
+//! Values that only one stream may hold, and that are not about a person. Personal values are in `vault`,
+//! and so is the rule for who gets a value of either kind.
 
 use crate::{
     aws::{Export, Key, PlannedWrite, Record, RecordKind, Records, Revised, Table},
     encoding::derived_id,
     failure::{Failure, Result},
     streams::Aggregates,
+    vault::{TakeOrRelease, holder_after},
 };
 use foldbook_core::{
     Caller, StreamId, Unique,
@@ -18,7 +20,7 @@ const MAX_BYTES: usize = 1000;
 /// A transaction has 100 items, and one is the commit.
 const MAX_CHANGED: usize = 99;
 
-/// It stays once it is released, so that a repeat of an import cannot give the value back.
+/// The record of one value. It stays once the value is released, so that a repeat of an import cannot give the value back.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Holding {
     name: String,
@@ -37,6 +39,18 @@ impl Record for Holding {
 }
 
 impl Holding {
+    /// The record of a value that no stream has ever held.
+    fn unused(unique: &Unique) -> Self {
+        let Unique { name, within, value, .. } = unique.clone();
+        Self { name, within, value, holder: None, changes: 0, imported: 0 }
+    }
+
+    /// The record after a request's changes. None if they leave its holder as it is.
+    fn after(&self, changes: &[TakeOrRelease<'_>]) -> Result<Option<Self>> {
+        let holder = holder_after(self.holder.as_ref(), changes)?.cloned();
+        Ok((holder != self.holder).then(|| Self { holder, changes: self.changes.saturating_add(1), ..self.clone() }))
+    }
+
     /// What an import of this record makes of the store's. None leaves that as it is.
     pub fn imported_over(&self, ours: Option<&Self>) -> Result<Option<Self>> {
         let theirs = Self { imported: self.changes, ..self.clone() };
@@ -44,7 +58,7 @@ impl Holding {
         if theirs.changes <= ours.imported {
             return Ok(None);
         }
-        // Both may have changed it since the last import. Whichever holds it then keeps it.
+        // Both stores may have changed the record since the last import. A stream that holds the value then keeps it.
         let taken_here = ours.holder.as_ref().filter(|_| ours.changes > ours.imported);
         match (taken_here, &theirs.holder) {
             (None, _) => Ok(Some(theirs)),
@@ -84,8 +98,10 @@ impl UniqueValues {
 
     /// The writes that take and release values, to go in one transaction with their commits.
     pub async fn plan(&self, changes: &[StreamChange<'_>]) -> Result<Vec<PlannedWrite>> {
-        let mut by_value = BTreeMap::<&Unique, Vec<&StreamChange<'_>>>::new();
-        changes.iter().for_each(|made| by_value.entry(&made.change.value).or_default().push(made));
+        let mut by_value = BTreeMap::<&Unique, Vec<TakeOrRelease<'_>>>::new();
+        for StreamChange { stream, change } in changes {
+            by_value.entry(&change.value).or_default().push(TakeOrRelease { stream, take_or: change.take_or.as_ref() });
+        }
         if by_value.len() > MAX_CHANGED {
             return Err(Failure::too_large(format!(
                 "the request takes or releases {} unique values, which is over the limit of {MAX_CHANGED}",
@@ -96,37 +112,14 @@ impl UniqueValues {
         try_join_all(plans).await
     }
 
-    async fn plan_one(&self, unique: &Unique, changes: &[&StreamChange<'_>]) -> Result<PlannedWrite> {
+    async fn plan_one(&self, unique: &Unique, changes: &[TakeOrRelease<'_>]) -> Result<PlannedWrite> {
         let key = key_of(unique)?;
         let Revised { record, revision } = self.records.get_revised(&key).await?;
-        let (earlier_changes, imported) = record.as_ref().map_or((0, 0), |holding| (holding.changes, holding.imported));
-        let before = record.and_then(|holding| holding.holder);
-        let holder = holder_after(before.as_ref(), changes)?.cloned();
-        if holder == before {
-            return self.records.plan_check(&key, revision);
-        }
-        let Unique { name, within, value, .. } = unique.clone();
-        self.records.plan_swap(
-            &key,
-            &Holding { name, within, value, holder, changes: earlier_changes.saturating_add(1), imported },
-            revision,
-        )
-    }
-}
-
-/// A value may pass between the request's own streams in either order, as in a swap. So a release
-/// that is its holder's last word counts first.
-fn holder_after<'a>(before: Option<&'a StreamId>, changes: &[&StreamChange<'a>]) -> Result<Option<&'a StreamId>> {
-    let last_word = changes.iter().rfind(|made| Some(made.stream) == before);
-    let mut holder = before.filter(|_| last_word.is_none_or(|made| made.change.take_or.is_some()));
-    for StreamChange { stream, change } in changes {
-        match &change.take_or {
-            Some(refusal) if holder.is_some_and(|holder| holder != *stream) => return Err(refusal.clone().into()),
-            Some(_) => holder = Some(stream),
-            None => holder = holder.filter(|holder| holder != stream),
+        match record.unwrap_or_else(|| Holding::unused(unique)).after(changes)? {
+            Some(changed) => self.records.plan_swap(&key, &changed, revision),
+            None => self.records.plan_check(&key, revision),
         }
     }
-    Ok(holder)
 }
 
 fn key_of(Unique { name, within, value, .. }: &Unique) -> Result<Key<Holding>> {

@@ -1,7 +1,8 @@
-//! Taking and releasing values that only one stream may hold.
+//! Taking and releasing personal values that only one stream may hold. `handover.rs` has the rule for who gets one.
 
 use super::{
     data_keys::{DataKey, Vault},
+    handover::{TakeOrRelease, holder_after},
     subject::{HASH_SUBJECT, Holder, Subject, takes_no_personal_data},
 };
 use crate::{
@@ -9,16 +10,16 @@ use crate::{
     failure::{Failure, Result},
 };
 use foldbook_core::{
-    Refusal, StreamId,
+    StreamId,
     erased::{Take, Taken},
 };
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 use std::collections::{BTreeMap, btree_map::Entry};
 
-/// Forgetting deletes them all in one transaction.
+/// Forgetting a stream deletes all its claims in one transaction.
 const MAX_HELD: usize = 50;
-/// Each costs a read.
+/// Each former spelling costs a read.
 const MAX_FORMER: usize = 8;
 
 /// A claim that an event of this stream makes.
@@ -30,18 +31,41 @@ pub(crate) struct StreamClaim<'a> {
 /// The claims of one request, as they are made one after another.
 struct Claiming<'a> {
     vault: &'a Vault,
-    /// The first makes new hashes. The others came with an import, and so did hashes made with them.
+    /// The first secret makes new hashes. The others came with an import, and so did hashes made with them.
     secrets: Vec<DataKey>,
     subjects: BTreeMap<&'a StreamId, Revised<Subject>>,
-    /// What the request's streams held when it began, by hash.
-    held_before: BTreeMap<String, &'a StreamId>,
-    /// Every value that the request has taken, also one that it gave up again, by hash.
-    taken: BTreeMap<String, Taking<'a>>,
+    /// Each value that the request's streams held or have taken, by its hash.
+    values: BTreeMap<String, PersonalValue<'a>>,
 }
 
-struct Taking<'a> {
-    by: &'a StreamId,
-    otherwise: &'a Refusal,
+/// What a request does with one value.
+#[derive(Default)]
+struct PersonalValue<'a> {
+    /// Which of the request's streams held the value when the request began, if any did.
+    held_by: Option<&'a StreamId>,
+    changes: Vec<TakeOrRelease<'a>>,
+    /// The stream that has taken the value in this request, and has not released it since.
+    taken_by: Option<&'a StreamId>,
+}
+
+impl<'a> PersonalValue<'a> {
+    /// Refuses a take at once if another of the request's streams has just taken the value.
+    fn add(&mut self, change: TakeOrRelease<'a>) -> Result<()> {
+        self.taken_by = change.apply(self.taken_by)?;
+        self.changes.push(change);
+        Ok(())
+    }
+
+    /// Whether the last stream to take the value did not hold it before. Only then is the value's record read.
+    fn has_a_new_taker(&self) -> bool {
+        let last_take = self.changes.iter().rfind(|change| change.take_or.is_some());
+        last_take.is_some_and(|take| Some(take.stream) != self.held_by)
+    }
+
+    /// Whether one of the request's streams held the value, and none does in the end.
+    fn is_given_up(&self) -> bool {
+        self.held_by.is_some() && !self.changes.is_empty() && self.taken_by.is_none()
+    }
 }
 
 impl Vault {
@@ -55,8 +79,7 @@ impl Vault {
         if claims.iter().any(|made| made.claim.take.is_some()) {
             secrets = self.keys_to_seal_with(HASH_SUBJECT).await?;
         }
-        let (subjects, held_before, taken) = Default::default();
-        let mut claiming = Claiming { vault: self, secrets, subjects, held_before, taken };
+        let mut claiming = Claiming { vault: self, secrets, subjects: BTreeMap::new(), values: BTreeMap::new() };
         for StreamClaim { stream, claim: Taken { name, take } } in claims {
             claiming.release(stream, name).await?;
             if let Some(take) = take {
@@ -93,7 +116,9 @@ impl<'a> Claiming<'a> {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(slot) => {
                 let seen = self.vault.subject(stream.as_str()).await?.or_default();
-                self.held_before.extend(seen.record.claims.values().map(|hash| (hash.clone(), stream)));
+                for hash in seen.record.claims.values() {
+                    self.values.entry(hash.clone()).or_default().held_by = Some(stream);
+                }
                 slot.insert(seen)
             }
         };
@@ -101,13 +126,8 @@ impl<'a> Claiming<'a> {
     }
 
     async fn release(&mut self, stream: &'a StreamId, name: &str) -> Result<()> {
-        let subject = self.subject(stream).await?;
-        subject.claims.remove(name);
-        subject.respelled.remove(name);
-        if subject.forgotten.is_none() {
-            subject.released.insert(name.into());
-        }
-        Ok(())
+        let Some(hash) = self.subject(stream).await?.release(name) else { return Ok(()) };
+        self.values.entry(hash).or_default().add(TakeOrRelease { stream, take_or: None })
     }
 
     async fn take(&mut self, stream: &'a StreamId, name: &str, take: &'a Take) -> Result<()> {
@@ -116,28 +136,21 @@ impl<'a> Claiming<'a> {
         }
         let hash = hashes(&self.secrets, name, &take.value).next();
         let hash = hash.ok_or_else(|| Failure::fault("the key of the unique claims is gone"))?;
-        let has_just_been_taken = self.taken.get(&hash).is_some_and(|earlier| self.holds(earlier.by, &hash));
-        if has_just_been_taken || self.is_held_under_an_older_hash(stream, name, take).await? {
+        let change = TakeOrRelease { stream, take_or: Some(&take.otherwise) };
+        self.values.entry(hash.clone()).or_default().add(change)?;
+        if self.is_held_under_an_older_hash(stream, name, take).await? {
             return Err(take.otherwise.clone().into());
         }
-        self.taken.insert(hash.clone(), Taking { by: stream, otherwise: &take.otherwise });
         let subject = self.subject(stream).await?;
-        subject.released.remove(name);
-        subject.respelled.extend(take.former.is_some().then(|| name.to_owned()));
-        subject.claims.insert(name.into(), hash);
+        subject.take(name, hash, take.former.is_some());
         if subject.claims.len() > MAX_HELD {
             return Err(Failure::too_large(format!("a stream may hold at most {MAX_HELD} unique claims")));
         }
         Ok(())
     }
 
-    /// Whether one of the request's streams has this hash, as things stand now.
-    fn holds(&self, stream: &StreamId, hash: &str) -> bool {
-        self.subjects.get(stream).is_some_and(|seen| seen.record.claims.values().any(|held| held == hash))
-    }
-
     /// Looks under imported secrets and former spellings. This code takes no value under those, so the
-    /// transaction has no condition on them. Older code that runs beside it may: see docs/unique-values.md.
+    /// transaction has no condition on them. An app with the former rule may, during a deploy: see docs/unique-values.md.
     async fn is_held_under_an_older_hash(&self, stream: &StreamId, name: &str, take: &Take) -> Result<bool> {
         let former = || take.former.iter().flatten();
         if former().count() > MAX_FORMER {
@@ -163,34 +176,26 @@ impl<'a> Claiming<'a> {
         Ok(false)
     }
 
-    /// A value may pass between the request's own streams in either order, as in a swap.
     async fn plan(&self) -> Result<Vec<PlannedWrite>> {
         let records = &self.vault.records;
         let mut writes = Vec::new();
         for (stream, seen) in &self.subjects {
             writes.push(records.plan_swap(&Subject::key_of(stream.as_str()), &seen.record, seen.revision)?);
         }
-        for (hash, Taking { by, otherwise }) in &self.taken {
-            let (key, earlier_holder) = (Holder::key_of(hash), self.held_before.get(hash));
-            if earlier_holder == Some(by) {
-                continue;
+        for (hash, value) in &self.values {
+            let key = Holder::key_of(hash);
+            if value.has_a_new_taker() {
+                let Revised { record, revision } = records.get_revised(&key).await?;
+                let before = value.held_by.or(record.as_ref().map(|Holder(stream)| stream));
+                if let Some(holder) = holder_after(before, &value.changes)? {
+                    writes.push(records.plan_swap(&key, &Holder(holder.clone()), revision)?);
+                } else if value.held_by.is_none() {
+                    // The value was taken and released again. It must still be free when the commit is written.
+                    writes.push(records.plan_check(&key, revision)?);
+                }
             }
-            let Revised { record: holder, revision: seen } = records.get_revised(&key).await?;
-            let is_held = match earlier_holder {
-                Some(earlier) => self.holds(earlier, hash),
-                None => holder.is_some_and(|holder| holder.0 != **by),
-            };
-            if is_held {
-                return Err((*otherwise).clone().into());
-            } else if self.holds(by, hash) {
-                writes.push(records.plan_swap(&key, &Holder((*by).clone()), seen)?);
-            } else if earlier_holder.is_none() {
-                writes.push(records.plan_check(&key, seen)?);
-            }
-        }
-        for (hash, holder) in &self.held_before {
-            if !self.holds(self.taken.get(hash).map_or(holder, |taking| taking.by), hash) {
-                writes.push(records.plan_delete(&Holder::key_of(hash))?);
+            if value.is_given_up() {
+                writes.push(records.plan_delete(&key)?);
             }
         }
         Ok(writes)

@@ -3,6 +3,7 @@
 
 mod claiming;
 mod data_keys;
+mod handover;
 mod markers;
 mod merging;
 mod opener;
@@ -13,6 +14,7 @@ mod texts;
 
 pub(crate) use claiming::StreamClaim;
 pub(crate) use data_keys::{UnwrappedKeys, Vault};
+pub(crate) use handover::{TakeOrRelease, holder_after};
 pub(crate) use markers::{subjects_in, withheld};
 pub(crate) use opener::OpenFor;
 pub(crate) use sealer::Sealer;

@@ -49,6 +49,24 @@ impl Subject {
     pub fn awaits_a_key(&self) -> bool {
         self.key.is_none() && self.forgotten.is_none()
     }
+
+    /// Notes that the stream holds the value with this hash under `name`, which it must have released first.
+    pub(super) fn take(&mut self, name: &str, hash: String, is_respelled: bool) {
+        self.released.remove(name);
+        if is_respelled {
+            self.respelled.insert(name.into());
+        }
+        self.claims.insert(name.into(), hash);
+    }
+
+    /// Gives the hash of the value that the stream held under `name`, if it held one.
+    pub(super) fn release(&mut self, name: &str) -> Option<String> {
+        self.respelled.remove(name);
+        if self.forgotten.is_none() {
+            self.released.insert(name.into());
+        }
+        self.claims.remove(name)
+    }
 }
 
 /// The stream that holds a unique value.
