@@ -10,29 +10,20 @@ use super::{
     proposal::{Asked, Folds, Outcome, Proposal},
     replay::Replayer,
     request::Request,
+    retries::Retries,
     unique_values::UniqueValues,
 };
 use crate::{
-    aws::{Aws, end_of_patience},
+    aws::Aws,
     failure::{Failure, Result},
-    log::Log,
+    log::{Commit, Log},
     streams::{Aggregates, Snapshots, Streams},
     vault::Vault,
 };
 use foldbook_core::erased::{Addressed, NO_CHANGE};
-use std::{sync::Arc, time::Duration};
-use tokio::time::Instant;
+use std::sync::Arc;
 
 pub(crate) const MAX_BATCH: usize = 50;
-/// How long a command goes on trying against writers in other processes, from its first lost race.
-const PATIENCE: Duration = Duration::from_secs(5);
-/// The same for a step. No caller waits for its answer, and giving up would park its sender.
-const PATIENCE_OF_A_STEP: Duration = Duration::from_secs(30);
-
-/// How many races in a row a command tries again at once, from the winner's commit. Those who do so take
-/// turns. But each try is billed, and uses up the partition's write units, so on a stream that is overloaded they
-/// pause and read instead. With 64, the benchmark's busiest streams get throttled and take half as many commits.
-const CHASES: u32 = 24;
 
 pub(crate) struct Commands {
     pub(super) aws: Arc<Aws>,
@@ -115,51 +106,43 @@ impl Commands {
     async fn try_until_settled(&self, asked: &Asked<'_>) -> Result<Vec<Outcome>> {
         let mut held = Held::new(&self.aws, &self.streams);
         held.hold(asked.streams()).await?;
-        let (mut give_up, mut races_lost, mut chases) = (None, 0, 0);
+        let mut retries = Retries::new(&self.aws, &self.streams, asked.request);
         loop {
-            let Verdict { proposal, spans_streams } = self.judge(asked, &mut held).await?;
-            // An answer that writes nothing has no condition that would catch a stale fold, so it is confirmed.
-            let mut winner = None;
-            match proposal {
-                Ok(proposal) if !proposal.commits.is_empty() => {
-                    let sent = self.aws.now();
-                    let Race::Lost(to) = self.appender.append(&proposal, &held.folds).await? else {
-                        held.take_in(proposal.commits, sent);
-                        return proposal.answer;
-                    };
-                    winner = to;
-                }
-                // Two Queries see two moments, and each can see half of one transaction.
-                answer if spans_streams => {
-                    if self.appender.hold_together(&held.folds).await? {
-                        return answer?.answer;
-                    }
-                }
-                answer if held.is_fresh() => return answer?.answer,
-                _ => {
-                    held.read_those_from_the_cache().await?;
-                    continue;
-                }
+            let verdict = self.judge(asked, &mut held).await?;
+            match self.settle(verdict, &mut held).await? {
+                Settlement::Answered(outcomes) => return Ok(outcomes),
+                Settlement::Unconfirmed => held.read_those_from_the_cache().await?,
+                Settlement::Conflict(winner) => retries.after_conflict(winner.as_deref(), &mut held).await?,
             }
-            // The write or the check has found that another writer came between.
-            self.aws.metrics.count("Conflicts");
-            if Instant::now() > *give_up.get_or_insert_with(|| time_to_give_up(asked.request)) {
-                return Err(Failure::contention());
+        }
+    }
+
+    /// Appends the verdict's commits. A verdict that writes nothing, such as a refusal, has no condition that would
+    /// catch a stale fold, so it becomes the answer only once its folds are confirmed.
+    async fn settle(&self, verdict: Verdict, held: &mut Held<'_>) -> Result<Settlement> {
+        let proposal = match verdict.proposal {
+            Ok(proposal) if !proposal.commits.is_empty() => return self.append(proposal, held).await,
+            writes_nothing => writes_nothing,
+        };
+        if verdict.spans_streams {
+            // Two Queries see two moments, and each can see half of one transaction.
+            if !self.appender.hold_together(&held.folds).await? {
+                return Ok(Settlement::Conflict(None));
             }
-            // A stale cache is no sign of contention, so it earns no pause.
-            if held.is_fresh() {
-                if chases == CHASES {
-                    self.streams.cache.note_overload(self.aws.now());
-                } else if self.streams.cache.may_chase(self.aws.now())
-                    && winner.is_some_and(|winner| held.follow(&winner))
-                {
-                    chases += 1;
-                    continue;
-                }
-                self.aws.pause(races_lost).await;
-                races_lost += 1;
+        } else if !held.is_fresh() {
+            return Ok(Settlement::Unconfirmed);
+        }
+        proposal?.answer.map(Settlement::Answered)
+    }
+
+    async fn append(&self, proposal: Proposal, held: &mut Held<'_>) -> Result<Settlement> {
+        let sent = self.aws.now();
+        match self.appender.append(&proposal, &held.folds).await? {
+            Race::Won => {
+                held.take_in(proposal.commits, sent);
+                proposal.answer.map(Settlement::Answered)
             }
-            held.read_all().await?;
+            Race::Lost(winner) => Ok(Settlement::Conflict(winner)),
         }
     }
 
@@ -193,9 +176,13 @@ struct Verdict {
     spans_streams: bool,
 }
 
-fn time_to_give_up(request: &Request) -> Instant {
-    let now = Instant::now();
-    if request.is_step { (now + PATIENCE_OF_A_STEP).min(end_of_patience()) } else { now + PATIENCE }
+/// What came of acting on a verdict.
+enum Settlement {
+    Answered(Vec<Outcome>),
+    /// The verdict writes nothing and rests on a cached fold, which may be stale.
+    Unconfirmed,
+    /// Another writer came between. Its commit comes with this, if it is known.
+    Conflict(Option<Box<Commit>>),
 }
 
 fn check_count(commands: usize, request: &Request) -> Result<()> {

@@ -13,6 +13,7 @@ mod planning;
 mod proposal;
 mod replay;
 mod request;
+mod retries;
 mod steps;
 mod trace;
 mod unique_values;
