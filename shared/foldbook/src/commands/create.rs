@@ -18,8 +18,8 @@ use foldbook_core::{
 use schemars::JsonSchema;
 use serde::Serialize;
 
-/// Stands for whichever IAM role uses a key first. Stores hold streams whose ids were derived from this alone, and
-/// a repeat must still find them. Any further role with the same key gets an id of its own.
+/// The owner in the id of the first IAM role to use a key. Stored streams have ids that are derived from it, and a
+/// repeat must find them. Any further role with the same key gets an id of its own.
 const FIRST_ROLE: &str = "iam";
 
 /// What a command on a new stream did. As a route's answer, it has an `ETag` and a `Location`.
@@ -53,7 +53,7 @@ impl Commands {
         if request.caller.is_iam() {
             let own = std::mem::replace(&mut addressed.stream, stream_of(FIRST_ROLE)?);
             match self.create_at(&addressed, &request).await {
-                Err(failure) if self.is_anothers(&addressed.stream, &request, &failure).await? => {
+                Err(failure) if self.belongs_to_another_role(&addressed.stream, &request, &failure).await? => {
                     addressed.stream = own
                 }
                 outcome => return outcome,
@@ -72,7 +72,7 @@ impl Commands {
     }
 
     /// Whether the request has failed because another role has made this stream.
-    async fn is_anothers(&self, stream: &StreamId, request: &Request, failure: &Failure) -> Result<bool> {
+    async fn belongs_to_another_role(&self, stream: &StreamId, request: &Request, failure: &Failure) -> Result<bool> {
         let is_reused = failure.refusal().is_some_and(|refusal| refusal.code == KEY_REUSED);
         if !is_reused && !matches!(failure.for_caller(), Error::Forbidden) {
             return Ok(false);

@@ -34,7 +34,7 @@ pub(super) struct Decider {
     pub unique_values: UniqueValues,
 }
 
-/// What all commands of a request gather.
+/// The data keys and unique values that a request's commands have needed so far.
 struct Gathered<'a> {
     sealer: Sealer<'a>,
     claims: Vec<StreamClaim<'a>>,
@@ -74,7 +74,7 @@ impl Decider {
         for (number, Addressed { stream, command }) in (1..).zip(commands) {
             let Some(draft) = drafts.get_mut(stream) else { continue };
             let outcome = self.decide_one(command, asked, draft, &mut gathered).await;
-            outcomes.push(outcome.map_err(|failure| placed(failure, asked, number, stream))?);
+            outcomes.push(outcome.map_err(|failure| with_its_command(failure, asked, number, stream))?);
         }
         if let Some(decision) = asked.decision() {
             outcomes = vec![outcome_of_a_decision(decision.home, &drafts)?];
@@ -109,7 +109,8 @@ impl Decider {
         draft: &mut Draft<'a>,
         gathered: &mut Gathered<'a>,
     ) -> Result<Outcome> {
-        let (stream, fold, request) = (draft.stream, draft.fold, asked.request);
+        let Draft { stream, fold, .. } = *draft;
+        let request = asked.request;
         self.log.check_may_write(stream)?;
         if !request.vouched {
             self.streams.authorize(stream, &*draft.state, &request.caller, Access::Command(command)).await?;
@@ -202,8 +203,8 @@ pub(super) fn undecided_in(stream: &StreamId) -> impl FnOnce(Undecided) -> Failu
     }
 }
 
-/// Has a refusal say which command of a batch it is for, or which of a decision's other streams.
-fn placed(failure: Failure, asked: &Asked<'_>, number: usize, stream: &StreamId) -> Failure {
+/// Makes a refusal say which command of a batch it is for, or which of a decision's other streams.
+fn with_its_command(failure: Failure, asked: &Asked<'_>, number: usize, stream: &StreamId) -> Failure {
     let Some(mut refusal) = failure.refusal().cloned() else { return failure };
     if asked.commands.len() > 1 {
         refusal.detail = format!("command {number} ({stream}): {}", refusal.detail);
@@ -217,12 +218,13 @@ fn placed(failure: Failure, asked: &Asked<'_>, number: usize, stream: &StreamId)
 fn outcome_of_a_decision(home: &StreamId, drafts: &Drafts<'_>) -> Result<Outcome> {
     let others = drafts.values().filter(|draft| draft.stream != home && !draft.events.is_empty());
     let others: Vec<_> = others.map(|draft| Moved { stream: draft.stream.clone(), version: draft.version() }).collect();
-    // The key lies in the home's commit. Without one, a repeat would take effect again.
+    // The idempotency key is stored in the home's commit. Without that commit, a repeat would take effect again.
     let draft = drafts.get(home).filter(|draft| others.is_empty() || !draft.events.is_empty());
-    let homeless = || Failure::fault("a decision that causes events must cause one in its home stream").in_stream(home);
+    let no_home_event =
+        || Failure::fault("a decision that causes events must cause one in its home stream").in_stream(home);
     draft
         .map(|draft| Outcome { others, events: draft.events.clone(), ..draft.outcome(Vec::new()) })
-        .ok_or_else(homeless)
+        .ok_or_else(no_home_event)
 }
 
 /// Clients resolve `.` and `..` in a path before they send it, so no URL would reach such a stream.
@@ -231,6 +233,6 @@ fn check_new_id(stream: &StreamId, request: &Request) -> Result<()> {
         return Ok(());
     }
     let cause = format!("a new stream may not have the id {:?}, which no URL reaches", stream.id());
-    // A saga can answer a refusal, where an error would park it for good.
+    // A saga can answer a refusal, where an error would park it permanently.
     Err(if request.is_step { Refusal::new("invalid-id", cause).into() } else { Failure::invalid(cause) })
 }

@@ -28,14 +28,17 @@ pub(super) type Drafts<'a> = BTreeMap<&'a StreamId, Draft<'a>>;
 
 /// An empty draft for each fold.
 pub(super) fn drafts<'a>(folds: &'a Folds, asked: &Asked<'a>, now: Timestamp) -> Drafts<'a> {
-    let draft = |(stream, fold): (&'a StreamId, &'a Fold)| {
-        let (state, time, actor) = (fold.state.duplicate(), now.max(fold.head.time), asked.request.caller.actor());
-        (
-            stream,
-            Draft { tenant: asked.tenant, stream, fold, state, time, actor, events: Vec::new(), once_keys: Vec::new() },
-        )
+    let draft = |stream, fold: &'a Fold| Draft {
+        tenant: asked.tenant,
+        stream,
+        fold,
+        state: fold.state.duplicate(),
+        time: now.max(fold.head.time),
+        actor: asked.request.caller.actor(),
+        events: Vec::new(),
+        once_keys: Vec::new(),
     };
-    folds.iter().map(draft).collect()
+    folds.iter().map(|(stream, fold)| (stream, draft(stream, fold))).collect()
 }
 
 impl Draft<'_> {
@@ -62,8 +65,15 @@ impl Draft<'_> {
     /// What a command does that adds these events to the draft.
     pub fn outcome(&self, events: Vec<StoredEvent>) -> Outcome {
         let version = self.version_after(self.events.len() + events.len());
-        let (stream, actor) = (self.stream.clone(), self.actor.into());
-        Outcome { tenant: self.tenant.clone(), stream, version, time: self.time, actor, events, others: Vec::new() }
+        Outcome {
+            tenant: self.tenant.clone(),
+            stream: self.stream.clone(),
+            version,
+            time: self.time,
+            actor: self.actor.into(),
+            events,
+            others: Vec::new(),
+        }
     }
 
     /// The draft as a commit that still lacks its hash.

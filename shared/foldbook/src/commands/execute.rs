@@ -172,7 +172,7 @@ impl Commands {
 /// What a request comes to, on the folds that are held.
 struct Verdict {
     proposal: Result<Proposal>,
-    /// Whether it rests on several states at once. Each command of a batch sees only its own stream's.
+    /// Whether the verdict rests on several states at once. Each command of a batch sees only its own stream's.
     spans_streams: bool,
 }
 
@@ -194,7 +194,8 @@ fn check_count(commands: usize, request: &Request) -> Result<()> {
     }
 }
 
-/// Only a client's key has one. A step's key stands for the step, whatever a later release makes of its command.
+/// Only a request with a client's key has a fingerprint.
+/// A step's key stands for the step, whatever a later release makes of its command.
 fn fingerprint(commands: &[Addressed], request: &Request) -> Result<Option<Fingerprint>> {
     if request.key.is_none() || request.is_step {
         return Ok(None);

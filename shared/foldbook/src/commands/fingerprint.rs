@@ -7,9 +7,9 @@ use crate::{
 use foldbook_core::erased::{self, Node};
 
 pub(crate) struct Fingerprint {
-    /// Leaves personal values out, so it cannot confirm a guess at them.
+    /// A digest that leaves personal values out, so it cannot confirm a guess at them.
     pub open: String,
-    /// Covers them, if there are any. It is only ever stored sealed.
+    /// A digest that covers personal values too, if there are any. It is only ever stored sealed.
     pub personal: Option<u128>,
 }
 

@@ -51,7 +51,7 @@ impl<'a> Held<'a> {
         Ok(has_waited)
     }
 
-    /// Takes all of them or none.
+    /// Takes the turns of all these streams, or of none.
     fn take_turns_if_free(&mut self, wanted: &BTreeSet<StreamId>) -> bool {
         let further = wanted.iter().filter(|stream| !self.turns.contains_key(stream));
         let free = further.map(|stream| Some((stream.clone(), self.streams.take_turn_if_free(stream)?)));

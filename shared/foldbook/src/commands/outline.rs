@@ -23,7 +23,7 @@ impl<'a> Outline<'a> {
             ..Outlined::new(draft.version(), draft.events.len())
         });
         let mut parts: Vec<_> = own.chain(others).collect();
-        if parts.len() == 1 || (asked.request.key.is_none() && drafts.len() == 1) {
+        if !is_needed(parts.len(), drafts.len(), asked.request.key.is_some()) {
             parts.clear();
         }
         Self { parts, home: asked.decision().map(|decision| decision.home) }
@@ -37,4 +37,9 @@ impl<'a> Outline<'a> {
         let unnamed = || self.parts.iter().map(Outlined::unnamed).collect();
         json_text(&if self.home == Some(stream) { self.parts.clone() } else { unnamed() }).map(Some)
     }
+}
+
+/// A lone part is plain from its commit. Several parts in one commit matter only to a repeat, which needs a key.
+fn is_needed(parts: usize, commits: usize, has_key: bool) -> bool {
+    parts != 1 && (has_key || commits != 1)
 }

@@ -21,7 +21,7 @@ use foldbook_core::{
 use futures::future::try_join_all;
 use std::collections::BTreeMap;
 
-/// Each takes one of the 100 items of a transaction.
+/// Each stream takes one of the 100 items of a transaction.
 const MAX_STREAMS: usize = 100;
 const MAX_COMMANDS: usize = 100;
 /// A run that changes nothing but the streams adds at least one. Further runs follow other requests' writes.
@@ -49,7 +49,8 @@ struct Moment {
 impl Planning<'_> {
     pub async fn plan(&self, asked: &Asked<'_>, decision: AskedDecision<'_>, held: &mut Held<'_>) -> Result<Planned> {
         let new_moment = || Moment { now: self.aws.now(), peeked: BTreeMap::new() };
-        let (mut moment, mut admitted_at) = (new_moment(), None);
+        let mut moment = new_moment();
+        let mut admitted_at = None;
         for _ in 0..MAX_RUNS {
             let home = held.folds.get(decision.home).ok_or_else(|| Failure::fault("a decision has lost its home"))?;
             // If the home has moved, a twin of this request may have been stored there.
@@ -79,7 +80,8 @@ impl Planning<'_> {
         Err(Failure::unavailable("the decision keeps naming other streams: they are very busy, or it is not pure"))
     }
 
-    /// Gives the first answer to a repeat. It comes before any other stream is loaded, as do the rule and the preconditions.
+    /// Gives the first answer to a repeat. Otherwise it checks the rule and the preconditions.
+    /// All this comes before any other stream is loaded.
     async fn admit(&self, asked: &Asked<'_>, home: &Fold, folds: &Folds) -> Result<Option<Vec<Outcome>>> {
         if let Some(first_answer) = self.replayer.replay(asked, folds).await? {
             return Ok(Some(first_answer));
@@ -88,7 +90,8 @@ impl Planning<'_> {
         check_preconditions(asked.request, home).map(|()| None)
     }
 
-    /// Says whether any was missing. Each is read from the table, since no condition would catch a stale one.
+    /// Loads the streams that the plan peeks at, and says whether any was missing.
+    /// Each is read from the table, since no condition would catch a stale one.
     async fn peek(&self, plan: &Plan, Moment { peeked, .. }: &mut Moment) -> Result<bool> {
         let missing: Vec<_> = plan.peeked.iter().filter(|stream| !peeked.contains_key(stream)).collect();
         let looks: Vec<_> = missing.iter().map(|stream| self.streams.look_at(stream)).collect();

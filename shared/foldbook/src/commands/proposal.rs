@@ -79,7 +79,7 @@ pub(super) type Folds = BTreeMap<StreamId, Fold>;
 pub(super) struct Proposal {
     pub commits: Vec<Proposed>,
     pub claims: Vec<PlannedWrite>,
-    /// A failure if the commits record a refusal.
+    /// The answer is a failure if the commits record a refusal.
     pub answer: Result<Vec<Outcome>>,
 }
 

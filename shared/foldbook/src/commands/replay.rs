@@ -12,8 +12,8 @@ use crate::{
     vault::Vault,
 };
 use foldbook_core::{
-    Access, Refusal,
-    erased::{Addressed, REFUSED},
+    Access, Refusal, Version,
+    erased::{Addressed, REFUSED, StoredEvent},
 };
 use futures::future::try_join_all;
 use std::{
@@ -71,24 +71,24 @@ impl Replayer {
     }
 
     async fn first_answer(&self, asked: &Asked<'_>, commit: Commit) -> Result<Vec<Outcome>> {
-        if let Some(refused) = commit.events.first().filter(|event| event.kind == REFUSED) {
-            let unread = |error| Failure::inner(error).at(&commit.stream, commit.version);
-            return Err(serde_json::from_str::<Refusal>(&refused.data).map_err(unread)?.into());
+        if let Some(refusal) = recorded_refusal(&commit)? {
+            return Err(refusal.into());
         }
-        let (outline, time, actor) = (commit.outline()?, commit.time, commit.actor.clone());
+        let outline = commit.outline()?;
+        let time = commit.time;
+        let actor = commit.actor.clone();
         let others = self.other_streams(&outline).await?;
         let mut commits = BTreeMap::from([(commit.stream.clone(), commit)]);
         let mut outcomes = Vec::new();
         for (Addressed { stream, .. }, Outlined { version, events, .. }) in asked.commands.iter().zip(outline) {
-            let (actor, others) = (actor.clone(), others.clone());
             let mut outcome = Outcome {
                 tenant: asked.tenant.clone(),
                 stream: stream.clone(),
                 version,
                 time,
-                actor,
+                actor: actor.clone(),
                 events: Vec::new(),
-                others,
+                others: others.clone(),
             };
             if events > 0 {
                 let commit = match commits.entry(stream.clone()) {
@@ -97,10 +97,7 @@ impl Replayer {
                         slot.insert(self.log.commit_holding(stream, version).await?.ok_or_else(half_visible)?)
                     }
                 };
-                let own = commit
-                    .occurrences()
-                    .filter(|at| at.version <= version && at.version.get() + events > version.get());
-                outcome.events = own.map(|at| at.event.clone()).collect();
+                outcome.events = events_up_to(commit, version, events);
                 outcome.time = commit.time;
             }
             outcomes.push(outcome);
@@ -108,7 +105,7 @@ impl Replayer {
         Ok(outcomes)
     }
 
-    /// Those that a decision wrote besides its home. Its answer promises that each shows its commit.
+    /// The streams that a decision wrote besides its home. Its answer promises that each shows its commit.
     async fn other_streams(&self, outline: &[Outlined]) -> Result<Vec<Moved>> {
         let moved = |part: &Outlined| Some(Moved { stream: part.stream.clone()?, version: part.version });
         let others: Vec<_> = outline.iter().filter_map(moved).collect();
@@ -119,6 +116,20 @@ impl Replayer {
         }
         Ok(others)
     }
+}
+
+/// The refusal of a step, if that is what the commit holds.
+fn recorded_refusal(commit: &Commit) -> Result<Option<Refusal>> {
+    let Some(refused) = commit.events.first().filter(|event| event.kind == REFUSED) else { return Ok(None) };
+    serde_json::from_str(&refused.data)
+        .map(Some)
+        .map_err(|error| Failure::inner(error).at(&commit.stream, commit.version))
+}
+
+/// The `count` events of the commit that end at version `last`: one command's share of a batch.
+fn events_up_to(commit: &Commit, last: Version, count: u64) -> Vec<StoredEvent> {
+    let own = commit.occurrences().filter(|at| at.version <= last && last.get() - at.version.get() < count);
+    own.map(|at| at.event.clone()).collect()
 }
 
 /// A reader can see one commit of a transaction a moment before the others.

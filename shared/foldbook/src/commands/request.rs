@@ -14,7 +14,7 @@ const MAX_HOPS: u64 = 32;
 #[must_use]
 pub struct Request {
     pub(crate) caller: Caller,
-    /// With the prefix of its origin, so that a client cannot take a saga's.
+    /// The idempotency key, with the prefix of its origin, so that a client cannot take a saga's.
     pub(crate) key: Option<String>,
     pub(crate) expected: Expected,
     pub(crate) trace: Trace,
@@ -34,7 +34,7 @@ pub(crate) struct Expected {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Versions {
-    /// Whichever a stream that exists has.
+    /// Any version of a stream that exists.
     Any,
     Listed(Vec<Version>),
 }

@@ -50,7 +50,7 @@ impl StepSender<'_> {
 pub(crate) struct Step<'a> {
     pub sender: StepSender<'a>,
     /// What tells this step from every other, and is the same on each repeat. Its key is derived
-    /// from these parts and stored for good, so a sender must never change them.
+    /// from these parts and stored permanently, so a sender must never change them.
     pub identity: &'a [&'a [u8]],
     pub order: &'a Order,
     pub trace: Trace,

@@ -38,7 +38,10 @@ pub(crate) fn traceparent(text: &str) -> Option<String> {
     let mut parts = text.splitn(5, '-');
     let mut hexadecimal =
         |length| parts.next().filter(|part| part.len() == length && part.bytes().all(|c| c.is_ascii_hexdigit()));
-    let (version, trace, parent, flags) = (hexadecimal(2)?, hexadecimal(32)?, hexadecimal(16)?, hexadecimal(2)?);
+    let version = hexadecimal(2)?;
+    let trace = hexadecimal(32)?;
+    let parent = hexadecimal(16)?;
+    let flags = hexadecimal(2)?;
     let is_zero = |id: &str| id.bytes().all(|c| c == b'0');
     match version {
         _ if is_zero(trace) || is_zero(parent) => None,

@@ -90,8 +90,10 @@ impl Vault {
             return Ok(Vec::new());
         }
         if record.key.is_none() {
-            let mend = "if it was imported without keys, import an export that has them";
-            return Err(Failure::fault("the keys table has no data key").because(format!("it is {subject}'s; {mend}")));
+            let advice = "if it was imported without keys, import an export that has them";
+            return Err(
+                Failure::fault("the keys table has no data key").because(format!("it is {subject}'s; {advice}"))
+            );
         }
         let mut keys = Vec::new();
         for wrapped in record.wrapped_keys() {

@@ -1,4 +1,7 @@
 //! Merging a subject's record from an export with this store's own.
+//!
+//! A released claim leaves no record of its value, which was personal. So claims are merged by name within their
+//! subject, whereas a `Unique` is merged by the count of changes in its own record.
 
 use super::{
     data_keys::Vault,
@@ -9,15 +12,16 @@ use crate::{aws::Revision, failure::Result};
 impl Vault {
     /// Gives how many records it wrote. `claims_are_new` says that this store has none of the export's claims yet.
     pub async fn merge_subject(&self, name: &str, theirs: &Subject, claims_are_new: bool) -> Result<u64> {
-        let (keys, key, mut written) = (&self.records, Subject::key_of(name), 0);
-        let merge = keys.update(&key, |ours: Option<&Subject>| {
+        let key = Subject::key_of(name);
+        let mut written = 0;
+        let merge = self.records.update(&key, |ours: Option<&Subject>| {
             let new = ours.map_or_else(|| theirs.clone(), |ours| merged(ours, theirs, claims_are_new));
             written = u64::from(ours != Some(&new));
             Ok(Some(new).filter(|_| written > 0))
         });
         let subject = merge.await?.unwrap_or_default();
         for (_, hash) in theirs.claims.iter().filter(|(claim, hash)| subject.claims.get(*claim) == Some(hash)) {
-            let taken = keys.swap(&Holder::key_of(hash), &Holder(name.parse()?), Revision::ABSENT).await?;
+            let taken = self.records.swap(&Holder::key_of(hash), &Holder(name.parse()?), Revision::ABSENT).await?;
             written += u64::from(taken.is_some());
         }
         Ok(written)
@@ -33,7 +37,7 @@ fn merged(ours: &Subject, theirs: &Subject, claims_are_new: bool) -> Subject {
     let is_new = |key: &&String| new.wrapped_keys().all(|known| known != *key);
     let further: Vec<String> = theirs.wrapped_keys().filter(is_new).cloned().collect();
     new.imported_keys.extend(further);
-    // An empty record is what a release leaves when the code that wrote it did not note its name.
+    // A stored record that is empty stands for a released claim whose name is unknown, so it takes none back.
     if claims_are_new && *ours != Subject::default() {
         let is_untouched = |name: &String| !ours.claims.contains_key(name) && !ours.released.contains(name);
         new.claims.extend(theirs.claims.clone().into_iter().filter(|(name, _)| is_untouched(name)));

@@ -24,16 +24,16 @@ const SHOWN_AS_FORGOTTEN: &str = r#"{"forgotten":true}"#;
 /// Whom personal values are opened for.
 #[derive(Clone, Copy)]
 pub(crate) enum OpenFor {
-    /// As in [`Opener::reveal`].
+    /// An authorised caller, who gets the JSON of [`Opener::reveal`].
     Caller,
-    /// As in [`Opener::unseal`].
+    /// The app's code, which gets the JSON of [`Opener::unseal`].
     Code,
 }
 
-/// Reads each subject's key once.
+/// Opens sealed values, and reads each subject's key only once.
 pub(crate) struct Opener<'a> {
     vault: &'a Vault,
-    /// A subject that is forgotten has none.
+    /// Each subject's data keys. A subject that is forgotten has none.
     keys: BTreeMap<String, Vec<DataKey>>,
 }
 
@@ -42,9 +42,10 @@ impl Vault {
         Opener { vault: self, keys: BTreeMap::new() }
     }
 
-    /// Opens the personal values in each, with all keys fetched side by side.
+    /// Opens the personal values in each JSON text, with all keys fetched side by side.
     pub async fn open_each(&self, reader: OpenFor, values: Vec<&mut Box<RawValue>>) -> Result<()> {
-        let (mut opener, mut sealed) = (self.opener(), Vec::new());
+        let mut opener = self.opener();
+        let mut sealed = Vec::new();
         for value in &values {
             sealed.extend(contents(value.get(), SEALED)?);
         }
@@ -60,7 +61,8 @@ impl Vault {
 
     /// What `Sealer::seal_digest` sealed; none if any of its subjects is forgotten.
     pub async fn open_digest(&self, sealed: &str) -> Result<Option<u128>> {
-        let (mut opener, mut digest) = (self.opener(), 0);
+        let mut opener = self.opener();
+        let mut digest = 0;
         let shares: Vec<String> = sealed.split(' ').map(Into::into).collect();
         opener.fetch_keys(&shares).await?;
         for share in &shares {
@@ -98,7 +100,8 @@ impl Opener<'_> {
     async fn fetch_keys(&mut self, sealed: &[String]) -> Result<()> {
         let subjects = sealed.iter().map(|inner| Sealed::read(inner).subject);
         let missing: BTreeSet<&str> = subjects.filter(|subject| !self.keys.contains_key(*subject)).collect();
-        let (vault, mut reads) = (self.vault, Vec::new());
+        let vault = self.vault;
+        let mut reads = Vec::new();
         for subject in missing {
             reads.push(async move { (subject, vault.keys(subject).await) }.boxed());
         }
@@ -114,7 +117,7 @@ impl Opener<'_> {
     }
 }
 
-/// None if there are no keys, as its subject is forgotten.
+/// The clear text of a sealed value. None if there are no keys, as its subject is forgotten.
 pub(super) fn decrypt(Sealed { subject, base64 }: Sealed<'_>, keys: &[DataKey]) -> Result<Option<String>, String> {
     if keys.is_empty() {
         return Ok(None);

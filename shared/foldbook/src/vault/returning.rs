@@ -10,10 +10,10 @@ use super::{
 use crate::{aws::Revised, failure::Result};
 use foldbook_core::StreamId;
 
-/// Each costs a read in every command that brings a personal value.
+/// Each erasure costs a read in every command that brings a personal value.
 const MAX_ERASURES: usize = 100;
 
-/// Where a subject stands after its erasures.
+/// The subject that takes a name's new personal values, after any erasures.
 pub(crate) struct Standing {
     /// The subject, or else the first that follows it and is not forgotten. It is forgotten only if none can follow.
     pub name: StreamId,

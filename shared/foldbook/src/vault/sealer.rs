@@ -17,10 +17,10 @@ use chacha20poly1305::{
 use foldbook_core::{StreamId, erased::MARKERS};
 use std::collections::BTreeMap;
 
-/// Reads each subject's key once.
+/// Seals clear values, and reads each subject's key only once.
 pub(crate) struct Sealer<'a> {
     vault: &'a Vault,
-    /// By the subject that a value names.
+    /// The keys read so far, by the subject that a value names.
     keys: BTreeMap<StreamId, SubjectKey>,
     may_return: Option<MayReturn<'a>>,
 }
@@ -29,7 +29,7 @@ pub(crate) struct Sealer<'a> {
 type MayReturn<'a> = Box<dyn Fn(&StreamId) -> bool + Send + Sync + 'a>;
 
 struct SubjectKey {
-    /// Another than a value names, if that one has been forgotten and has come back.
+    /// The subject that owns the key. It differs from the one that a value names if that was forgotten and has come back.
     subject: StreamId,
     key: DataKey,
 }
@@ -71,7 +71,8 @@ impl<'a> Sealer<'a> {
         Ok(())
     }
 
-    /// The same for history. A value of a subject that has been forgotten since is stored as forgotten.
+    /// Like [`Sealer::seal`], for history from elsewhere.
+    /// A value of a subject that has been forgotten since is stored as forgotten.
     pub async fn seal_history(&mut self, json: &mut String, stream: &StreamId) -> Result<()> {
         let subject_of = |inner: &str| Clear::read(inner).map(|clear| clear.subject.unwrap_or_else(|| stream.clone()));
         let mut forgotten = Vec::new();
@@ -81,9 +82,11 @@ impl<'a> Sealer<'a> {
                 forgotten.push(subject);
             }
         }
-        *json = replace(json, CLEAR, |inner| match forgotten.contains(&subject_of(inner)?) {
-            true => Ok(format!(r#"{{"{FORGOTTEN}":true}}"#)),
-            false => Ok(format!(r#"{{"{CLEAR}":{inner}}}"#)),
+        *json = replace(json, CLEAR, |inner| {
+            if forgotten.contains(&subject_of(inner)?) {
+                return Ok(format!(r#"{{"{FORGOTTEN}":true}}"#));
+            }
+            Ok(format!(r#"{{"{CLEAR}":{inner}}}"#))
         })?;
         self.seal(json, stream).await
     }
@@ -95,7 +98,7 @@ impl<'a> Sealer<'a> {
         let subject = subject.as_ref().unwrap_or(stream);
         let SubjectKey { subject, key } =
             self.keys.get(subject).ok_or_else(|| format!("there is no key to seal a value of {subject}"))?;
-        Ok(format!(r#"{{"$sealed":"{}"}}"#, encrypt(&self.vault.aws, subject.as_str(), key, value.get())?))
+        Ok(format!(r#"{{"$sealed":"{}"}}"#, encrypt(self.vault.aws.random(), subject.as_str(), key, value.get())?))
     }
 
     /// Seals a digest for all subjects so far. None if there is no subject.
@@ -113,13 +116,13 @@ pub(super) fn seal_shares(aws: &Aws, secret: u128, keys: &BTreeMap<&str, DataKey
         let is_last = shares.len() + 1 == keys.len();
         let share = if is_last { rest } else { u128::from_le_bytes(aws.random()) };
         rest ^= share;
-        shares.push(encrypt(aws, subject, key, &format!("{share:032x}")).map_err(Failure::inner)?);
+        shares.push(encrypt(aws.random(), subject, key, &format!("{share:032x}")).map_err(Failure::inner)?);
     }
     Ok(shares.join(" "))
 }
 
-pub(super) fn encrypt(aws: &Aws, subject: &str, key: &DataKey, text: &str) -> Result<String, String> {
-    let nonce: [u8; 24] = aws.random();
+/// What a `$sealed` marker holds for this text. The nonce must be random.
+pub(super) fn encrypt(nonce: [u8; 24], subject: &str, key: &DataKey, text: &str) -> Result<String, String> {
     let payload = Payload { msg: text.as_bytes(), aad: subject.as_bytes() };
     let sealed = XChaCha20Poly1305::new(key.into()).encrypt(&nonce.into(), payload);
     let sealed = sealed.map_err(|_| format!("a value of {subject} could not be sealed"))?;

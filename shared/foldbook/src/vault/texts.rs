@@ -24,7 +24,7 @@ pub(crate) fn subjects_of_command(json: &str, stream: &StreamId) -> Result<BTree
 }
 
 impl Vault {
-    /// None if any of its subjects is forgotten.
+    /// The sealed text, or None if any of its subjects is forgotten.
     pub async fn seal_text(&self, text: &str, subjects: &BTreeSet<String>) -> Result<Option<String>> {
         let mut keys = BTreeMap::new();
         for subject in subjects.iter().map(String::as_str).chain([TEXT_SUBJECT]) {
@@ -32,11 +32,11 @@ impl Vault {
             keys.insert(subject, key);
         }
         let secret = u128::from_le_bytes(self.aws.random());
-        let sealed = encrypt(&self.aws, TEXT_SUBJECT, &key_of(secret), text).map_err(Failure::inner)?;
+        let sealed = encrypt(self.aws.random(), TEXT_SUBJECT, &key_of(secret), text).map_err(Failure::inner)?;
         Ok(Some(format!("{} {sealed}", seal_shares(&self.aws, secret, &keys)?)))
     }
 
-    /// None if any of its subjects is forgotten.
+    /// The clear text, or None if any of its subjects is forgotten.
     pub async fn open_text(&self, sealed: &str) -> Result<Option<String>> {
         let (shares, text) = sealed.rsplit_once(' ').unwrap_or_default();
         let Some(secret) = self.open_digest(shares).await? else { return Ok(None) };
