@@ -1,6 +1,6 @@
 //! What a caller is told that its commands did.
 
-use super::proposal::{Moved, Outcome};
+use super::proposal::{CommandOutcome, Moved};
 use crate::{
     encoding::raw_json,
     failure::Result,
@@ -44,7 +44,11 @@ pub struct Appended {
 }
 
 /// The outcomes with their events in today's shape, and personal values open.
-pub(super) async fn answers(outcomes: &[Outcome], aggregates: &Aggregates, vault: &Vault) -> Result<Vec<Executed>> {
+pub(super) async fn answers(
+    outcomes: &[CommandOutcome],
+    aggregates: &Aggregates,
+    vault: &Vault,
+) -> Result<Vec<Executed>> {
     let mut answers = Vec::new();
     for outcome in outcomes {
         let events = outcome.occurrences().map(|at| appended(at, aggregates)).collect::<Result<_>>()?;

@@ -3,7 +3,7 @@
 use super::{
     draft::{Draft, Drafts, drafts, hashed},
     outline::Outline,
-    proposal::{Asked, Folds, Moved, Outcome, Proposal, Proposed},
+    proposal::{CommandOutcome, Folds, Moved, Proposal, Proposed, Submission},
     request::Request,
     unique_values::{StreamChange, UniqueValues},
 };
@@ -46,16 +46,16 @@ impl Decider {
     /// `commands` are the request's own, or what its decision has answered.
     pub async fn decide(
         &self,
-        asked: &Asked<'_>,
+        submission: &Submission<'_>,
         commands: Result<&[Addressed]>,
         folds: &Folds,
         now: Timestamp,
     ) -> Result<Proposal> {
         let verdict = match commands {
-            Ok(commands) => self.decide_all(asked, commands, drafts(folds, asked, now)).await,
+            Ok(commands) => self.decide_all(submission, commands, drafts(folds, submission, now)).await,
             Err(failure) => Err(failure),
         };
-        if !asked.request.is_step {
+        if !submission.request.is_step {
             return verdict;
         }
         let refusal = match &verdict {
@@ -63,38 +63,43 @@ impl Decider {
             Err(failure) if let Some(refusal) = failure.refusal() => refusal.clone(),
             _ => return verdict,
         };
-        self.record_refusal(refusal, asked, drafts(folds, asked, now))
+        self.record_refusal(refusal, submission, drafts(folds, submission, now))
     }
 
-    async fn decide_all(&self, asked: &Asked<'_>, commands: &[Addressed], mut drafts: Drafts<'_>) -> Result<Proposal> {
-        let may_return = |subject: &StreamId| self.snapshots.aggregates.may_return(subject, &asked.request.caller);
+    async fn decide_all(
+        &self,
+        submission: &Submission<'_>,
+        commands: &[Addressed],
+        mut drafts: Drafts<'_>,
+    ) -> Result<Proposal> {
+        let may_return = |subject: &StreamId| self.snapshots.aggregates.may_return(subject, &submission.request.caller);
         let sealer = self.vault.sealer().letting_return(may_return);
         let mut gathered = Gathered { sealer, claims: Vec::new(), unique_values: Vec::new() };
         let mut outcomes = Vec::new();
         for (number, Addressed { stream, command }) in (1..).zip(commands) {
             let Some(draft) = drafts.get_mut(stream) else { continue };
-            let outcome = self.decide_one(command, asked, draft, &mut gathered).await;
-            outcomes.push(outcome.map_err(|failure| with_its_command(failure, asked, number, stream))?);
+            let outcome = self.decide_one(command, submission, draft, &mut gathered).await;
+            outcomes.push(outcome.map_err(|failure| with_its_command(failure, submission, number, stream))?);
         }
-        if let Some(decision) = asked.decision() {
+        if let Some(decision) = submission.decision() {
             outcomes = vec![outcome_of_a_decision(decision.home, &drafts)?];
         }
         drafts.retain(|_, draft| !draft.events.is_empty());
 
         let mut claims = self.vault.plan_claims(&gathered.claims).await?;
         claims.extend(self.unique_values.plan(&gathered.unique_values).await?);
-        let personal = asked.fingerprint.as_ref().and_then(|fingerprint| fingerprint.personal);
+        let personal = submission.fingerprint.as_ref().and_then(|fingerprint| fingerprint.personal);
         let sealed_fingerprint = personal.map(|digest| gathered.sealer.seal_digest(digest)).transpose()?.flatten();
-        let outline = Outline::of(asked, &outcomes, &drafts);
+        let outline = Outline::of(submission, &outcomes, &drafts);
 
         let mut commits: Vec<Proposed> = Vec::new();
         for draft in drafts.into_values() {
-            let mut proposed = draft.propose(asked, self.aws.random());
+            let mut proposed = draft.propose(submission, self.aws.random());
             if let Some(first) = commits.first() {
                 proposed.commit.correlation = Some(first.commit.correlation_id());
             }
             proposed.commit.sealed_fingerprint =
-                sealed_fingerprint.clone().filter(|_| asked.names(&proposed.commit.stream));
+                sealed_fingerprint.clone().filter(|_| submission.names(&proposed.commit.stream));
             proposed.commit.batch = outline.for_commit_in(&proposed.commit.stream)?;
             commits.push(hashed(proposed)?);
         }
@@ -105,17 +110,17 @@ impl Decider {
     async fn decide_one<'a>(
         &self,
         command: &Command,
-        asked: &Asked<'_>,
+        submission: &Submission<'_>,
         draft: &mut Draft<'a>,
         gathered: &mut Gathered<'a>,
-    ) -> Result<Outcome> {
+    ) -> Result<CommandOutcome> {
         let Draft { stream, fold, .. } = *draft;
-        let request = asked.request;
+        let request = submission.request;
         self.log.check_may_write(stream)?;
         if !request.vouched {
             self.streams.authorize(stream, &*draft.state, &request.caller, Access::Command(command)).await?;
         }
-        if asked.names(stream) {
+        if submission.names(stream) {
             check_preconditions(request, fold)?;
         }
         let once_keys = self.unused_once_keys(command, draft).await?;
@@ -178,12 +183,18 @@ impl Decider {
 
     /// A step's refusal is stored under its key. Otherwise a late repeat of the step could succeed,
     /// after its sender had already acted on the refusal.
-    fn record_refusal(&self, mut refusal: Refusal, asked: &Asked<'_>, drafts: Drafts<'_>) -> Result<Proposal> {
+    fn record_refusal(
+        &self,
+        mut refusal: Refusal,
+        submission: &Submission<'_>,
+        drafts: Drafts<'_>,
+    ) -> Result<Proposal> {
         refusal.detail = brief(&refusal.detail);
         let event = StoredEvent { kind: REFUSED.into(), schema: 1, data: json_text(&refusal)? };
-        let own = drafts.into_values().filter(|draft| asked.names(draft.stream));
+        let own = drafts.into_values().filter(|draft| submission.names(draft.stream));
         let refused = own.map(|draft| Draft { events: vec![event.clone()], ..draft });
-        let commits = refused.map(|draft| hashed(draft.propose(asked, self.aws.random()))).collect::<Result<_>>()?;
+        let commits =
+            refused.map(|draft| hashed(draft.propose(submission, self.aws.random()))).collect::<Result<_>>()?;
         Ok(Proposal { commits, claims: Vec::new(), answer: Err(refusal.into()) })
     }
 }
@@ -204,18 +215,18 @@ pub(super) fn undecided_in(stream: &StreamId) -> impl FnOnce(Undecided) -> Failu
 }
 
 /// Makes a refusal say which command of a batch it is for, or which of a decision's other streams.
-fn with_its_command(failure: Failure, asked: &Asked<'_>, number: usize, stream: &StreamId) -> Failure {
+fn with_its_command(failure: Failure, submission: &Submission<'_>, number: usize, stream: &StreamId) -> Failure {
     let Some(mut refusal) = failure.refusal().cloned() else { return failure };
-    if asked.commands.len() > 1 {
+    if submission.commands.len() > 1 {
         refusal.detail = format!("command {number} ({stream}): {}", refusal.detail);
-    } else if !asked.names(stream) {
+    } else if !submission.names(stream) {
         refusal.detail = format!("{stream}: {}", refusal.detail);
     }
     refusal.into()
 }
 
 /// The home's events, and how far the other streams have come. The caller may have no right to see their events.
-fn outcome_of_a_decision(home: &StreamId, drafts: &Drafts<'_>) -> Result<Outcome> {
+fn outcome_of_a_decision(home: &StreamId, drafts: &Drafts<'_>) -> Result<CommandOutcome> {
     let others = drafts.values().filter(|draft| draft.stream != home && !draft.events.is_empty());
     let others: Vec<_> = others.map(|draft| Moved { stream: draft.stream.clone(), version: draft.version() }).collect();
     // The idempotency key is stored in the home's commit. Without that commit, a repeat would take effect again.
@@ -223,7 +234,7 @@ fn outcome_of_a_decision(home: &StreamId, drafts: &Drafts<'_>) -> Result<Outcome
     let no_home_event =
         || Failure::fault("a decision that causes events must cause one in its home stream").in_stream(home);
     draft
-        .map(|draft| Outcome { others, events: draft.events.clone(), ..draft.outcome(Vec::new()) })
+        .map(|draft| CommandOutcome { others, events: draft.events.clone(), ..draft.outcome(Vec::new()) })
         .ok_or_else(no_home_event)
 }
 

@@ -1,6 +1,6 @@
 //! One stream's share of a request, from its first event to its commit.
 
-use super::proposal::{Asked, Folds, Outcome, Proposed};
+use super::proposal::{CommandOutcome, Folds, Proposed, Submission};
 use crate::{
     failure::{Failure, Result},
     log::{Commit, CommitId, FORMAT, MAX_BYTES},
@@ -27,14 +27,14 @@ pub(super) struct Draft<'a> {
 pub(super) type Drafts<'a> = BTreeMap<&'a StreamId, Draft<'a>>;
 
 /// An empty draft for each fold.
-pub(super) fn drafts<'a>(folds: &'a Folds, asked: &Asked<'a>, now: Timestamp) -> Drafts<'a> {
+pub(super) fn drafts<'a>(folds: &'a Folds, submission: &Submission<'a>, now: Timestamp) -> Drafts<'a> {
     let draft = |stream, fold: &'a Fold| Draft {
-        tenant: asked.tenant,
+        tenant: submission.tenant,
         stream,
         fold,
         state: fold.state.duplicate(),
         time: now.max(fold.head.time),
-        actor: asked.request.caller.actor(),
+        actor: submission.request.caller.actor(),
         events: Vec::new(),
         once_keys: Vec::new(),
     };
@@ -63,9 +63,9 @@ impl Draft<'_> {
     }
 
     /// What a command does that adds these events to the draft.
-    pub fn outcome(&self, events: Vec<StoredEvent>) -> Outcome {
+    pub fn outcome(&self, events: Vec<StoredEvent>) -> CommandOutcome {
         let version = self.version_after(self.events.len() + events.len());
-        Outcome {
+        CommandOutcome {
             tenant: self.tenant.clone(),
             stream: self.stream.clone(),
             version,
@@ -77,10 +77,10 @@ impl Draft<'_> {
     }
 
     /// The draft as a commit that still lacks its hash.
-    pub fn propose(self, asked: &Asked<'_>, id: CommitId) -> Proposed {
-        let trace = asked.request.trace.clone();
+    pub fn propose(self, submission: &Submission<'_>, id: CommitId) -> Proposed {
+        let trace = submission.request.trace.clone();
         // A decision's key belongs to its home. On its other streams, the same key is free for other requests.
-        let key = asked.request.key.clone().filter(|_| asked.names(self.stream));
+        let key = submission.request.key.clone().filter(|_| submission.names(self.stream));
         let commit = Commit {
             format: FORMAT,
             tenant: self.tenant.clone(),
@@ -95,7 +95,7 @@ impl Draft<'_> {
             tracestate: trace.tracestate,
             hops: trace.hops,
             keys: key.into_iter().chain(self.once_keys).collect(),
-            fingerprint: asked.fingerprint.as_ref().map(|fingerprint| fingerprint.open.clone()),
+            fingerprint: submission.fingerprint.as_ref().map(|fingerprint| fingerprint.open.clone()),
             sealed_fingerprint: None,
             batch: None,
             events: self.events,

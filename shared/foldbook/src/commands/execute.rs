@@ -5,9 +5,9 @@ use super::{
     append::{Appender, Race},
     decide::Decider,
     fingerprint::Fingerprint,
-    held::Held,
+    held::HeldStreams,
     planning::{Planned, Planning},
-    proposal::{Asked, Folds, Outcome, Proposal},
+    proposal::{CommandOutcome, Folds, Proposal, Submission},
     replay::Replayer,
     request::Request,
     retries::Retries,
@@ -81,7 +81,7 @@ impl Commands {
             .ok_or_else(|| Failure::fault("a command gave no outcome"))
     }
 
-    pub(super) async fn run(&self, commands: &[Addressed], request: &Request) -> Result<Vec<Outcome>> {
+    pub(super) async fn run(&self, commands: &[Addressed], request: &Request) -> Result<Vec<CommandOutcome>> {
         request.check()?;
         check_count(commands.len(), request)?;
         let Some(Addressed { stream, .. }) = commands.first() else { return Ok(Vec::new()) };
@@ -90,10 +90,11 @@ impl Commands {
         let span = span.with_state(request.trace.tracestate.as_deref());
         let traced = span.traceparent().map(|traceparent| request.under(traceparent));
         let request = traced.as_ref().unwrap_or(request);
-        let asked = Asked { tenant: &self.aws.tenant, commands, request, fingerprint: fingerprint(commands, request)? };
+        let submission =
+            Submission { tenant: &self.aws.tenant, commands, request, fingerprint: fingerprint(commands, request)? };
 
         self.aws.metrics.count("Commands");
-        let answer = Box::pin(self.try_until_settled(&asked)).await;
+        let answer = Box::pin(self.try_until_settled(&submission)).await;
         let changed_nothing = |failure: &&Failure| failure.refusal().is_some_and(|refusal| refusal.code == NO_CHANGE);
         let failure = answer.as_ref().err().filter(|failure| !changed_nothing(failure));
         span.end(failure);
@@ -103,12 +104,12 @@ impl Commands {
         answer
     }
 
-    async fn try_until_settled(&self, asked: &Asked<'_>) -> Result<Vec<Outcome>> {
-        let mut held = Held::new(&self.aws, &self.streams);
-        held.hold(asked.streams()).await?;
-        let mut retries = Retries::new(&self.aws, &self.streams, asked.request);
+    async fn try_until_settled(&self, submission: &Submission<'_>) -> Result<Vec<CommandOutcome>> {
+        let mut held = HeldStreams::new(&self.aws, &self.streams);
+        held.hold(submission.streams()).await?;
+        let mut retries = Retries::new(&self.aws, &self.streams, submission.request);
         loop {
-            let verdict = self.judge(asked, &mut held).await?;
+            let verdict = self.judge(submission, &mut held).await?;
             match self.settle(verdict, &mut held).await? {
                 Settlement::Answered(outcomes) => return Ok(outcomes),
                 Settlement::Unconfirmed => held.read_those_from_the_cache().await?,
@@ -119,7 +120,7 @@ impl Commands {
 
     /// Appends the verdict's commits. A verdict that writes nothing, such as a refusal, has no condition that would
     /// catch a stale fold, so it becomes the answer only once its folds are confirmed.
-    async fn settle(&self, verdict: Verdict, held: &mut Held<'_>) -> Result<Settlement> {
+    async fn settle(&self, verdict: Verdict, held: &mut HeldStreams<'_>) -> Result<Settlement> {
         let proposal = match verdict.proposal {
             Ok(proposal) if !proposal.commits.is_empty() => return self.append(proposal, held).await,
             writes_nothing => writes_nothing,
@@ -135,7 +136,7 @@ impl Commands {
         proposal?.answer.map(Settlement::Answered)
     }
 
-    async fn append(&self, proposal: Proposal, held: &mut Held<'_>) -> Result<Settlement> {
+    async fn append(&self, proposal: Proposal, held: &mut HeldStreams<'_>) -> Result<Settlement> {
         let sent = self.aws.now();
         match self.appender.append(&proposal, &held.folds).await? {
             Race::Won => {
@@ -147,24 +148,27 @@ impl Commands {
     }
 
     /// Fails only if streams cannot be loaded. Any other failure is part of the verdict.
-    async fn judge(&self, asked: &Asked<'_>, held: &mut Held<'_>) -> Result<Verdict> {
-        let Some(decision) = asked.decision() else {
-            return Ok(Verdict { proposal: self.judge_commands(asked, &held.folds).await, spans_streams: false });
+    async fn judge(&self, submission: &Submission<'_>, held: &mut HeldStreams<'_>) -> Result<Verdict> {
+        let Some(decision) = submission.decision() else {
+            return Ok(Verdict { proposal: self.judge_commands(submission, &held.folds).await, spans_streams: false });
         };
         let planning = Planning { aws: &self.aws, streams: &self.streams, replayer: &self.replayer };
-        Ok(match planning.plan(asked, decision, held).await? {
+        Ok(match planning.plan(submission, decision, held).await? {
             Planned::Answered(answer) => Verdict { proposal: answer.map(Proposal::to_answer), spans_streams: false },
             Planned::Commands { commands, now } => Verdict {
-                proposal: self.decider.decide(asked, commands.as_deref().map_err(Clone::clone), &held.folds, now).await,
+                proposal: self
+                    .decider
+                    .decide(submission, commands.as_deref().map_err(Clone::clone), &held.folds, now)
+                    .await,
                 spans_streams: held.folds.len() > 1,
             },
         })
     }
 
-    async fn judge_commands(&self, asked: &Asked<'_>, folds: &Folds) -> Result<Proposal> {
-        match self.replayer.replay(asked, folds).await? {
+    async fn judge_commands(&self, submission: &Submission<'_>, folds: &Folds) -> Result<Proposal> {
+        match self.replayer.replay(submission, folds).await? {
             Some(first_answer) => Ok(Proposal::to_answer(first_answer)),
-            None => self.decider.decide(asked, Ok(asked.commands), folds, self.aws.now()).await,
+            None => self.decider.decide(submission, Ok(submission.commands), folds, self.aws.now()).await,
         }
     }
 }
@@ -178,7 +182,7 @@ struct Verdict {
 
 /// What came of acting on a verdict.
 enum Settlement {
-    Answered(Vec<Outcome>),
+    Answered(Vec<CommandOutcome>),
     /// The verdict writes nothing and rests on a cached fold, which may be stale.
     Unconfirmed,
     /// Another writer came between. Its commit comes with this, if it is known.

@@ -12,7 +12,7 @@ use futures::future::try_join_all;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Dropping it gives the folds back to the cache, and then lets the next requests go.
-pub(super) struct Held<'a> {
+pub(super) struct HeldStreams<'a> {
     aws: &'a Aws,
     streams: &'a Streams,
     pub folds: Folds,
@@ -21,7 +21,7 @@ pub(super) struct Held<'a> {
     turns: BTreeMap<StreamId, Turn<'a, TenantStream>>,
 }
 
-impl<'a> Held<'a> {
+impl<'a> HeldStreams<'a> {
     pub fn new(aws: &'a Aws, streams: &'a Streams) -> Self {
         Self { aws, streams, folds: Folds::new(), from_the_cache: BTreeMap::new(), turns: BTreeMap::new() }
     }
@@ -121,7 +121,7 @@ impl<'a> Held<'a> {
     }
 }
 
-impl Drop for Held<'_> {
+impl Drop for HeldStreams<'_> {
     fn drop(&mut self) {
         self.keep_only(&BTreeSet::new());
     }

@@ -3,7 +3,7 @@
 
 use super::{
     draft::Drafts,
-    proposal::{Asked, Outcome},
+    proposal::{CommandOutcome, Submission},
 };
 use crate::{encoding::json_text, failure::Result, log::Outlined};
 use foldbook_core::StreamId;
@@ -16,17 +16,17 @@ pub(super) struct Outline<'a> {
 
 impl<'a> Outline<'a> {
     /// `drafts` are those with events.
-    pub fn of(asked: &Asked<'a>, outcomes: &[Outcome], drafts: &Drafts<'_>) -> Self {
+    pub fn of(submission: &Submission<'a>, outcomes: &[CommandOutcome], drafts: &Drafts<'_>) -> Self {
         let own = outcomes.iter().map(|outcome| Outlined::new(outcome.version, outcome.events.len()));
-        let others = drafts.values().filter(|draft| !asked.names(draft.stream)).map(|draft| Outlined {
+        let others = drafts.values().filter(|draft| !submission.names(draft.stream)).map(|draft| Outlined {
             stream: Some(draft.stream.clone()),
             ..Outlined::new(draft.version(), draft.events.len())
         });
         let mut parts: Vec<_> = own.chain(others).collect();
-        if !is_needed(parts.len(), drafts.len(), asked.request.key.is_some()) {
+        if !is_needed(parts.len(), drafts.len(), submission.request.key.is_some()) {
             parts.clear();
         }
-        Self { parts, home: asked.decision().map(|decision| decision.home) }
+        Self { parts, home: submission.decision().map(|decision| decision.home) }
     }
 
     /// Only a decision's home names the other streams. In every commit, the names would be paid for many times.

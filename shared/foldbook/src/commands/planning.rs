@@ -5,8 +5,8 @@
 
 use super::{
     decide::{check_preconditions, undecided_in},
-    held::Held,
-    proposal::{Asked, AskedDecision, Folds, Outcome},
+    held::HeldStreams,
+    proposal::{CommandOutcome, Folds, Submission, SubmittedDecision},
     replay::Replayer,
 };
 use crate::{
@@ -29,7 +29,7 @@ const MAX_RUNS: usize = 3 * MAX_STREAMS;
 
 pub(super) enum Planned {
     /// The home stream alone gives the answer: to a repeat, to a caller who may not, or to a failed precondition.
-    Answered(Result<Vec<Outcome>>),
+    Answered(Result<Vec<CommandOutcome>>),
     /// What the decision answers, on all the folds that are now held.
     Commands { commands: Result<Vec<Addressed>>, now: Timestamp },
 }
@@ -41,40 +41,45 @@ pub(super) struct Planning<'a> {
 }
 
 /// What the runs of a decision share besides the held folds. It is kept, so that they settle on one answer.
-struct Moment {
+struct PlanInputs {
     now: Timestamp,
     peeked: BTreeMap<StreamId, Box<dyn Folded>>,
 }
 
 impl Planning<'_> {
-    pub async fn plan(&self, asked: &Asked<'_>, decision: AskedDecision<'_>, held: &mut Held<'_>) -> Result<Planned> {
-        let new_moment = || Moment { now: self.aws.now(), peeked: BTreeMap::new() };
-        let mut moment = new_moment();
+    pub async fn plan(
+        &self,
+        submission: &Submission<'_>,
+        decision: SubmittedDecision<'_>,
+        held: &mut HeldStreams<'_>,
+    ) -> Result<Planned> {
+        let new_inputs = || PlanInputs { now: self.aws.now(), peeked: BTreeMap::new() };
+        let mut inputs = new_inputs();
         let mut admitted_at = None;
         for _ in 0..MAX_RUNS {
             let home = held.folds.get(decision.home).ok_or_else(|| Failure::fault("a decision has lost its home"))?;
             // If the home has moved, a twin of this request may have been stored there.
             if admitted_at != Some(home.head) {
-                if let Some(answer) = self.admit(asked, home, &held.folds).await.transpose() {
+                if let Some(answer) = self.admit(submission, home, &held.folds).await.transpose() {
                     return Ok(Planned::Answered(answer));
                 }
                 admitted_at = Some(home.head);
             }
-            let plan = run(asked, decision, home, &held.folds, &moment);
+            let plan = run(submission, decision, home, &held.folds, &inputs);
             if let Err(too_large) = check_size(&plan) {
-                return Ok(Planned::Commands { commands: Err(too_large), now: moment.now });
+                return Ok(Planned::Commands { commands: Err(too_large), now: inputs.now });
             }
             // A run that ends at a peek has not named all its streams, so none is let go for it.
-            if self.peek(&plan, &mut moment).await? {
+            if self.peek(&plan, &mut inputs).await? {
                 continue;
             }
             if plan.checked.iter().eq(held.folds.keys()) {
                 let commands = plan.commands.map_err(undecided_in(decision.home));
-                return Ok(Planned::Commands { commands, now: moment.now });
+                return Ok(Planned::Commands { commands, now: inputs.now });
             }
             let has_waited = held.hold(plan.checked).await?;
             if has_waited {
-                moment = new_moment();
+                inputs = new_inputs();
             }
         }
         Err(Failure::unavailable("the decision keeps naming other streams: they are very busy, or it is not pure"))
@@ -82,17 +87,22 @@ impl Planning<'_> {
 
     /// Gives the first answer to a repeat. Otherwise it checks the rule and the preconditions.
     /// All this comes before any other stream is loaded.
-    async fn admit(&self, asked: &Asked<'_>, home: &Fold, folds: &Folds) -> Result<Option<Vec<Outcome>>> {
-        if let Some(first_answer) = self.replayer.replay(asked, folds).await? {
+    async fn admit(
+        &self,
+        submission: &Submission<'_>,
+        home: &Fold,
+        folds: &Folds,
+    ) -> Result<Option<Vec<CommandOutcome>>> {
+        if let Some(first_answer) = self.replayer.replay(submission, folds).await? {
             return Ok(Some(first_answer));
         }
-        self.replayer.authorize(asked, folds).await?;
-        check_preconditions(asked.request, home).map(|()| None)
+        self.replayer.authorize(submission, folds).await?;
+        check_preconditions(submission.request, home).map(|()| None)
     }
 
     /// Loads the streams that the plan peeks at, and says whether any was missing.
     /// Each is read from the table, since no condition would catch a stale one.
-    async fn peek(&self, plan: &Plan, Moment { peeked, .. }: &mut Moment) -> Result<bool> {
+    async fn peek(&self, plan: &Plan, PlanInputs { peeked, .. }: &mut PlanInputs) -> Result<bool> {
         let missing: Vec<_> = plan.peeked.iter().filter(|stream| !peeked.contains_key(stream)).collect();
         let looks: Vec<_> = missing.iter().map(|stream| self.streams.look_at(stream)).collect();
         let states = try_join_all(looks).await?;
@@ -101,14 +111,20 @@ impl Planning<'_> {
     }
 }
 
-fn run(asked: &Asked<'_>, decision: AskedDecision<'_>, home: &Fold, folds: &Folds, moment: &Moment) -> Plan {
+fn run(
+    submission: &Submission<'_>,
+    decision: SubmittedDecision<'_>,
+    home: &Fold,
+    folds: &Folds,
+    inputs: &PlanInputs,
+) -> Plan {
     decision.planner.plan(&Known {
-        tenant: asked.tenant,
+        tenant: submission.tenant,
         home: decision.home,
-        time: moment.now.max(home.head.time),
-        caller: &asked.request.caller,
+        time: inputs.now.max(home.head.time),
+        caller: &submission.request.caller,
         checked: folds.iter().map(|(stream, fold)| (stream, fold.state.state())).collect(),
-        peeked: moment.peeked.iter().map(|(stream, state)| (stream, state.state())).collect(),
+        peeked: inputs.peeked.iter().map(|(stream, state)| (stream, state.state())).collect(),
     })
 }
 

@@ -43,7 +43,7 @@ impl Batch {
 }
 
 /// A request with its commands, or with one decision over several streams.
-pub(super) struct Asked<'a> {
+pub(super) struct Submission<'a> {
     pub tenant: &'a Tenant,
     pub commands: &'a [Addressed],
     pub request: &'a Request,
@@ -51,15 +51,15 @@ pub(super) struct Asked<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct AskedDecision<'a> {
+pub(super) struct SubmittedDecision<'a> {
     pub home: &'a StreamId,
     pub planner: &'a dyn Planner,
 }
 
-impl<'a> Asked<'a> {
-    pub fn decision(&self) -> Option<AskedDecision<'a>> {
+impl<'a> Submission<'a> {
+    pub fn decision(&self) -> Option<SubmittedDecision<'a>> {
         let [Addressed { stream, command }] = self.commands else { return None };
-        Some(AskedDecision { home: stream, planner: command.as_decision()? })
+        Some(SubmittedDecision { home: stream, planner: command.as_decision()? })
     }
 
     /// The streams that the request itself names. They keep its key, and its preconditions are about them.
@@ -80,11 +80,11 @@ pub(super) struct Proposal {
     pub commits: Vec<Proposed>,
     pub claims: Vec<PlannedWrite>,
     /// The answer is a failure if the commits record a refusal.
-    pub answer: Result<Vec<Outcome>>,
+    pub answer: Result<Vec<CommandOutcome>>,
 }
 
 impl Proposal {
-    pub fn to_answer(outcomes: Vec<Outcome>) -> Self {
+    pub fn to_answer(outcomes: Vec<CommandOutcome>) -> Self {
         Self { commits: Vec::new(), claims: Vec::new(), answer: Ok(outcomes) }
     }
 }
@@ -107,7 +107,7 @@ pub struct Moved {
 
 /// What one command or decision did.
 #[derive(Clone, Debug)]
-pub(super) struct Outcome {
+pub(super) struct CommandOutcome {
     pub tenant: Tenant,
     pub stream: StreamId,
     /// The stream's version after it; its events end there.
@@ -118,7 +118,7 @@ pub(super) struct Outcome {
     pub others: Vec<Moved>,
 }
 
-impl Outcome {
+impl CommandOutcome {
     pub fn occurrences(&self) -> impl Iterator<Item = Occurrence<'_>> {
         let first = self.version.get() + 1 - self.events.len() as u64;
         let place = |(version, event)| Occurrence {

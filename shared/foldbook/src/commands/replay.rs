@@ -1,7 +1,7 @@
 //! Answering a repeated request from the commit that its key names.
 
 use super::{
-    proposal::{Asked, Folds, Moved, Outcome},
+    proposal::{CommandOutcome, Folds, Moved, Submission},
     request::key_owner,
 };
 use crate::{
@@ -32,36 +32,38 @@ pub(super) struct Replayer {
 
 impl Replayer {
     /// The first answer to this request, if its key has been used.
-    pub async fn replay(&self, asked: &Asked<'_>, folds: &Folds) -> Result<Option<Vec<Outcome>>> {
-        let Some(key) = &asked.request.key else { return Ok(None) };
-        for (stream, fold) in folds.iter().filter(|(stream, _)| asked.names(stream)) {
+    pub async fn replay(&self, submission: &Submission<'_>, folds: &Folds) -> Result<Option<Vec<CommandOutcome>>> {
+        let Some(key) = &submission.request.key else { return Ok(None) };
+        for (stream, fold) in folds.iter().filter(|(stream, _)| submission.names(stream)) {
             let Some(commit) = self.snapshots.commit_with_key(stream, fold, key).await? else { continue };
             // The first answer shows events, so the caller must still be allowed.
-            self.authorize(asked, folds).await?;
+            self.authorize(submission, folds).await?;
             let reused = |how| Refusal::new(KEY_REUSED, format!("the idempotency key was used on {stream} {how}"));
-            if asked.request.key_owner() != key_owner(&commit.actor) {
+            if submission.request.key_owner() != key_owner(&commit.actor) {
                 return Err(reused("by another caller").into());
             }
-            if !self.is_same_request(asked, &commit).await? {
+            if !self.is_same_request(submission, &commit).await? {
                 return Err(reused("for another request").into());
             }
-            return self.first_answer(asked, commit).await.map(Some);
+            return self.first_answer(submission, commit).await.map(Some);
         }
         Ok(None)
     }
 
     /// Asks the rules about each of the request's own commands, on the states as they are.
-    pub async fn authorize(&self, asked: &Asked<'_>, folds: &Folds) -> Result<()> {
-        for Addressed { stream, command } in asked.commands {
-            if let Some(fold) = folds.get(stream).filter(|_| !asked.request.vouched) {
-                self.streams.authorize(stream, &*fold.state, &asked.request.caller, Access::Command(command)).await?;
+    pub async fn authorize(&self, submission: &Submission<'_>, folds: &Folds) -> Result<()> {
+        for Addressed { stream, command } in submission.commands {
+            if let Some(fold) = folds.get(stream).filter(|_| !submission.request.vouched) {
+                self.streams
+                    .authorize(stream, &*fold.state, &submission.request.caller, Access::Command(command))
+                    .await?;
             }
         }
         Ok(())
     }
 
-    async fn is_same_request(&self, asked: &Asked<'_>, commit: &Commit) -> Result<bool> {
-        let Some(fingerprint) = &asked.fingerprint else { return Ok(true) };
+    async fn is_same_request(&self, submission: &Submission<'_>, commit: &Commit) -> Result<bool> {
+        let Some(fingerprint) = &submission.fingerprint else { return Ok(true) };
         if commit.fingerprint.as_ref() != Some(&fingerprint.open) {
             return Ok(false);
         }
@@ -70,7 +72,7 @@ impl Replayer {
         Ok(self.vault.open_digest(sealed).await?.is_none_or(|digest| Some(digest) == fingerprint.personal))
     }
 
-    async fn first_answer(&self, asked: &Asked<'_>, commit: Commit) -> Result<Vec<Outcome>> {
+    async fn first_answer(&self, submission: &Submission<'_>, commit: Commit) -> Result<Vec<CommandOutcome>> {
         if let Some(refusal) = recorded_refusal(&commit)? {
             return Err(refusal.into());
         }
@@ -80,9 +82,9 @@ impl Replayer {
         let others = self.other_streams(&outline).await?;
         let mut commits = BTreeMap::from([(commit.stream.clone(), commit)]);
         let mut outcomes = Vec::new();
-        for (Addressed { stream, .. }, Outlined { version, events, .. }) in asked.commands.iter().zip(outline) {
-            let mut outcome = Outcome {
-                tenant: asked.tenant.clone(),
+        for (Addressed { stream, .. }, Outlined { version, events, .. }) in submission.commands.iter().zip(outline) {
+            let mut outcome = CommandOutcome {
+                tenant: submission.tenant.clone(),
                 stream: stream.clone(),
                 version,
                 time,

@@ -14,7 +14,7 @@ use foldbook_core::StreamId;
 const MAX_ERASURES: usize = 100;
 
 /// The subject that takes a name's new personal values, after any erasures.
-pub(crate) struct Standing {
+pub(crate) struct CurrentSubject {
     /// The subject, or else the first that follows it and is not forgotten. It is forgotten only if none can follow.
     pub name: StreamId,
     pub seen: Revised<Option<Subject>>,
@@ -22,7 +22,7 @@ pub(crate) struct Standing {
 }
 
 impl Vault {
-    pub async fn standing(&self, subject: &StreamId) -> Result<Standing> {
+    pub async fn standing(&self, subject: &StreamId) -> Result<CurrentSubject> {
         let mut followers =
             (2..=MAX_ERASURES).map(|number| StreamId::new(&format!("{}__{number}", subject.aggregate()), subject.id()));
         let mut name = subject.clone();
@@ -34,13 +34,13 @@ impl Vault {
             last_erasure = erasure.or(last_erasure);
             match next {
                 Some(next) => name = next,
-                None => return Ok(Standing { name, seen, last_erasure }),
+                None => return Ok(CurrentSubject { name, seen, last_erasure }),
             }
         }
     }
 }
 
-impl Standing {
+impl CurrentSubject {
     /// Its last erasure, unless it has had a data key since.
     pub fn erased(&self) -> Option<&Forgotten> {
         self.last_erasure.as_ref().filter(|_| self.seen.record.as_ref().is_none_or(|record| record.forgotten.is_some()))
