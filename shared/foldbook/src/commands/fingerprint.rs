@@ -47,3 +47,42 @@ fn write(node: &Node, out: &mut String) {
     }
     out.push(';');
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn open(json: &str) -> String {
+        Fingerprint::of(json).unwrap().open
+    }
+
+    #[test]
+    fn the_digest_that_commits_store_is_fixed() {
+        assert_eq!(open(r#"{"b":true,"a":[1,"x"]}"#), "e03f738172f25a4e1033c64c0b5f0c2c");
+    }
+
+    #[test]
+    fn only_the_order_of_fields_and_null_fields_make_no_difference() {
+        for (one, other, is_same) in [
+            (r#"{"a":1,"b":2}"#, r#"{"b":2,"a":1}"#, true),
+            (r#"{"a":{"b":1}}"#, r#"{"a":{"b":1,"c":null}}"#, true),
+            (r#"{"a":1}"#, r#"{"b":1}"#, false),
+            (r#"{"a":"null"}"#, "{}", false),
+            ("[1,2]", "[2,1]", false),
+            ("[1,2]", "[12]", false),
+            ("[[1],2]", "[[1,2]]", false),
+            ("[null]", "[]", false),
+            ("[]", "{}", false),
+        ] {
+            assert_eq!(open(one) == open(other), is_same, "{one} and {other}");
+        }
+    }
+
+    #[test]
+    fn personal_values_count_only_in_the_personal_digest() {
+        let of = |name| Fingerprint::of(&format!(r#"{{"name":{{"$clear":[null,"{name}"]}}}}"#)).unwrap();
+        assert_eq!(of("Ada").open, of("Bob").open);
+        assert_ne!(of("Ada").personal.unwrap(), of("Bob").personal.unwrap());
+        assert_eq!(Fingerprint::of(r#"{"name":"Ada"}"#).unwrap().personal, None);
+    }
+}

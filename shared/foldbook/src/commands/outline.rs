@@ -43,3 +43,33 @@ impl<'a> Outline<'a> {
 fn is_needed(parts: usize, commits: usize, has_key: bool) -> bool {
     parts != 1 && (has_key || commits != 1)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use foldbook_core::Version;
+
+    #[test]
+    fn an_outline_is_stored_for_several_commits_or_for_a_keyed_batch() {
+        for (parts, commits, has_key, expected) in
+            [(1, 1, false, false), (1, 1, true, false), (2, 1, false, false), (2, 1, true, true), (2, 2, false, true)]
+        {
+            assert_eq!(
+                is_needed(parts, commits, has_key),
+                expected,
+                "{parts} parts, {commits} commits, key: {has_key}"
+            );
+        }
+    }
+
+    #[test]
+    fn only_the_home_of_a_decision_names_the_other_streams() {
+        let home: StreamId = "order-1".parse().unwrap();
+        let other: StreamId = "stock-1".parse().unwrap();
+        let named = Outlined { stream: Some(other.clone()), ..Outlined::new(Version::new(7), 1) };
+        let outline = Outline { parts: vec![Outlined::new(Version::new(3), 2), named], home: Some(&home) };
+        assert_eq!(outline.for_commit_in(&home).unwrap().as_deref(), Some(r#"[[3,2],[7,1,"stock-1"]]"#));
+        assert_eq!(outline.for_commit_in(&other).unwrap().as_deref(), Some("[[3,2],[7,1]]"));
+        assert_eq!(Outline { parts: Vec::new(), ..outline }.for_commit_in(&home).unwrap(), None);
+    }
+}

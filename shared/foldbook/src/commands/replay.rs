@@ -138,3 +138,35 @@ fn events_up_to(commit: &Commit, last: Version, count: u64) -> Vec<StoredEvent> 
 fn half_visible() -> Error {
     Error::OutcomeUnknown("the first try of this request is still being written".into())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::log::Head;
+
+    /// A commit at version 5 with these events.
+    fn commit(events: &[(&str, &str)]) -> Commit {
+        let events = events.iter().map(|&(kind, data)| StoredEvent { kind: kind.into(), schema: 1, data: data.into() });
+        Commit { events: events.collect(), ..Commit::after(Head { version: Version::new(4), ..Head::default() }, 0) }
+    }
+
+    #[test]
+    fn each_command_of_a_batch_gets_its_own_events_back() {
+        let commit = commit(&[("A", "{}"), ("B", "{}"), ("C", "{}"), ("D", "{}")]);
+        for (last, count, expected) in [(5, 1, "A"), (7, 2, "BC"), (8, 1, "D"), (8, 4, "ABCD"), (6, 0, "")] {
+            let kinds: String =
+                events_up_to(&commit, Version::new(last), count).into_iter().map(|event| event.kind).collect();
+            assert_eq!(kinds, expected, "{count} up to {last}");
+        }
+    }
+
+    #[test]
+    fn a_recorded_refusal_is_read_back_and_a_damaged_one_is_a_fault() {
+        let data = r#"{"code":"closed","detail":"the account is closed"}"#;
+        let refusal = Refusal::new("closed", "the account is closed");
+        assert_eq!(recorded_refusal(&commit(&[(REFUSED, data)])).unwrap(), Some(refusal));
+        assert_eq!(recorded_refusal(&commit(&[("Noted", data)])).unwrap(), None);
+        let damaged = recorded_refusal(&commit(&[(REFUSED, "{}")])).unwrap_err();
+        assert_eq!((damaged.is_fault(), damaged.version()), (true, Some(Version::new(5))));
+    }
+}

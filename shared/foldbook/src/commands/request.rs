@@ -143,3 +143,67 @@ pub(super) fn key_owner(actor: &str) -> &str {
 pub(crate) fn is_token(text: &str) -> bool {
     (1..=128).contains(&text.len()) && text.bytes().all(|c| c.is_ascii_graphic())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::Error;
+
+    #[test]
+    fn if_none_match_holds_exactly_where_if_match_does_not() {
+        let listed = |versions: &[u64]| Versions::Listed(versions.iter().copied().map(Version::new).collect());
+        for (versions, head, exists, matches) in [
+            (Versions::Any, 3, true, true),
+            (Versions::Any, 0, false, false),
+            (listed(&[2, 3]), 3, true, true),
+            (listed(&[2]), 3, true, false),
+            (listed(&[]), 3, true, false),
+            (listed(&[0]), 0, false, true),
+            (listed(&[0]), 3, true, false),
+            // These streams hold nothing but recorded refusals.
+            (Versions::Any, 2, false, false),
+            (listed(&[0]), 2, false, true),
+            (listed(&[2]), 2, false, true),
+            (listed(&[1]), 2, false, false),
+        ] {
+            let holds = |one_of, none_of| Expected { one_of, none_of }.holds(Version::new(head), exists);
+            let case = format!("{versions:?} at {head}, exists: {exists}");
+            assert_eq!(holds(Some(versions.clone()), None), matches, "{case}");
+            assert_eq!(holds(None, Some(versions.clone())), !matches, "{case}");
+            assert!(!holds(Some(versions.clone()), Some(versions)), "{case}");
+            assert!(holds(None, None), "{case}");
+        }
+    }
+
+    #[test]
+    fn only_the_sessions_of_an_iam_role_share_their_keys() {
+        assert_eq!(key_owner("iam:arn:aws:sts::1:assumed-role/app/session"), "iam:arn:aws:sts::1:assumed-role/app");
+        for actor in ["iam:arn:aws:iam::1:user/ada", "jwt:a:assumed-role/app/session", "system:saga:pay"] {
+            assert_eq!(key_owner(actor), actor);
+        }
+    }
+
+    #[test]
+    fn a_key_and_a_correlation_id_are_1_to_128_visible_characters() {
+        let request = || Request::by(Caller::local());
+        for (text, is_valid) in [
+            ("k", true),
+            (&"k".repeat(128), true),
+            (&"k".repeat(129), false),
+            ("", false),
+            ("a b", false),
+            ("é", false),
+        ] {
+            assert_eq!(request().idempotency_key(text).check().is_ok(), is_valid, "the key {text:?}");
+            assert_eq!(request().correlation_id(text).check().is_ok(), is_valid, "the id {text:?}");
+        }
+    }
+
+    #[test]
+    fn a_chain_of_commands_ends_at_the_limit_of_hops() {
+        let check =
+            |hops| Request::for_step(Caller::system("saga:pay"), "k", Trace { hops, ..Trace::default() }).check();
+        assert!(check(MAX_HOPS).is_ok());
+        assert!(matches!(check(MAX_HOPS + 1).map_err(Error::from), Err(Error::Fault(_))));
+    }
+}

@@ -71,3 +71,21 @@ impl Commands {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_sender_has_its_actor_and_all_but_the_inbox_follow_a_commit() {
+        for (sender, actor, follows) in [
+            (StepSender::Saga("pay"), "system:saga:pay", true),
+            (StepSender::Timer("pay"), "system:timer:pay", true),
+            (StepSender::Effect("mail"), "system:effect:mail", true),
+            (StepSender::Inbox("bank"), "system:inbox:bank", false),
+        ] {
+            assert_eq!((sender.caller().actor(), StepSender::follows_a_commit(actor)), (actor, follows));
+        }
+        assert!(!StepSender::follows_a_commit("jwt:system:saga:pay"));
+    }
+}

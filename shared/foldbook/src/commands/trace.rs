@@ -81,6 +81,47 @@ fn is_state_entry(entry: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::log::Head;
+
+    const IDS: &str = "0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331";
+
+    #[test]
+    fn a_traceparent_is_passed_on_as_version_00_or_dropped() {
+        for (text, flags) in [
+            (format!("00-{IDS}-03"), Some("03")),
+            (format!(" 00-{}-01 ", IDS.to_uppercase()), Some("01")),
+            (format!("01-{IDS}-03-more"), Some("01")),
+            (format!("00-{IDS}-01-more"), None),
+            (format!("ff-{IDS}-01"), None),
+            (format!("00-{IDS}-0g"), None),
+            (format!("00-{IDS}"), None),
+            (format!("00-{}-b7ad6b7169203331-01", "0".repeat(32)), None),
+            (format!("00-{}-{}-01", &IDS[..32], "0".repeat(16)), None),
+        ] {
+            assert_eq!(traceparent(&text), flags.map(|flags| format!("00-{IDS}-{flags}")), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_tracestate_counts_only_beside_a_valid_traceparent() {
+        let mut trace = Trace::default();
+        trace.join(Some(&format!("00-{IDS}-01")), "a=1");
+        assert_eq!(trace.tracestate.as_deref(), Some("a=1"));
+        trace.join(Some("nonsense"), "a=1");
+        assert_eq!(trace, Trace::default());
+    }
+
+    #[test]
+    fn what_follows_a_commit_names_it_as_its_cause_and_keeps_its_correlation() {
+        let first = Commit { id: [1; 16], ..Commit::after(Head::default(), 1) };
+        let id = Some("01".repeat(16));
+        assert_eq!(
+            Trace::after(&first),
+            Trace { correlation: id.clone(), causation: id.clone(), hops: 1, ..Trace::default() }
+        );
+        let later = Trace::after(&Commit { correlation: Some("order-7".into()), hops: 4, ..first });
+        assert_eq!(later, Trace { correlation: Some("order-7".into()), causation: id, hops: 5, ..Trace::default() });
+    }
 
     #[test]
     fn a_tracestate_loses_its_malformed_entries() {

@@ -131,3 +131,70 @@ fn key_of(Unique { name, within, value, .. }: &Unique) -> Result<Key<Holding>> {
     }
     Ok(Key::new(derived_id(&[name, within, value].map(|part| part.as_bytes())), "holder"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{encoding::json_text, error::Error};
+    use foldbook_core::Refusal;
+
+    fn record(holder: Option<&str>, changes: u64, imported: u64) -> Holding {
+        let holder = holder.map(|id| StreamId::new("product", id).unwrap());
+        Holding { holder, changes, imported, ..Holding::unused(&Unique::new("sku", "MUG-1").within("shop-7")) }
+    }
+
+    fn stored(record: Option<Holding>) -> Option<String> {
+        record.map(|record| json_text(&record).unwrap())
+    }
+
+    #[test]
+    fn a_record_is_written_only_when_its_holder_changes() {
+        let stream = "product-a".parse().unwrap();
+        let refusal = Refusal::new("taken", "the value is taken");
+        let take = TakeOrRelease { stream: &stream, take_or: Some(&refusal) };
+        let release = TakeOrRelease { stream: &stream, take_or: None };
+        let taken = r#"{"name":"sku","within":"shop-7","value":"MUG-1","holder":"product-a","changes":1,"imported":0}"#;
+        assert_eq!(stored(record(None, 0, 0).after(&[take]).unwrap()).as_deref(), Some(taken));
+        assert_eq!(stored(record(Some("a"), 3, 2).after(&[release]).unwrap()), stored(Some(record(None, 4, 2))));
+        assert_eq!(stored(record(Some("a"), 1, 0).after(&[take]).unwrap()), None);
+        assert_eq!(stored(record(None, 0, 0).after(&[take, release]).unwrap()), None);
+    }
+
+    #[test]
+    fn an_import_brings_newer_changes_but_takes_no_value_from_a_stream_that_took_it_here() {
+        for (case, ours, theirs, expected) in [
+            ("unknown here", None, record(Some("a"), 3, 1), Some(record(Some("a"), 3, 3))),
+            ("a repeat after a release here", Some(record(None, 2, 1)), record(Some("a"), 1, 0), None),
+            ("passed on there", Some(record(Some("a"), 1, 1)), record(Some("b"), 2, 0), Some(record(Some("b"), 2, 2))),
+            (
+                "released here, taken there",
+                Some(record(None, 2, 0)),
+                record(Some("b"), 1, 0),
+                Some(record(Some("b"), 1, 1)),
+            ),
+            ("taken here, released there", Some(record(Some("a"), 1, 0)), record(None, 2, 0), None),
+            ("taken by one stream in both", Some(record(Some("a"), 1, 0)), record(Some("a"), 3, 0), None),
+        ] {
+            assert_eq!(stored(theirs.imported_over(ours.as_ref()).unwrap()), stored(expected), "{case}");
+        }
+        let clash = record(Some("b"), 1, 0).imported_over(Some(&record(Some("a"), 1, 0))).err().unwrap().to_string();
+        assert!(
+            clash.starts_with("product-b holds ") && clash.ends_with("product-a has taken in this store"),
+            "{clash}"
+        );
+    }
+
+    #[test]
+    fn a_key_is_derived_from_name_scope_and_value_within_their_limits() {
+        let key = key_of(&Unique::new("sku", "MUG-1").within("shop-7")).unwrap();
+        assert_eq!((key.owner(), key.sort_key()), ("a7fe38cf6ab24b5e49043cd3cbaf92d5", "holder"));
+
+        let error = |unique| key_of(&unique).err().map(Error::from);
+        let longest = "x".repeat(MAX_BYTES);
+        let too_long = "x".repeat(MAX_BYTES + 1);
+        assert!(error(Unique::new("sku", &longest).within(&longest)).is_none());
+        assert!(matches!(error(Unique::new("sku", &too_long)), Some(Error::TooLarge(_))));
+        assert!(matches!(error(Unique::new("sku", "x").within(&too_long)), Some(Error::TooLarge(_))));
+        assert!(matches!(error(Unique::new("SKU", "x")), Some(Error::Invalid(_))));
+    }
+}

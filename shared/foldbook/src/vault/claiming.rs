@@ -201,3 +201,38 @@ impl<'a> Claiming<'a> {
         Ok(writes)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use foldbook_core::Refusal;
+
+    #[test]
+    fn a_hash_is_the_hmac_of_name_and_value_under_each_secret() {
+        let hashes: Vec<_> = hashes(&[[1; 32], [2; 32]], "email", "ada@example.com").collect();
+        assert_eq!(hashes[0], "22d1c551f165e4a68d934dd031d6d503dea36bdec0fa30c4f81ac66230de2771");
+        assert_ne!(hashes[1], hashes[0]);
+    }
+
+    #[test]
+    fn a_record_is_read_only_for_a_new_taker_and_deleted_only_when_its_value_is_given_up() {
+        let [a, b] = ["a", "b"].map(|id| StreamId::new("account", id).unwrap());
+        let refusal = Refusal::new("taken", "the value is taken");
+        let take = |stream| TakeOrRelease { stream, take_or: Some(&refusal) };
+        let release = |stream| TakeOrRelease { stream, take_or: None };
+        for (case, held_by, changes, is_read, is_deleted) in [
+            ("left alone", Some(&a), vec![], false, false),
+            ("taken", None, vec![take(&a)], true, false),
+            ("taken and released", None, vec![take(&a), release(&a)], true, false),
+            ("taken again", Some(&a), vec![release(&a), take(&a)], false, false),
+            ("released", Some(&a), vec![release(&a)], false, true),
+            ("passed on", Some(&a), vec![take(&b), release(&a)], true, false),
+            ("passed on and released", Some(&a), vec![release(&a), take(&b), release(&b)], true, true),
+            ("passed on and back", Some(&a), vec![release(&a), take(&b), release(&b), take(&a)], false, false),
+        ] {
+            let mut value = PersonalValue { held_by, ..PersonalValue::default() };
+            changes.into_iter().for_each(|change| value.add(change).unwrap());
+            assert_eq!((value.has_a_new_taker(), value.is_given_up()), (is_read, is_deleted), "{case}");
+        }
+    }
+}

@@ -76,3 +76,36 @@ pub(crate) fn withheld(json: &str) -> Result<String> {
 pub(crate) fn subjects_in(json: &str) -> Result<Vec<String>> {
     Ok(contents(json, SEALED)?.iter().map(|inner| Sealed::read(inner).subject.to_owned()).collect())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIXED: &str = r#"{"a":{"$sealed":"user-1/AA"},"b":[{"$clear":[null,{"c":1}]},{"$forgotten":true}],"d":{"$sealed":"user-2/BB"}}"#;
+
+    #[test]
+    fn every_kind_of_marker_is_withheld() {
+        let expected = r#"{"a":{"withheld":true},"b":[{"withheld":true},{"withheld":true}],"d":{"withheld":true}}"#;
+        assert_eq!(withheld(MIXED).unwrap(), expected);
+    }
+
+    #[test]
+    fn the_subjects_are_those_of_the_sealed_values() {
+        assert_eq!(subjects_in(MIXED).unwrap(), ["user-1", "user-2"]);
+    }
+
+    #[test]
+    fn a_string_that_spells_a_marker_is_plain_text() {
+        let json = serde_json::json!({"note": MIXED}).to_string();
+        assert_eq!(withheld(&json).unwrap(), json);
+    }
+
+    #[test]
+    fn a_clear_marker_holds_a_list_of_subject_and_value() {
+        let clear = Clear::read(r#"["user-1",{"a":1}]"#).unwrap();
+        assert_eq!((clear.subject.unwrap().as_str(), clear.value.get()), ("user-1", r#"{"a":1}"#));
+        for malformed in [r#"{"subject":null,"value":1}"#, "[null]", r#"["no stream",1]"#, "1"] {
+            assert_eq!(Clear::read(malformed).err().as_deref(), Some("the key $clear is reserved"), "{malformed}");
+        }
+    }
+}

@@ -45,3 +45,46 @@ fn merged(ours: &Subject, theirs: &Subject, claims_are_new: bool) -> Subject {
     }
     new
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::{Value, json};
+
+    fn subject(mut fields: Value) -> Subject {
+        fields.as_object_mut().unwrap().entry("claims").or_insert(json!({}));
+        serde_json::from_value(fields).unwrap()
+    }
+
+    #[test]
+    fn a_merge_adds_keys_and_untouched_claims_and_a_repeat_adds_nothing() {
+        let theirs =
+            subject(json!({"key": "t", "imported_keys": ["u"], "claims": {"email": "h"}, "respelled": ["email"]}));
+        let tombstone = json!({"forgotten": {"by": "jwt:ada", "at": foldbook_core::Timestamp::default()}});
+        for (ours, claims_are_new, expected) in [
+            (tombstone.clone(), true, tombstone),
+            (json!({"key": "o"}), false, json!({"key": "o", "imported_keys": ["t", "u"]})),
+            (
+                json!({"key": "u"}),
+                true,
+                json!({"key": "u", "imported_keys": ["t"], "claims": {"email": "h"}, "respelled": ["email"]}),
+            ),
+            (
+                json!({"claims": {"email": "own"}}),
+                true,
+                json!({"key": "t", "imported_keys": ["u"], "claims": {"email": "own"}}),
+            ),
+            (json!({"released": ["email"]}), true, json!({"key": "t", "imported_keys": ["u"], "released": ["email"]})),
+        ] {
+            let once = merged(&subject(ours.clone()), &theirs, claims_are_new);
+            assert_eq!(json!(once), json!(subject(expected)), "over {ours}");
+            assert_eq!(json!(merged(&once, &theirs, claims_are_new)), json!(once), "again over {ours}");
+        }
+    }
+
+    #[test]
+    fn an_empty_record_takes_no_claim_back() {
+        let theirs = subject(json!({"key": "t", "claims": {"email": "h"}}));
+        assert_eq!(json!(merged(&Subject::default(), &theirs, true)), json!(subject(json!({"key": "t"}))));
+    }
+}

@@ -46,3 +46,30 @@ impl CurrentSubject {
         self.last_erasure.as_ref().filter(|_| self.seen.record.as_ref().is_none_or(|record| record.forgotten.is_some()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::aws::Revision;
+    use foldbook_core::Timestamp;
+
+    #[test]
+    fn a_subject_counts_as_erased_until_it_has_a_data_key_again() {
+        let erasure = Forgotten { by: "jwt:ada".into(), at: Timestamp::default() };
+        let with_a_key = Subject { key: Some("wrapped".into()), ..Subject::default() };
+        let tombstone = Subject { forgotten: Some(erasure.clone()), ..Subject::default() };
+        for (case, record, last_erasure, expected) in [
+            ("unknown", None, None, None),
+            ("forgotten", None, Some(&erasure), Some(&erasure)),
+            ("back again", Some(with_a_key), Some(&erasure), None),
+            ("forgotten too often to come back", Some(tombstone), Some(&erasure), Some(&erasure)),
+        ] {
+            let current = CurrentSubject {
+                name: "user-ada".parse().unwrap(),
+                seen: Revised { record, revision: Revision::ABSENT },
+                last_erasure: last_erasure.cloned(),
+            };
+            assert_eq!(current.erased(), expected, "{case}");
+        }
+    }
+}

@@ -96,3 +96,32 @@ pub struct Forgotten {
 pub(super) fn takes_no_personal_data(subject: &StreamId) -> Failure {
     Refusal::new("subject-forgotten", format!("{subject} is forgotten, and takes no new personal data")).into()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::encoding::json_text;
+
+    #[test]
+    fn a_subject_is_stored_with_what_it_holds_and_what_it_has_released() {
+        let mut subject = Subject::default();
+        subject.take("email", "h1".into(), true);
+        let holding = r#"{"key":null,"claims":{"email":"h1"},"respelled":["email"],"forgotten":null}"#;
+        assert_eq!(json_text(&subject).unwrap(), holding);
+
+        assert_eq!(subject.release("email").as_deref(), Some("h1"));
+        assert_eq!(json_text(&subject).unwrap(), r#"{"key":null,"claims":{},"released":["email"],"forgotten":null}"#);
+
+        subject.take("email", "h2".into(), false);
+        assert_eq!(json_text(&subject).unwrap(), r#"{"key":null,"claims":{"email":"h2"},"forgotten":null}"#);
+    }
+
+    #[test]
+    fn a_release_leaves_a_tombstone_as_it_is() {
+        let forgotten = Forgotten { by: "jwt:ada".into(), at: Timestamp::default() };
+        let tombstone = Subject { forgotten: Some(forgotten), ..Subject::default() };
+        let mut subject = tombstone.clone();
+        assert_eq!(subject.release("email"), None);
+        assert!(subject == tombstone);
+    }
+}

@@ -54,3 +54,27 @@ impl Vault {
 fn key_of(secret: u128) -> DataKey {
     Sha256::digest(secret.to_be_bytes()).into()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_that_names_no_subject_is_the_streams() {
+        let json = r#"[{"$clear":[null,1]},{"$clear":["user-2",2]},{"$sealed":"user-3/AA"}]"#;
+        let subjects = subjects_of_command(json, &"order-1".parse().unwrap()).unwrap();
+        assert_eq!(Vec::from_iter(subjects), ["order-1", "user-2"]);
+    }
+
+    #[test]
+    fn a_text_opens_only_under_its_own_key_and_subject() {
+        let sealed = encrypt([9; 24], "user-1", &key_of(1), "Ada").unwrap();
+        assert_eq!(decrypt(Sealed::read(&sealed), &[key_of(2), key_of(1)]), Ok(Some("Ada".into())));
+        assert_eq!(decrypt(Sealed::read(&sealed), &[]), Ok(None));
+
+        let failure = |subject| Err(format!("a sealed value does not open under the key of {subject}"));
+        assert_eq!(decrypt(Sealed::read(&sealed), &[key_of(2)]), failure("user-1"));
+        assert_eq!(decrypt(Sealed::read(&sealed.replace("user-1", "user-2")), &[key_of(1)]), failure("user-2"));
+        assert_eq!(decrypt(Sealed::read("user-1/AA"), &[key_of(1)]), failure("user-1"));
+    }
+}
