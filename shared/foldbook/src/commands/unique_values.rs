@@ -20,7 +20,8 @@ const MAX_BYTES: usize = 1000;
 /// A transaction has 100 items, and one is the commit.
 const MAX_CHANGED: usize = 99;
 
-/// The record of one value. It stays once the value is released, so that a repeat of an import cannot give the value back.
+/// The record of one value. It stays once the value is released, so that a repeat of an import cannot give the
+/// value back.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Holding {
     name: String,

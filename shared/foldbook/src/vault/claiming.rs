@@ -150,7 +150,8 @@ impl<'a> Claiming<'a> {
     }
 
     /// Looks under imported secrets and former spellings. This code takes no value under those, so the
-    /// transaction has no condition on them. An app with the former rule may, during a deploy: see docs/unique-values.md.
+    /// transaction has no condition on them. An app with the former rule may, during a deploy: see
+    /// docs/unique-values.md.
     async fn is_held_under_an_older_hash(&self, stream: &StreamId, name: &str, take: &Take) -> Result<bool> {
         let former = || take.former.iter().flatten();
         if former().count() > MAX_FORMER {

@@ -29,7 +29,8 @@ pub(crate) struct Sealer<'a> {
 type MayReturn<'a> = Box<dyn Fn(&StreamId) -> bool + Send + Sync + 'a>;
 
 struct SubjectKey {
-    /// The subject that owns the key. It differs from the one that a value names if that was forgotten and has come back.
+    /// The subject that owns the key. It differs from the one that a value names if that was forgotten and has
+    /// come back.
     subject: StreamId,
     key: DataKey,
 }
