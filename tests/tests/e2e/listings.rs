@@ -295,13 +295,12 @@ async fn the_tickets_example_lists_shows_by_price_and_a_buyers_orders_newest_fir
     assert_eq!(column(&ann.items(orders).await, "/key"), ["c", "b", "a"]);
     shop.api.caller("bob", "").get(orders).await.problem(403);
 
-    // The listing with no name takes its own cursors, and those of the first release, which have no tag.
     let unnamed = "/views/buyer-orders?group=jwt:ann&limit=1";
     let next = ann.get(unnamed).await.ok()["next"].take();
     let next = next.as_str().unwrap();
-    for cursor in [next, next.split_once('.').unwrap().1] {
-        assert_eq!(ann.get(&format!("{unnamed}&cursor={cursor}")).await.ok()["items"][0]["key"], "b");
-    }
+    assert_eq!(ann.get(&format!("{unnamed}&cursor={next}")).await.ok()["items"][0]["key"], "b");
+    let (_tag, untagged) = next.split_once('.').unwrap();
+    ann.get(&format!("{unnamed}&cursor={untagged}")).await.problem(400);
     shop.api.get(&format!("/views/buyer-orders?group=jwt:bob&cursor={next}")).await.problem(400);
 }
 

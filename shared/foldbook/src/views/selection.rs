@@ -53,15 +53,10 @@ impl RowSelection {
         if self.group.is_some() {
             return Err(Failure::invalid("give prefix or group, not both"));
         }
-        if !self.is_plain() {
+        if self.listing.is_some() || self.is_descending || self.from.is_some() || self.to.is_some() {
             return Err(Failure::invalid("listing, order, from and to do not apply to a list by prefix"));
         }
         Ok(())
-    }
-
-    /// Whether the first release could have been asked this.
-    fn is_plain(&self) -> bool {
-        self.listing.is_none() && !self.is_descending && self.from.is_none() && self.to.is_none()
     }
 }
 
@@ -77,8 +72,6 @@ pub(super) struct Range<'a> {
     pub is_descending: bool,
     /// What its cursors start with, so that no other query takes them. It holds across generations.
     tag: String,
-    /// Whether it also takes a cursor of the first release, which has no tag.
-    is_plain: bool,
 }
 
 impl<'a> Range<'a> {
@@ -104,18 +97,8 @@ impl<'a> Range<'a> {
         }
         let is_descending = selection.is_descending;
         let query = format!("{:?}", (view.name, name, group, &least, &most, is_descending));
-        let (tag, is_plain) = (format!("{}.", &derived_id(&[query.as_bytes()])[..8]), selection.is_plain());
-        Ok(Self {
-            generation,
-            view,
-            index,
-            group: group_key(generation, name, group),
-            least,
-            most,
-            is_descending,
-            tag,
-            is_plain,
-        })
+        let tag = format!("{}.", &derived_id(&[query.as_bytes()])[..8]);
+        Ok(Self { generation, view, index, group: group_key(generation, name, group), least, most, is_descending, tag })
     }
 
     pub fn cursor_after(&self, row: &StoredRow) -> String {
@@ -123,8 +106,8 @@ impl<'a> Range<'a> {
     }
 
     pub fn start(&self, cursor: &str) -> Result<Start> {
-        let untagged = cursor.strip_prefix(&self.tag).or(self.is_plain.then_some(cursor));
-        let place = cursor::read(untagged.ok_or_else(cursor::foreign)?, "")?;
+        let encoded = cursor.strip_prefix(&self.tag).ok_or_else(cursor::foreign)?;
+        let place = cursor::read(encoded, "")?;
         // DynamoDB fails a query that starts outside its range.
         if self.least.iter().any(|least| place < *least) || self.most.iter().any(|most| place > *most) {
             return Err(cursor::foreign());
