@@ -1,7 +1,7 @@
 //! A course has 30 places, and a student may take five courses.
 
 use crate::courses::{Course, CourseEvent, Student, StudentEvent};
-use foldbook_core::{Ask, Halt, Joint, prelude::*};
+use foldbook_core::prelude::*;
 
 /// Gives a student a place on the course.
 #[derive(Serialize, Deserialize, JsonSchema)]

@@ -1,6 +1,6 @@
 //! Invoice numbers with no gaps: a number is taken in the same transaction that issues its invoice.
 
-use foldbook_core::{Ask, Halt, Joint, prelude::*};
+use foldbook_core::prelude::*;
 
 #[derive(Default, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Series {

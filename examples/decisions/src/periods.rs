@@ -1,7 +1,7 @@
 //! Closing the books. Each period is a stream of its own, so none grows for ever, and the next opens
 //! with the balance at which this one closed.
 
-use foldbook_core::{Ask, Halt, Joint, prelude::*};
+use foldbook_core::prelude::*;
 
 #[derive(Default, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Period {

@@ -1,6 +1,6 @@
 //! A product has many SKUs, and within one shop no two products share one.
 
-use foldbook_core::{Unique, prelude::*};
+use foldbook_core::prelude::*;
 
 #[derive(Default, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Product {}

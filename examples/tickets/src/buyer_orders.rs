@@ -1,7 +1,7 @@
 //! Each buyer's orders.
 
 use crate::order::{Order, OrderEvent, Status};
-use foldbook_core::{ListedBy, prelude::*};
+use foldbook_core::prelude::*;
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct BuyerOrder {

@@ -4,7 +4,7 @@ use crate::{
     order::{Order, OrderEvent},
     show::{Show, ShowEvent},
 };
-use foldbook_core::{Join, Parts, prelude::*};
+use foldbook_core::prelude::*;
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct GuestList {

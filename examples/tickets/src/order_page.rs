@@ -4,7 +4,7 @@ use crate::{
     order::{Order, OrderEvent, Status},
     show_list::ShowRow,
 };
-use foldbook_core::{Join, prelude::*};
+use foldbook_core::prelude::*;
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct OrderPage {

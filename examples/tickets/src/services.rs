@@ -1,7 +1,7 @@
 //! The calls to the outside: charging a card and sending mail.
 
 use crate::order::{Order, OrderEvent, OrderStep};
-use foldbook_core::{Erasure, Settings, Tenant, prelude::*};
+use foldbook_core::prelude::*;
 use reqwest::{Client, Response, StatusCode};
 use serde_json::{Value, json};
 

@@ -1,7 +1,7 @@
 //! The shows of each venue, by price and by the seats that are left.
 
 use crate::show::{Show, ShowEvent};
-use foldbook_core::{ListedBy, prelude::*};
+use foldbook_core::prelude::*;
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct ShowRow {

@@ -59,11 +59,10 @@ pub use upcast::Upcaster;
 
 /// Everything a domain file usually needs, the derives included.
 pub mod prelude {
-    // A short name added here could clash with the variants that an app imports with `*`.
     pub use crate::{
-        Access, Aggregate, App, Call, Caller, Claim, Context, Decision, Effect, EffectError, Inbox, JointDecision,
-        Listing, Message, Needs, Permit, Personal, Projection, Publisher, Recorded, Refusal, Rows, Saga, Steps,
-        StreamId, Timestamp, Upcaster, Version,
+        Access, Aggregate, App, Ask, Call, Caller, Claim, Context, Decision, Effect, EffectError, Erasure, Halt, Inbox,
+        Join, Joint, JointDecision, ListedBy, Listing, Message, Needs, Parts, Permit, Personal, Projection, Publisher,
+        Recorded, Refusal, Rows, Saga, Settings, Steps, StreamId, Tenant, Timestamp, Unique, Upcaster, Version,
     };
     pub use schemars::JsonSchema;
     pub use serde::{Deserialize, Serialize};

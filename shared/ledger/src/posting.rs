@@ -5,7 +5,7 @@ use crate::{
     fields::{AccountId, Change, MAX_MONEY, Note},
     staff::is_staff,
 };
-use foldbook_core::{Ask, Halt, Joint, prelude::*};
+use foldbook_core::prelude::*;
 use std::collections::BTreeMap;
 
 /// The most legs of one posting.

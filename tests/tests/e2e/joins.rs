@@ -5,7 +5,7 @@ use foldbook::{
     audit::Health,
     operate::{BuildAdmin, GenerationAdmin, ParkedAdmin},
 };
-use foldbook_core::{Join, ListedBy, Parts, erased::Domain, prelude::*};
+use foldbook_core::{erased::Domain, prelude::*};
 use foldbook_tests::{Fault, Stack, column};
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::SliceRandom};
 use serde_json::{Value, json};

@@ -1,7 +1,7 @@
 //! Named listings: their orders, ranges, counts and cursors.
 
 use foldbook::{Error, Request, Select};
-use foldbook_core::{ListedBy, prelude::*};
+use foldbook_core::prelude::*;
 use foldbook_tests::{Fault, Stack, column};
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::SliceRandom};
 use serde_json::{Value, json};
