@@ -1,14 +1,7 @@
 //! Values that an app gets from its deployment.
 
 use crate::stream::quoted;
-use std::{
-    collections::BTreeMap,
-    fmt,
-    panic::{RefUnwindSafe, UnwindSafe},
-    pin::Pin,
-    str::FromStr,
-    sync::Arc,
-};
+use std::{collections::BTreeMap, fmt, pin::Pin, str::FromStr, sync::Arc};
 
 const MAX_NAME_BYTES: usize = 100;
 
@@ -24,10 +17,6 @@ const MAX_NAME_BYTES: usize = 100;
 /// ```
 #[derive(Clone)]
 pub struct Settings(Arc<dyn SettingSource>);
-
-// An effect's `Call` holds these, and was released as unwind safe. A source only reads and caches whole values.
-impl UnwindSafe for Settings {}
-impl RefUnwindSafe for Settings {}
 
 /// Where settings come from.
 pub trait SettingSource: Send + Sync {
