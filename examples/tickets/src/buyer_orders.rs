@@ -18,7 +18,6 @@ impl Projection for BuyerOrder {
     type Source = Order;
     const NAME: &str = "buyer-orders";
     const VERSION: u32 = 2;
-    const LISTED: bool = true;
 
     fn project(event: &Recorded<OrderEvent>, order: &Order, rows: &mut Rows<Self>) {
         let (buyer, show, total) = (order.buyer.clone(), order.terms.show.clone(), order.terms.total);
@@ -27,11 +26,10 @@ impl Projection for BuyerOrder {
     }
 
     fn listings() -> Vec<ListedBy<Self>> {
-        vec![ListedBy::new("placed", |order: &Self| order.placed_at).grouped(|order| order.buyer.clone())]
-    }
-
-    fn listing(&self) -> Listing {
-        Listing::new(&self.buyer, &self.show)
+        vec![
+            ListedBy::new("show", |order: &Self| order.show.clone()).grouped(|order| order.buyer.clone()),
+            ListedBy::new("placed", |order: &Self| order.placed_at).grouped(|order| order.buyer.clone()),
+        ]
     }
 
     fn permit(caller: &Caller, order: Option<&Order>) -> bool {

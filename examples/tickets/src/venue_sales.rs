@@ -13,7 +13,6 @@ impl Projection for VenueSales {
     type Source = Order;
     const NAME: &str = "venue-sales";
     const SHARED: bool = true;
-    const LISTED: bool = true;
 
     fn project(event: &Recorded<OrderEvent>, order: &Order, rows: &mut Rows<Self>) {
         if let OrderEvent::Paid { .. } = event.data {
@@ -23,6 +22,11 @@ impl Projection for VenueSales {
                 sales.revenue += total;
             });
         }
+    }
+
+    fn listings() -> Vec<ListedBy<Self>> {
+        // Rows with equal orders are listed by key, which is the venue.
+        vec![ListedBy::new("venue", |_| "")]
     }
 
     fn permit(caller: &Caller, _: Option<&Order>) -> bool {

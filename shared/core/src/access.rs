@@ -23,7 +23,7 @@ pub struct Ask<'a> {
     pub key: Option<&'a str>,
     /// What the keys of the listed rows start with. Its first segment is whole, and the last may not be.
     pub prefix: Option<&'a str>,
-    /// The name of the listing that is read.
+    /// The name of the listing that is read. If the query names none, it is that of the view's first.
     pub listing: Option<&'a str>,
     /// The group that is listed, or the scope of the unique value.
     pub group: Option<&'a str>,

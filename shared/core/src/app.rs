@@ -224,7 +224,7 @@ impl App {
         for view in &domain.views {
             labels.extend(view.labels());
             mistakes.extend(view.mistake(&domain));
-            named.extend(view.listings.iter().filter_map(|listing| listing.name));
+            named.extend(view.listings.iter().map(|listing| listing.name));
             sources.extend(view.sources());
         }
         let sagas = domain.sagas.iter().map(|saga| (saga.name, saga.source));

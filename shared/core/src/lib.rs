@@ -45,7 +45,7 @@ pub use effect::{Call, Effect, EffectError, Erasure};
 pub use inbox::{Inbox, Message, S3Change};
 pub use join::{Join, Parts};
 pub use joint::{Halt, Joint, JointDecision};
-pub use listing::{ListedBy, Listing, SortValue};
+pub use listing::{ListedBy, SortValue};
 pub use past::PastEvent;
 pub use personal::Personal;
 pub use projection::{Projection, Rows};
@@ -61,8 +61,8 @@ pub use upcast::Upcaster;
 pub mod prelude {
     pub use crate::{
         Access, Aggregate, App, Ask, Call, Caller, Claim, Context, Decision, Effect, EffectError, Erasure, Halt, Inbox,
-        Join, Joint, JointDecision, ListedBy, Listing, Message, Needs, Parts, Permit, Personal, Projection, Publisher,
-        Recorded, Refusal, Rows, Saga, Settings, Steps, StreamId, Tenant, Timestamp, Unique, Upcaster, Version,
+        Join, Joint, JointDecision, ListedBy, Message, Needs, Parts, Permit, Personal, Projection, Publisher, Recorded,
+        Refusal, Rows, Saga, Settings, Steps, StreamId, Tenant, Timestamp, Unique, Upcaster, Version,
     };
     pub use schemars::JsonSchema;
     pub use serde::{Deserialize, Serialize};

@@ -2,21 +2,7 @@
 
 use crate::Timestamp;
 
-/// A row's place in the listing of a [`LISTED`](crate::Projection::LISTED) view: a group (`?group=`), and an order within it.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Listing {
-    pub(crate) group: String,
-    pub(crate) order: String,
-}
-
-impl Listing {
-    /// Rows of a group are listed by `order`, as text, and then by key. The first 200 bytes of the order count.
-    pub fn new(group: impl Into<String>, order: impl Into<String>) -> Self {
-        Self { group: group.into(), order: order.into() }
-    }
-}
-
-/// One named listing of the rows `P`, for [`Projection::listings`](crate::Projection::listings).
+/// One listing of the rows `P`, for [`Projection::listings`](crate::Projection::listings).
 ///
 /// ```
 /// # use foldbook_core::ListedBy;
@@ -37,6 +23,7 @@ pub struct ListedBy<P> {
 
 impl<P: 'static> ListedBy<P> {
     /// Lists rows by `order`, and then by key. The name is from `a-z 0-9 -`.
+    /// To list by key alone, give every row the same order: `|_| ""`.
     pub fn new<O: SortValue + 'static>(name: &'static str, order: fn(&P) -> O) -> Self {
         let order = Box::new(move |row: &P| order(row).key());
         Self { name, kind: O::KIND, order, group: None, is_listed: |_| true }
@@ -76,8 +63,6 @@ pub enum SortKind {
     Time,
     /// By Unicode code point, so `Z` comes before `a`.
     Text,
-    /// The text of a [`Listing`], which is stored as it is.
-    Unescaped,
 }
 
 /// A value of some [`SortKind`].
@@ -87,7 +72,7 @@ pub enum SortKey {
     Integer(i128),
     /// An instant.
     Time(Timestamp),
-    /// Either kind of text.
+    /// Any text.
     Text(String),
 }
 

@@ -1,8 +1,8 @@
 //! Read models.
 
 use crate::{
-    Aggregate, Caller, Join, ListedBy, Listing, Recorded,
-    erased::{Change, Place, Row, RowChange, SortKey},
+    Aggregate, Caller, Join, ListedBy, Recorded,
+    erased::{Change, Row, RowChange},
 };
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
@@ -37,16 +37,14 @@ pub trait Projection: Default + Serialize + DeserializeOwned + JsonSchema + 'sta
     /// Whether many streams feed one row. Keys then stand alone, without the stream's id, and each
     /// write is a transaction, at twice the price.
     const SHARED: bool = false;
-    /// Whether it has one listing with no name, by text: see [`Projection::listing`]. Prefer [`Projection::listings`].
-    const LISTED: bool = false;
     /// Whether rows have lines: see [`Rows::add_line`].
     const LINES: bool = false;
 
     /// Says which rows an event changes. `state` is the stream's state just after the event.
     fn project(event: &Recorded<<Self::Source as Aggregate>::Event>, state: &Self::Source, rows: &mut Rows<Self>);
 
-    /// Up to eight orders in which `GET /views/{NAME}?listing=…` lists the rows of all streams.
-    /// Raise `VERSION` when they change.
+    /// Up to eight orders in which `GET /views/{NAME}?listing=…` lists the rows of all streams. A query that
+    /// names none gets the first. Raise `VERSION` when one orders, groups or filters its rows differently.
     fn listings() -> Vec<ListedBy<Self>> {
         Vec::new()
     }
@@ -55,11 +53,6 @@ pub trait Projection: Default + Serialize + DeserializeOwned + JsonSchema + 'sta
     /// rows, or shares of a total. Raise `VERSION` when parts or shares change.
     fn joins() -> Vec<Join<Self>> {
         Vec::new()
-    }
-
-    /// Where a row of a [`LISTED`](Self::LISTED) view stands in the index.
-    fn listing(&self) -> Listing {
-        Listing::default()
     }
 
     /// Says who may read. It is asked first with no state, which covers every row and list. If that
@@ -109,8 +102,6 @@ impl<P: Projection> Rows<P> {
 }
 
 fn encode<P: Projection>(row: &P) -> Result<Row, String> {
-    let unnamed = P::LISTED.then(|| row.listing());
-    let unnamed = unnamed.map(|Listing { group, order }| Some(Place { group, order: SortKey::Text(order) }));
-    let places = unnamed.into_iter().chain(P::listings().iter().map(|listing| listing.place(row))).collect();
+    let places = P::listings().iter().map(|listing| listing.place(row)).collect();
     Ok(Row { json: crate::json::text(row)?, places })
 }

@@ -22,7 +22,6 @@ pub struct OverdrawnAccount {
 impl Projection for OverdrawnAccount {
     type Source = Account;
     const NAME: &'static str = "overdrawn-accounts";
-    const LISTED: bool = true;
 
     fn project(event: &Recorded<AccountEvent>, account: &Account, rows: &mut Rows<Self>) {
         let &Account { balance, overdraft_limit, .. } = account;
@@ -33,6 +32,10 @@ impl Projection for OverdrawnAccount {
             // A removal costs a write, and most accounts are never overdrawn.
             rows.remove("");
         }
+    }
+
+    fn listings() -> Vec<ListedBy<Self>> {
+        vec![ListedBy::new("account", |row: &Self| row.account.clone())]
     }
 
     fn permit(caller: &Caller, _: Option<&Account>) -> bool {

@@ -1,4 +1,4 @@
-//! Named listings: their orders, ranges, counts and cursors.
+//! Listings: their orders, ranges, counts and cursors.
 
 use foldbook::{Error, Request, Select};
 use foldbook_core::prelude::*;
@@ -220,7 +220,7 @@ async fn a_bad_query_names_its_cause() {
     let with_cursor = |query: &str| format!("{query}&cursor={}", page["next"].as_str().unwrap());
     for (query, cause) in [
         ("listing=price".into(), r#"no listing "price"; it has number, text, time"#),
-        ("group=a".into(), "name a listing"),
+        ("order=desc".into(), "the listing number has groups"),
         ("listing=number&count=true".into(), "has groups"),
         ("listing=time&group=a".into(), "has no groups"),
         (
@@ -258,6 +258,18 @@ async fn rust_selects_in_the_listings_own_type_and_a_rule_sees_its_name() {
     assert_eq!(count(numbers.clone().from(0u8)).await.unwrap().count, 2);
     assert!(matches!(count(numbers.from("0")).await, Err(Error::Invalid(_))));
     assert!(matches!(count(Select::listing("time")).await, Err(Error::Forbidden)));
+}
+
+#[tokio::test]
+async fn a_query_that_names_no_listing_gets_the_first_and_a_rule_sees_that_name() {
+    let stack = Stack::new(|| own().allow_view::<Item<false>>(|ask| ask.listing != Some("number"))).await;
+    set(&stack, "s", vec![in_a(1, 10), in_a(2, 9)]).await;
+    stack.relay().await;
+    assert_eq!(column(&stack.api.items("/views/own?group=a&limit=1").await, "/data/number"), [9, 10]);
+    let ada = stack.api.caller("ada", "");
+    ada.get("/views/own?group=a").await.problem(403);
+    assert_eq!(ada.items("/views/own?listing=text&group=a").await.len(), 2);
+    assert_eq!(ada.items("/views/own?prefix=s").await.len(), 2);
 }
 
 #[tokio::test]
@@ -336,7 +348,7 @@ async fn a_range_starts_after_a_microsecond_and_a_blank_end_is_none() {
     assert_eq!(found(&format!("listing=time&from={}", at(0))).await, 1);
     assert_eq!(found(&format!("listing=time&from={}", at(1))).await, 0);
     assert_eq!(found(&format!("listing=time&from={}&to={}", at(1), at(2))).await, 0);
-    for listing in ["text&group=a", "number&group=a", "time"] {
+    for listing in ["text&group=a", "number&group=a", "time", "time&group="] {
         assert_eq!(found(&format!("listing={listing}&from=&to=")).await, 1, "{listing}");
     }
 }

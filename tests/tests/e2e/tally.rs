@@ -120,15 +120,14 @@ fn parity(version: u64) -> &'static str {
 impl Projection for Entry {
     type Source = Tally;
     const NAME: &'static str = "entries";
-    const LISTED: bool = true;
 
     fn project(event: &Recorded<Event>, _: &Tally, rows: &mut Rows<Self>) {
         let version = event.version.get();
         rows.put(format!("{}/{version:03}", parity(version)), Self { version });
     }
 
-    fn listing(&self) -> Listing {
-        Listing::new(parity(self.version), format!("{:03}", 999 - self.version))
+    fn listings() -> Vec<ListedBy<Self>> {
+        vec![ListedBy::new("newest", |entry: &Self| 999 - entry.version).grouped(|entry| parity(entry.version).into())]
     }
 }
 

@@ -20,11 +20,9 @@ pub struct Row {
 
 #[derive(Clone, Copy)]
 pub struct ListingDef {
-    /// None for that of a `LISTED` view.
-    pub name: Option<&'static str>,
+    pub name: &'static str,
     pub kind: SortKind,
-    /// None if only its rows can tell, as in a `LISTED` view.
-    pub is_grouped: Option<bool>,
+    pub is_grouped: bool,
 }
 
 /// Makes a row from the JSON of the one before it.
@@ -113,18 +111,17 @@ pub struct ViewDef {
 
 impl ViewDef {
     pub(crate) fn of<P: Projection>() -> Self {
-        let unnamed = P::LISTED.then_some(ListingDef { name: None, kind: SortKind::Unescaped, is_grouped: None });
-        let named = P::listings().into_iter().map(|listing| ListingDef {
-            name: Some(listing.name),
+        let listings = P::listings().into_iter().map(|listing| ListingDef {
+            name: listing.name,
             kind: listing.kind,
-            is_grouped: Some(listing.group.is_some()),
+            is_grouped: listing.group.is_some(),
         });
         Self {
             name: P::NAME,
             version: P::VERSION,
             source: P::Source::NAME,
             shared: P::SHARED,
-            listings: unnamed.into_iter().chain(named).collect(),
+            listings: listings.collect(),
             lines: P::LINES,
             schema: |generator| generator.subschema_for::<P>(),
             permit: |caller, state| {
@@ -140,6 +137,11 @@ impl ViewDef {
             }),
             joins: P::joins().into_iter().map(|join| join.def).collect(),
         }
+    }
+
+    /// The name of the listing that a query gets if it names none.
+    pub fn default_listing(&self) -> Option<&'static str> {
+        self.listings.first().map(|listing| listing.name)
     }
 
     /// Every aggregate that it follows.
@@ -179,7 +181,7 @@ impl ViewDef {
 
     /// Labels of which an app may have no two alike.
     pub(crate) fn labels(&self) -> impl Iterator<Item = String> {
-        let listings = self.listings.iter().filter_map(|listing| Some(format!("listing {}", listing.name?)));
+        let listings = self.listings.iter().map(|listing| format!("listing {}", listing.name));
         let joins = self.joins.iter().filter_map(|join| match join {
             JoinDef::Parts(parts) => Some(format!("join with {}", parts.source)),
             JoinDef::Shares(_) => Some("split into shares".into()),
@@ -195,9 +197,7 @@ impl ViewDef {
         let unknown = self.lookups().find(|lookup| views.iter().all(|view| view.name != lookup.view));
         let mistake = match self.shares() {
             _ if let Some(lookup) = unknown => format!("looks up {}, which is not registered", lookup.view),
-            _ if self.listings.iter().filter(|listing| listing.name.is_some()).count() > MAX_LISTINGS => {
-                format!("is over the limit of {MAX_LISTINGS} listings")
-            }
+            _ if self.listings.len() > MAX_LISTINGS => format!("is over the limit of {MAX_LISTINGS} listings"),
             _ if is_mixed => "follows COMMON aggregates and others: use a lookup".into(),
             _ if self.joins.len() > MAX_JOINS => format!("is over the limit of {MAX_JOINS} joins"),
             Some(shares) if !(2..=MAX_SHARES).contains(&shares.count) => format!("may have 2 to {MAX_SHARES} shares"),

@@ -53,11 +53,12 @@ impl Allowed {
             || (!P::SHARED && P::permit(&self.caller, Some(scenario.state())))
     }
 
-    /// Whether the caller may list a group of a view.
+    /// Whether the caller may list a group of a view's first listing.
     #[track_caller]
     pub fn group<P: Projection>(&self, group: &str) -> bool {
-        let ask = Ask { group: Some(group), ..Ask::new(&self.caller, None) };
-        sound(self.domain.rules.allow_view(&ViewDef::of::<P>(), &ask))
+        let view = ViewDef::of::<P>();
+        let ask = Ask { listing: view.default_listing(), group: Some(group), ..Ask::new(&self.caller, None) };
+        sound(self.domain.rules.allow_view(&view, &ask))
     }
 
     /// Whether the caller may read a group of a named listing.

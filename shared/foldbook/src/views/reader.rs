@@ -4,7 +4,7 @@ use super::{
     cursor,
     joining::{Joiner, ROWS_AT_ONCE, Whole},
     rows::{StoredRow, item_at, lines_key, row_key},
-    selection::{Count, Range, RowSelection},
+    selection::{Count, Range, RowSelection, no_listing},
     serving::{Answering, Served, Serving, ViewQuery, not_ready},
     stored_keys::stored_prefix,
     table::{Paging, RowPage, RowsTable, cursor_under},
@@ -136,19 +136,31 @@ impl ViewReader {
         }
         let mut ask = Ask::new(query.caller, None);
         ask.prefix = selection.prefix.as_deref();
-        ask.listing = selection.listing.as_deref();
+        ask.listing = self.listing_name(selection, query.view)?;
         ask.group = selection.group.as_deref();
         self.serving.serve(ask, query).await
     }
 
+    /// The listing that is read, if any. The rules and the query both go by this name, so leaving it out of a
+    /// query cannot get past a rule.
+    fn listing_name<'a>(&self, selection: &'a RowSelection, view: &str) -> Result<Option<&'a str>> {
+        if selection.prefix.is_some() {
+            return Ok(None);
+        }
+        Ok(selection.listing.as_deref().or(self.serving.latest(view)?.default_listing()))
+    }
+
     fn range<'a>(&self, selection: &RowSelection, served: &'a Served<'_>) -> Result<Range<'a>> {
         let Served { view, generation, .. } = served;
-        let has_it = |view: &ViewDef| view.listings.iter().any(|known| known.name == selection.listing.as_deref());
-        if !has_it(view) && self.serving.versions(view.name).any(|other| other.version > view.version && has_it(other))
-        {
-            return Err(not_ready(format!("that listing of the view {} is being built", view.name)));
+        let name = self.listing_name(selection, view.name)?;
+        let index_in = |view: &ViewDef| view.listings.iter().position(|listing| Some(listing.name) == name);
+        let is_in_a_later_version =
+            || self.serving.versions(view.name).any(|other| other.version > view.version && index_in(other).is_some());
+        match index_in(view) {
+            Some(index) => Range::of(selection, view, index, generation),
+            None if !is_in_a_later_version() => Err(no_listing(view, name)),
+            _ => Err(not_ready(format!("that listing of the view {} is being built", view.name))),
         }
-        Range::of(selection, view, generation)
     }
 }
 

@@ -68,18 +68,14 @@ pub(super) fn piece_key(generation: &GenerationId, key: &str, owner: &str) -> It
 
 /// The key of the item that stands for a row in the view's listing at `index`.
 pub(super) fn listed_item_key(row: ItemKey, view: &ViewDef, index: usize) -> ItemKey {
-    match view.listings.get(index).and_then(|listing| listing.name) {
-        Some(name) if index > 0 => ItemKey::new(row.pk, format!("i{}{END}{name}", &row.sk[1..])),
+    match view.listings.get(index) {
+        Some(ListingDef { name, .. }) if index > 0 => ItemKey::new(row.pk, format!("i{}{END}{name}", &row.sk[1..])),
         _ => row,
     }
 }
 
-pub(super) fn group_key(generation: &GenerationId, listing: Option<&str>, group: &str) -> String {
-    let group = stored_group(group);
-    match listing {
-        Some(name) => format!("{generation}/{name}#{group}"),
-        None => format!("{generation}#{group}"),
-    }
+pub(super) fn group_key(generation: &GenerationId, listing: &str, group: &str) -> String {
+    format!("{generation}/{listing}#{}", stored_group(group))
 }
 
 /// The generation that an item belongs to; none for one that is no row.
@@ -129,7 +125,7 @@ impl StoredRow {
 
     fn listed(self, generation: &GenerationId, listing: &ListingDef, place: &Place) -> Self {
         let group = Some(group_key(generation, listing.name, &place.group));
-        Self { group, order: Some(order::place(listing.kind, &place.order, &stored_key(&self.key()))), ..self }
+        Self { group, order: Some(order::place(&place.order, &stored_key(&self.key()))), ..self }
     }
 
     pub fn tombstone(&self, version: u64) -> Self {
@@ -174,7 +170,7 @@ mod tests {
             let generation = GenerationId::new("total", 2);
             let item_key = row_key(&generation, &key);
             prop_assert_eq!(generation_of(&item_key), Some(generation.clone()));
-            let listing = ListingDef { name: None, kind: SortKind::Unescaped, is_grouped: None };
+            let listing = ListingDef { name: "text", kind: SortKind::Text, is_grouped: true };
             let place = Place { group: "g".into(), order: SortKey::Text(order) };
             let stored = StoredRow::new(item_key, &key, 1, Some("{}".into())).unwrap().listed(&generation, &listing, &place);
             let found = item_at(&generation, order::key_at(stored.order.as_ref().unwrap()));

@@ -20,6 +20,7 @@ use serde::Serialize;
 pub(crate) struct RowSelection {
     /// What their keys start with. The first segment must be whole.
     pub prefix: Option<String>,
+    /// With none, the view's first.
     pub listing: Option<String>,
     pub group: Option<String>,
     pub is_descending: bool,
@@ -75,23 +76,24 @@ pub(super) struct Range<'a> {
 }
 
 impl<'a> Range<'a> {
-    pub fn of(selection: &RowSelection, view: &'a ViewDef, generation: &'a GenerationId) -> Result<Self> {
-        let (name, group) = (selection.listing.as_deref(), selection.group.as_deref().unwrap_or_default());
-        let found = view.listings.iter().enumerate().find(|(_, listing)| listing.name == name);
-        let (index, &ListingDef { kind, is_grouped, .. }) = found.ok_or_else(|| no_listing(view, name))?;
-        match (is_grouped, &selection.group) {
-            (Some(true), None) => return Err(Failure::invalid("that listing has groups: name one with ?group=")),
-            (Some(false), Some(_)) => return Err(Failure::invalid("that listing has no groups: leave group out")),
-            _ => {}
+    /// `index` is the place among the view's listings of the one that is read.
+    pub fn of(selection: &RowSelection, view: &'a ViewDef, index: usize, generation: &'a GenerationId) -> Result<Self> {
+        let ListingDef { name, kind, is_grouped } = view.listings[index];
+        let group = selection.group.as_deref().unwrap_or_default();
+        if is_grouped && selection.group.is_none() {
+            return Err(Failure::invalid(format!("the listing {name} has groups: name one with ?group=")));
+        }
+        if !is_grouped && !group.is_empty() {
+            return Err(Failure::invalid(format!("the listing {name} has no groups: leave group out")));
         }
         let read = |end, bound: &Option<Bound>| bound.as_ref().map(|bound| bound.read(end, kind)).transpose();
         let least = read("from", &selection.from)?.map(|value| match &selection.from {
             Some(Bound::Spelled(text)) if kind == SortKind::Time && is_between_millis(text) => {
-                order::just_after(kind, &value)
+                order::just_after(&value)
             }
-            _ => order::place(kind, &value, ""),
+            _ => order::place(&value, ""),
         });
-        let most = read("to", &selection.to)?.map(|value| order::just_after(kind, &value));
+        let most = read("to", &selection.to)?.map(|value| order::just_after(&value));
         if most.is_some() && least > most {
             return Err(Failure::invalid("from is greater than to; from is the lesser end in either order"));
         }
@@ -123,14 +125,12 @@ pub(super) struct Start {
     pub place: String,
 }
 
-fn no_listing(view: &ViewDef, asked: Option<&str>) -> Failure {
-    let names = view.listings.iter().filter_map(|listing| listing.name).collect::<Vec<_>>().join(", ");
+pub(super) fn no_listing(view: &ViewDef, asked: Option<&str>) -> Failure {
+    let names = view.listings.iter().map(|listing| listing.name).collect::<Vec<_>>().join(", ");
     let view = view.name;
-    Failure::invalid(match (asked, names.as_str()) {
-        (None, "") => format!("the view {view} has no index: list it with ?prefix=ID"),
-        (None, _) => format!("name a listing of the view {view} with ?listing=; it has {names}"),
-        (Some(asked), "") => format!("the view {view} has no listing {}, nor any with a name", quoted(asked)),
-        (Some(asked), _) => format!("the view {view} has no listing {}; it has {names}", quoted(asked)),
+    Failure::invalid(match asked {
+        Some(asked) if !names.is_empty() => format!("the view {view} has no listing {}; it has {names}", quoted(asked)),
+        _ => format!("the view {view} has no listings: list it with ?prefix=ID"),
     })
 }
 
@@ -139,7 +139,7 @@ impl Bound {
         let (value, wanted) = match kind {
             SortKind::Integer => (self.as_integer(), "a whole number of up to 64 bits"),
             SortKind::Time => (self.as_time(), "a date and time with a zone, such as 2026-03-31T23:59:59Z"),
-            SortKind::Text | SortKind::Unescaped => (self.as_text(), "text of up to 200 bytes"),
+            SortKind::Text => (self.as_text(), "text of up to 200 bytes"),
         };
         value.ok_or_else(|| Failure::invalid(format!("{end} must be {wanted} for this listing, not {}", self.shown())))
     }

@@ -99,7 +99,7 @@ impl Serving {
         self.domain.views.iter().filter(move |view| view.name == name)
     }
 
-    fn latest(&self, name: &str) -> Result<&ViewDef> {
+    pub(super) fn latest(&self, name: &str) -> Result<&ViewDef> {
         let latest = self.versions(name).max_by_key(|view| view.version);
         latest.ok_or_else(|| Failure::not_found(format!("there is no view {}", quoted(name))))
     }

@@ -26,7 +26,7 @@ pub struct Row<P> {
     pub data: P,
 }
 
-/// Which rows of a view to list. The default is the first 100 of a listed view that has no groups.
+/// Which rows of a view to list. The default is the first 100 of its first listing, if that has no groups.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Select {
@@ -41,12 +41,12 @@ impl Select {
         Self { rows: RowSelection { prefix: Some(prefix.into()), ..RowSelection::default() }, ..Self::default() }
     }
 
-    /// The rows of a named listing. If it has groups, go on with [`Select::in_group`].
+    /// The rows of the listing with this name. If it has groups, go on with [`Select::in_group`].
     pub fn listing(name: &str) -> Self {
         Self { rows: RowSelection { listing: Some(name.into()), ..RowSelection::default() }, ..Self::default() }
     }
 
-    /// The rows of a `LISTED` view that are in this group.
+    /// The rows of the view's first listing that are in this group.
     pub fn group(group: &str) -> Self {
         Self::default().in_group(group)
     }

@@ -19,10 +19,10 @@ export async function views(app, { name, prefix, key, ...listed }) {
   ];
 }
 
-/** Chooses a listing, a group of it, a range and a direction. The listing with no name is null. */
+/** Chooses a listing, a group of it, a range and a direction. */
 function listingForm(view, chosen) {
   const select = (label, parameter, values) => {
-    const option = (value) => el("option", { value: value ?? "", selected: value === chosen[parameter] }, value ?? "rows");
+    const option = (value) => el("option", { value, selected: value === chosen[parameter] }, value);
     return el("select", { "aria-label": label, name: parameter }, values.map(option));
   };
   const input = (label, parameter) =>

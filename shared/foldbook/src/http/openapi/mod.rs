@@ -129,11 +129,9 @@ impl Document {
 
         let mut listing = [&common[..], &[query("prefix", text()), query("group", text())]].concat();
         let mut answer = page(row.clone(), json!({"stale": stale}));
-        if versions.iter().any(|view| !view.listings.is_empty()) {
-            listing.extend(listing_parameters(versions));
-        }
-        // Only a view with named listings describes a count, so that other views' generated clients keep their types.
-        if !listing_names(versions).is_empty() {
+        let names = listing_names(versions);
+        if !names.is_empty() {
+            listing.extend(listing_parameters(&names));
             listing.push(query("count", json!({"type": "boolean"})));
             let counted = object(json!({"count": count(), "more": stale, "stale": stale}), &["more", "stale"]);
             let forms = [
@@ -203,20 +201,17 @@ impl Document {
 }
 
 fn listing_names(versions: &[&ViewDef]) -> BTreeSet<&'static str> {
-    versions.iter().flat_map(|view| &view.listings).filter_map(|listing| listing.name).collect()
+    versions.iter().flat_map(|view| &view.listings).map(|listing| listing.name).collect()
 }
 
-fn listing_parameters(versions: &[&ViewDef]) -> Vec<Value> {
+fn listing_parameters(names: &BTreeSet<&str>) -> Vec<Value> {
     let one_of = |name, words: Value| parameter("query", name, json!({"type": "string", "enum": words}));
     let bound = |name| {
         let mut bound = parameter("query", name, text());
         bound["description"] = "Inclusive. A whole number, a time or text, as the listing is ordered".into();
         bound
     };
-    let mut parameters = vec![one_of("order", json!(["asc", "desc"])), bound("from"), bound("to")];
-    let names = listing_names(versions);
-    parameters.extend((!names.is_empty()).then(|| one_of("listing", json!(names))));
-    parameters
+    vec![one_of("order", json!(["asc", "desc"])), bound("from"), bound("to"), one_of("listing", json!(names))]
 }
 
 fn request_prefix(aggregate: &AggregateDef) -> String {
