@@ -2,7 +2,7 @@
 
 use foldbook::{Error, Request, Select};
 use foldbook_core::prelude::*;
-use foldbook_tests::{Fault, Stack, column};
+use foldbook_tests::{Api, Fault, Stack, column};
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::SliceRandom};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
@@ -283,6 +283,83 @@ async fn a_further_listing_is_one_put_and_a_new_one_waits_for_its_generation() {
     assert_eq!(newer.api.get("/views/own?listing=new").await.problem(503)["code"], "view-not-ready");
     newer.tick().await;
     assert_eq!(column(&newer.api.items("/views/own?listing=new").await, "/key"), ["s/1"]);
+}
+
+/// The view `own` at the same version as [`Item`], with other listings.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+struct Relisted {
+    group: String,
+    number: i64,
+}
+
+impl Projection for Relisted {
+    type Source = Shelf;
+    const NAME: &str = "own";
+
+    fn project(event: &Recorded<Event>, _: &Shelf, rows: &mut Rows<Self>) {
+        let Event::Changed { changes } = &event.data;
+        changes.iter().for_each(|change| rows.put(&change.key, Self { group: "a".into(), number: change.by }));
+    }
+
+    fn listings() -> Vec<ListedBy<Self>> {
+        vec![ListedBy::new("text", |item: &Self| item.number.to_string()).grouped(|item| item.group.clone())]
+    }
+}
+
+fn relisted() -> App {
+    App::new("shelves").aggregate::<Shelf>().projection::<Relisted>()
+}
+
+async fn assert_being_built(api: &Api, path: &str) {
+    for query in ["limit=9", "count=true"] {
+        assert_eq!(api.get(&format!("{path}{query}")).await.problem(503)["code"], "view-not-ready", "{path}");
+    }
+}
+
+#[tokio::test]
+async fn listings_that_change_under_one_version_are_built_again_and_so_after_a_rollback() {
+    let stack = Stack::new(own).await;
+    let path = "/views/own?group=a&";
+    set(&stack, "s", vec![in_a(1, 9)]).await;
+    stack.relay().await;
+
+    let newer = stack.another_with(relisted()).await;
+    assert_being_built(&newer.api, path).await;
+    set(&stack, "s", vec![in_a(2, 10)]).await;
+    newer.deliver(stack.records().await).await;
+    let row = newer.api.get("/views/own/s/2?min_version=2").await.ok();
+    assert_eq!((&row["data"]["number"], row.get("stale")), (&json!(10), None));
+    assert_being_built(&newer.api, path).await;
+
+    // The older code's index lacks the second row, though that code built the generation.
+    let older = stack.another_with(own()).await;
+    assert_being_built(&older.api, path).await;
+    older.tick().await;
+    assert_eq!(column(&older.api.items(&format!("{path}limit=9")).await, "/data/number"), [9, 10]);
+
+    newer.tick().await;
+    assert_eq!(column(&newer.api.items(&format!("{path}limit=9")).await, "/data/number"), [10, 9]);
+}
+
+#[tokio::test]
+async fn a_stale_generation_does_not_answer_for_a_listing_that_it_lacks() {
+    let stack = Stack::new(own).await;
+    set(&stack, "s", vec![in_a(1, 9)]).await;
+    stack.relay().await;
+    let only_newer = App::new("shelves").aggregate::<Shelf>().projection::<Item<false, 2>>();
+    let newer = stack.another_with(only_newer).await;
+    let kept = newer.api.get("/views/own?listing=time").await.ok();
+    assert_eq!((&kept["items"][0]["key"], &kept["stale"]), (&json!("s/1"), &json!(true)));
+    assert_being_built(&newer.api, "/views/own?listing=new&").await;
+}
+
+#[tokio::test]
+async fn index_keys_that_name_no_listing_are_built_again() {
+    let (_stack, instance) = crate::stored_format::opened().await;
+    assert_being_built(&instance.api, "/views/overdrawn-accounts?").await;
+    assert_eq!(instance.api.get("/views/overdrawn-accounts/a").await.ok()["data"]["balance"], -34);
+    instance.tick().await;
+    assert_eq!(column(&instance.api.items("/views/overdrawn-accounts").await, "/key"), ["a"]);
 }
 
 #[tokio::test]

@@ -25,6 +25,19 @@ pub struct ListingDef {
     pub is_grouped: bool,
 }
 
+impl ListingDef {
+    /// What can be told of its index keys without running its closures: `price:integer:grouped`. The registry
+    /// stores this text, so a change to its spelling would rebuild every view that has a listing.
+    pub fn layout(&self) -> String {
+        let kind = match self.kind {
+            SortKind::Integer => "integer",
+            SortKind::Time => "time",
+            SortKind::Text => "text",
+        };
+        format!("{}:{kind}{}", self.name, if self.is_grouped { ":grouped" } else { "" })
+    }
+}
+
 /// Makes a row from the JSON of the one before it.
 pub type Update = Box<dyn FnOnce(Option<&str>) -> Result<Row, String> + Send>;
 

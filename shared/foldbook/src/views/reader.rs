@@ -157,7 +157,7 @@ impl ViewReader {
         let is_in_a_later_version =
             || self.serving.versions(view.name).any(|other| other.version > view.version && index_in(other).is_some());
         match index_in(view) {
-            Some(index) => Range::of(selection, view, index, generation),
+            Some(index) if served.has_built(index) => Range::of(selection, view, index, generation),
             None if !is_in_a_later_version() => Err(no_listing(view, name)),
             _ => Err(not_ready(format!("that listing of the view {} is being built", view.name))),
         }

@@ -44,6 +44,15 @@ pub(super) struct Served<'a> {
     pub version: u32,
     /// Whether it is known to have missed events.
     pub stale: bool,
+    /// The layouts of the listings that its index holds.
+    listings: Vec<String>,
+}
+
+impl Served<'_> {
+    /// Whether the index holds the listing that `view` has at this place. If not, a query would miss rows.
+    pub fn has_built(&self, index: usize) -> bool {
+        self.view.listings.get(index).is_some_and(|listing| self.listings.get(index) == Some(&listing.layout()))
+    }
 }
 
 /// The generations that answer one query.
@@ -191,6 +200,7 @@ impl Serving {
             generation: GenerationId::new(name, live.number),
             version: live.version,
             stale: !live.complete || view.is_none(),
+            listings: live.listings.to_vec(),
         })
     }
 }
