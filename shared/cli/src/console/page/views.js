@@ -47,7 +47,7 @@ const marked = (page, content) =>
 
 async function rows({ name, listings, grouped }, chosen) {
   if (grouped.includes(chosen.listing) && !chosen.group) return card(null, empty("This listing has groups. Name one."));
-  if (!chosen.prefix && !listings.length) return card(null, empty("This view has no index. Name the rows to show."));
+  if (!chosen.prefix && !listings.length) return card(null, empty("This view has no listings. Name the rows to show."));
   const row = ({ key, version, data }) => [link(key, "views", { name, key }), version, pairs(data)];
   const draw = (items, page) => marked(page, card(null, table(["Key", "Version", "Data"], items.map(row), "No rows.")));
   return paged((cursor) => read(["views", name], { ...chosen, cursor }), draw, () => "There are more rows.");
