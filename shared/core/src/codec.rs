@@ -85,7 +85,7 @@ impl Codec {
     /// The event in today's shape.
     pub fn decode<E: DeserializeOwned>(&self, stored: &StoredEvent) -> Result<E, String> {
         let event = self.upcast(stored)?;
-        E::deserialize(Variant { name: &event.kind, data: &event.data })
+        E::deserialize(VariantDeserializer { name: &event.kind, data: &event.data })
             .map_err(|error| format!("{} v{} does not read: {error}", stored.kind, stored.schema))
     }
 
@@ -231,12 +231,12 @@ fn kebab_case(name: &str) -> String {
 }
 
 /// Presents a name and JSON text to serde as one variant of an enum.
-pub(crate) struct Variant<'a> {
+pub(crate) struct VariantDeserializer<'a> {
     pub name: &'a str,
     pub data: &'a str,
 }
 
-impl<'de> Deserializer<'de> for Variant<'de> {
+impl<'de> Deserializer<'de> for VariantDeserializer<'de> {
     type Error = serde_json::Error;
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> serde_json::Result<V::Value> {
         visitor.visit_enum(self)
@@ -247,7 +247,7 @@ impl<'de> Deserializer<'de> for Variant<'de> {
     }
 }
 
-impl<'de> de::EnumAccess<'de> for Variant<'de> {
+impl<'de> de::EnumAccess<'de> for VariantDeserializer<'de> {
     type Error = serde_json::Error;
     type Variant = Self;
     fn variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> serde_json::Result<(S::Value, Self)> {
@@ -255,7 +255,7 @@ impl<'de> de::EnumAccess<'de> for Variant<'de> {
     }
 }
 
-impl<'de> de::VariantAccess<'de> for Variant<'de> {
+impl<'de> de::VariantAccess<'de> for VariantDeserializer<'de> {
     type Error = serde_json::Error;
     fn unit_variant(self) -> serde_json::Result<()> {
         serde_json::from_str::<json::Fields>(self.data).map(drop)

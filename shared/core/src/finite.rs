@@ -7,10 +7,10 @@ use serde::{
 };
 use serde_json::Error;
 
-type Checked = Result<(), Error>;
+type CheckResult = Result<(), Error>;
 
 /// Fails if `value` holds a NaN or an infinity.
-pub(crate) fn check(value: &impl Serialize) -> Checked {
+pub(crate) fn check(value: &impl Serialize) -> CheckResult {
     value.serialize(Checker)
 }
 
@@ -34,19 +34,19 @@ impl Serializer for Checker {
     type SerializeStruct = Self;
     type SerializeStructVariant = Self;
 
-    fn serialize_f64(self, number: f64) -> Checked {
+    fn serialize_f64(self, number: f64) -> CheckResult {
         if number.is_finite() { Ok(()) } else { Err(Error::custom(format!("JSON has no {number}"))) }
     }
-    fn serialize_f32(self, number: f32) -> Checked {
+    fn serialize_f32(self, number: f32) -> CheckResult {
         self.serialize_f64(number.into())
     }
-    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Checked {
+    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> CheckResult {
         value.serialize(self)
     }
-    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, _: &str, value: &T) -> Checked {
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, _: &str, value: &T) -> CheckResult {
         value.serialize(self)
     }
-    fn serialize_newtype_variant<T: Serialize + ?Sized>(self, _: &str, _: u32, _: &str, value: &T) -> Checked {
+    fn serialize_newtype_variant<T: Serialize + ?Sized>(self, _: &str, _: u32, _: &str, value: &T) -> CheckResult {
         value.serialize(self)
     }
     pass! { () = ();
@@ -68,7 +68,7 @@ macro_rules! check_parts {
         impl ser::$compound for Checker {
             type Ok = ();
             type Error = Error;
-            $(fn $method<T: Serialize + ?Sized>(&mut self, $(_: $name,)? part: &T) -> Checked {
+            $(fn $method<T: Serialize + ?Sized>(&mut self, $(_: $name,)? part: &T) -> CheckResult {
                 part.serialize(Checker)
             })+
             pass! { () = (); end() }

@@ -2,7 +2,7 @@
 
 use crate::{
     Aggregate, Projection, Recorded,
-    erased::{Change, JoinDef, LookupDef, PartsDef, Row, RowChange, SharesDef, cast, guarded, text},
+    erased::{Change, EncodedRow, JoinDef, LookupDef, PartsDef, RowChange, SharesDef, cast, guarded, text},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use std::{any::type_name, marker::PhantomData};
@@ -129,8 +129,8 @@ impl<T: Default + Serialize + DeserializeOwned + 'static> Parts<T> {
     }
 }
 
-fn encode<T: Serialize>(part: &T) -> Result<Row, String> {
-    Ok(Row { json: text(part)?, places: Vec::new() })
+fn encode<T: Serialize>(part: &T) -> Result<EncodedRow, String> {
+    Ok(EncodedRow { json: text(part)?, places: Vec::new() })
 }
 
 fn read<T: DeserializeOwned>(json: &str) -> Result<T, String> {

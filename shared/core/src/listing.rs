@@ -39,15 +39,15 @@ impl<P: 'static> ListedBy<P> {
         Self { is_listed, ..self }
     }
 
-    pub(crate) fn place(&self, row: &P) -> Option<Place> {
+    pub(crate) fn place(&self, row: &P) -> Option<ListingPlace> {
         let group = || self.group.map(|group| group(row)).unwrap_or_default();
-        (self.is_listed)(row).then(|| Place { group: group(), order: (self.order)(row) })
+        (self.is_listed)(row).then(|| ListingPlace { group: group(), order: (self.order)(row) })
     }
 }
 
 /// Where a row stands in one listing.
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct ListingPlace {
     /// Empty in a listing with no groups.
     pub group: String,
     /// Its order within that group.

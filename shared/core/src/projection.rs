@@ -2,7 +2,7 @@
 
 use crate::{
     Aggregate, Caller, Join, ListedBy, Recorded,
-    erased::{Change, Row, RowChange},
+    erased::{Change, EncodedRow, RowChange},
 };
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
@@ -92,7 +92,7 @@ impl<P: Projection> Rows<P> {
     /// Adds a line to a row that this event also puts or updates. Each line is stored apart, so a
     /// row can have any number; they are served in pages as the row's `lines`.
     pub fn add_line(&mut self, key: impl Into<String>, line: impl Serialize) {
-        let row = crate::json::text(&line).map(|json| Row { json, places: Vec::new() });
+        let row = crate::json::text(&line).map(|json| EncodedRow { json, places: Vec::new() });
         self.push(key, Change::Line(row));
     }
 
@@ -101,7 +101,7 @@ impl<P: Projection> Rows<P> {
     }
 }
 
-fn encode<P: Projection>(row: &P) -> Result<Row, String> {
+fn encode<P: Projection>(row: &P) -> Result<EncodedRow, String> {
     let places = P::listings().iter().map(|listing| listing.place(row)).collect();
-    Ok(Row { json: crate::json::text(row)?, places })
+    Ok(EncodedRow { json: crate::json::text(row)?, places })
 }

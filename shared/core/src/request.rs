@@ -1,13 +1,13 @@
 //! Reading JSON that came from outside as a domain's type.
 //!
 //! Serde alone takes too much (an array for a struct, a mistyped field) and too little (`100.0` for
-//! an integer). So the JSON is first made to conform to the type's schema. Unknown fields are found
+//! an integer). So the JSON is first made to conform to the type's schema. UnknownField fields are found
 //! there too, because serde loses sight of them inside flattened, tagged and personal values.
 
 mod conform;
 
-use crate::{Invalid, codec::Variant, json::Node, stream::quoted};
-use conform::{Conformer, MAX_DEPTH, Spare, Stop, Unknown};
+use crate::{Invalid, codec::VariantDeserializer, json::Node, stream::quoted};
+use conform::{Conformer, ExtraFields, MAX_DEPTH, Mismatch, UnknownField};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -25,7 +25,7 @@ pub(crate) fn compact(text: &str) -> Result<String, Invalid> {
 
 /// Reads a request's body as a `T`, refusing any field that `T` does not take: a typo must not move money.
 pub fn parse<T: DeserializeOwned>(text: &str, schema: &Value) -> Result<T, Invalid> {
-    read(text, schema, Conformer::new(schema, Spare::Refused), whole)
+    read(text, schema, Conformer::new(schema, ExtraFields::Refused), whole)
 }
 
 /// Reads `text` as the fields of the enum variant `name`, as strictly as [`parse`].
@@ -35,16 +35,15 @@ pub(crate) fn parse_variant<T: DeserializeOwned>(
     schema: &Value,
     root: &Value,
 ) -> Result<T, Invalid> {
-    read(text, schema, Conformer::new(root, Spare::Refused), |data| {
-        let misread = serde_path_to_error::deserialize(Variant { name, data }).map_err(Misread::from);
-        misread
-            .map_err(|misread| Misread { field: misread.field.split_once('.').unwrap_or_default().1.into(), ..misread })
+    read(text, schema, Conformer::new(root, ExtraFields::Refused), |data| {
+        let error = serde_path_to_error::deserialize(VariantDeserializer { name, data }).map_err(DecodeError::from);
+        error.map_err(|error| DecodeError { field: error.field.split_once('.').unwrap_or_default().1.into(), ..error })
     })
 }
 
 /// Reads another service's data as a `T`. Its sender may add fields at any time, under any name.
 pub(crate) fn parse_message<T: DeserializeOwned>(text: &str, schema: &Value) -> Result<T, Invalid> {
-    read(text, schema, Conformer::new(schema, Spare::Ignored), whole)
+    read(text, schema, Conformer::new(schema, ExtraFields::Ignored), whole)
 }
 
 /// Another service's data with null for whatever may be personal.
@@ -54,17 +53,17 @@ pub(crate) fn without_personal(text: &str, schema: &Value) -> Result<String, Inv
     Ok(tree.to_string())
 }
 
-fn whole<T: DeserializeOwned>(json: &str) -> Result<T, Misread> {
+fn whole<T: DeserializeOwned>(json: &str) -> Result<T, DecodeError> {
     Ok(serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json))?)
 }
 
 /// Why serde did not read some JSON.
-struct Misread {
+struct DecodeError {
     field: String,
     cause: String,
 }
 
-impl From<serde_path_to_error::Error<serde_json::Error>> for Misread {
+impl From<serde_path_to_error::Error<serde_json::Error>> for DecodeError {
     fn from(error: serde_path_to_error::Error<serde_json::Error>) -> Self {
         let (field, error) = (error.path().to_string(), error.into_inner());
         // The position is in the conformed text, which the sender has never seen.
@@ -73,8 +72,8 @@ impl From<serde_path_to_error::Error<serde_json::Error>> for Misread {
     }
 }
 
-impl From<Misread> for Invalid {
-    fn from(Misread { field, cause }: Misread) -> Self {
+impl From<DecodeError> for Invalid {
+    fn from(DecodeError { field, cause }: DecodeError) -> Self {
         Self(if field.is_empty() { cause } else { format!("field {}: {cause}", quoted(&field)) })
     }
 }
@@ -83,15 +82,15 @@ fn read<'s, T>(
     text: &str,
     schema: &'s Value,
     mut conformer: Conformer<'s>,
-    decode: impl Fn(&str) -> Result<T, Misread>,
+    decode: impl Fn(&str) -> Result<T, DecodeError>,
 ) -> Result<T, Invalid> {
     let mut tree = Node::parse(text, MAX_DEPTH)?;
     // Each further round has learnt one more alias, and a type has only so many.
     loop {
         match conformer.conform(&mut tree, schema) {
             Ok(()) => return Ok(decode(&tree.to_string())?),
-            Err(Stop::Invalid(invalid)) => return Err(invalid),
-            Err(Stop::Unknown(unknown)) => learn_alias(&mut conformer, &tree, unknown, &decode)?,
+            Err(Mismatch::Invalid(invalid)) => return Err(invalid),
+            Err(Mismatch::Unknown(unknown)) => learn_alias(&mut conformer, &tree, unknown, &decode)?,
         }
     }
 }
@@ -100,8 +99,8 @@ fn read<'s, T>(
 fn learn_alias<'s, T>(
     conformer: &mut Conformer<'s>,
     tree: &Node,
-    unknown: Unknown<'s>,
-    decode: impl Fn(&str) -> Result<T, Misread>,
+    unknown: UnknownField<'s>,
+    decode: impl Fn(&str) -> Result<T, DecodeError>,
 ) -> Result<(), Invalid> {
     for known in &unknown.known {
         let mut probe = tree.clone();
@@ -113,14 +112,14 @@ fn learn_alias<'s, T>(
         value.respell_whole_numbers();
         fields.splice(..0, [(known.name.to_owned(), value.clone()), (unknown.name.clone(), value)]);
         let duplicate = format!("duplicate field `{}`", known.name);
-        if decode(&probe.to_string()).is_err_and(|misread| misread.cause == duplicate) {
+        if decode(&probe.to_string()).is_err_and(|error| error.cause == duplicate) {
             conformer.add_alias(unknown.name, *known);
             return Ok(());
         }
     }
     // An alias with a value of the wrong type fails before serde sees the duplicate.
-    if let Some(misread) = decode(&tree.to_string()).err().filter(|misread| misread.field == unknown.place) {
-        return Err(misread.into());
+    if let Some(error) = decode(&tree.to_string()).err().filter(|error| error.field == unknown.place) {
+        return Err(error.into());
     }
     let known = unknown.known.iter().map(|known| known.name).collect::<Vec<_>>().join(", ");
     let known = if known.is_empty() { "no fields" } else { &known };

@@ -16,8 +16,8 @@ use crate::{
 use serde_json::Value;
 use std::{any::Any, sync::Arc};
 
-type Restore = fn(Arc<Codec>, &str) -> Result<Box<dyn Folded>, String>;
-type Parse = fn(&Route, &Value, &str) -> Result<Result<Command, String>, Invalid>;
+type RestoreState = fn(Arc<Codec>, &str) -> Result<Box<dyn Folded>, String>;
+type ParseCommand = fn(&Route, &Value, &str) -> Result<Result<Command, String>, Invalid>;
 
 /// A registered aggregate.
 pub struct AggregateDef {
@@ -34,9 +34,9 @@ pub struct AggregateDef {
     decisions: Vec<DecisionDef>,
     pub state_schema: SchemaOf,
     pub event_schema: SchemaOf,
-    state: Restore,
+    state: RestoreState,
     initial: Box<dyn Folded>,
-    parse: Parse,
+    parse: ParseCommand,
     restater: Restater,
     decode: fn(bool, &str) -> Result<Command, String>,
 }
@@ -61,7 +61,7 @@ impl AggregateDef {
             snapshot_every: A::SNAPSHOT_EVERY,
             is_common: A::COMMON,
             shape: text(&(A::STATE_VERSION, shape, upcast))?,
-            initial: Box::new(Typed { state: A::default(), codec: codec.clone() }),
+            initial: Box::new(TypedState { state: A::default(), codec: codec.clone() }),
             codec,
             routes,
             command_schema,
@@ -71,7 +71,7 @@ impl AggregateDef {
             event_schema: |generator| generator.subschema_for::<A::Event>(),
             state: |codec, json| {
                 let state: A = serde_json::from_str(json).map_err(|error| error.to_string())?;
-                Ok(Box::new(Typed { state, codec }))
+                Ok(Box::new(TypedState { state, codec }))
             },
             parse: |route, root, body| {
                 request::parse_variant(&route.variant, body, &route.body, root).map(Command::public::<A>)
@@ -212,12 +212,12 @@ pub trait Folded: Send + Sync {
     ) -> Result<Decided, Undecided>;
 }
 
-struct Typed<A> {
+struct TypedState<A> {
     state: A,
     codec: Arc<Codec>,
 }
 
-impl<A: Aggregate> Typed<A> {
+impl<A: Aggregate> TypedState<A> {
     fn recorded(&self, at: Occurrence<'_>) -> Result<Option<Recorded<A::Event>>, String> {
         if at.event.kind == REFUSED {
             return Ok(None);
@@ -226,7 +226,7 @@ impl<A: Aggregate> Typed<A> {
     }
 }
 
-impl<A: Aggregate> Folded for Typed<A> {
+impl<A: Aggregate> Folded for TypedState<A> {
     fn duplicate(&self) -> Box<dyn Folded> {
         Box::new(Self { state: self.state.clone(), codec: self.codec.clone() })
     }

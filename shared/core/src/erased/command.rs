@@ -15,14 +15,14 @@ pub struct Addressed {
 }
 
 pub struct Command {
-    kind: Kind,
+    kind: CommandKind,
     /// The command as compact JSON, the same however the request was spelled.
     pub json: String,
     pub earlier: Vec<Version>,
     pub once: Vec<(String, Refusal)>,
 }
 
-enum Kind {
+enum CommandKind {
     Public(Box<dyn Any + Send + Sync>),
     /// Its type need not be `Clone`, so it is read from the JSON each time.
     Internal,
@@ -30,7 +30,7 @@ enum Kind {
 }
 
 /// A command in the types of its aggregate.
-pub(crate) enum Typed<A: Aggregate> {
+pub(crate) enum TypedCommand<A: Aggregate> {
     Public(A::Command),
     Internal(A::Internal),
 }
@@ -51,21 +51,21 @@ impl Command {
     /// A public command of `A`.
     pub fn public<A: Aggregate>(command: A::Command) -> Result<Self, String> {
         let (json, needs) = (text(&command)?, guarded(|| Ok(A::needs(&command)))?);
-        Self::new(Kind::Public(Box::new(command)), json, needs)
+        Self::new(CommandKind::Public(Box::new(command)), json, needs)
     }
 
     /// An internal command of `A`.
     pub fn internal<A: Aggregate>(command: A::Internal) -> Result<Self, String> {
-        Self::new(Kind::Internal, text(&command)?, guarded(|| Ok(A::needs_internal(&command)))?)
+        Self::new(CommandKind::Internal, text(&command)?, guarded(|| Ok(A::needs_internal(&command)))?)
     }
 
     /// A decision, for its home stream.
     pub fn joint<D: JointDecision>(decision: D) -> Result<Self, String> {
         let json = decision_json(&decision)?;
-        Self::new(Kind::Joint(Box::new(decision)), json, Needs::default())
+        Self::new(CommandKind::Joint(Box::new(decision)), json, Needs::default())
     }
 
-    fn new(kind: Kind, json: String, needs: Needs) -> Result<Self, String> {
+    fn new(kind: CommandKind, json: String, needs: Needs) -> Result<Self, String> {
         if needs.events.len().max(needs.once.len()) > MAX_NEEDS || needs.once.iter().any(|once| once.0.len() > 200) {
             return Err(format!("a command may need {MAX_NEEDS} events, and {MAX_NEEDS} keys of up to 200 bytes"));
         }
@@ -74,27 +74,27 @@ impl Command {
 
     /// No rule is asked about an internal command, since only the app's own code can send one.
     pub fn is_internal(&self) -> bool {
-        matches!(self.kind, Kind::Internal)
+        matches!(self.kind, CommandKind::Internal)
     }
 
     pub fn as_decision(&self) -> Option<&dyn Planner> {
-        if let Kind::Joint(decision) = &self.kind { Some(&**decision) } else { None }
+        if let CommandKind::Joint(decision) = &self.kind { Some(&**decision) } else { None }
     }
 
     pub(crate) fn to_public<A: Aggregate>(&self) -> Result<A::Command, String> {
-        let Kind::Public(value) = &self.kind else { return Err("this is no public command".into()) };
+        let CommandKind::Public(value) = &self.kind else { return Err("this is no public command".into()) };
         cast(&**value).cloned()
     }
 
-    pub(crate) fn typed<A: Aggregate>(&self) -> Result<Typed<A>, String> {
+    pub(crate) fn typed<A: Aggregate>(&self) -> Result<TypedCommand<A>, String> {
         if self.is_internal() {
-            return serde_json::from_str(&self.json).map(Typed::Internal).map_err(|error| error.to_string());
+            return serde_json::from_str(&self.json).map(TypedCommand::Internal).map_err(|error| error.to_string());
         }
-        self.to_public::<A>().map(Typed::Public)
+        self.to_public::<A>().map(TypedCommand::Public)
     }
 }
 
-impl<A: Aggregate> Typed<A> {
+impl<A: Aggregate> TypedCommand<A> {
     pub fn decide(self, state: &A, context: &crate::Context<A>) -> crate::Decision<A::Event> {
         match self {
             Self::Public(command) => state.decide(command, context),

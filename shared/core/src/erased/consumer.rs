@@ -10,7 +10,7 @@ use crate::{
 use serde::{Deserialize, Serialize};
 use std::{any::Any, pin::Pin, sync::Arc, time::Duration};
 
-type Event<A> = Recorded<<A as Aggregate>::Event>;
+type RecordedOf<A> = Recorded<<A as Aggregate>::Event>;
 type Follow<T> = fn(&dyn Any, &dyn Any) -> Result<Vec<T>, String>;
 
 pub struct PublisherDef {
@@ -136,7 +136,7 @@ impl EffectDef {
             max_concurrency: E::MAX_CONCURRENCY,
             prepare: |event, state| {
                 guarded(|| {
-                    let event = cast::<Event<E::Source>>(event)?;
+                    let event = cast::<RecordedOf<E::Source>>(event)?;
                     if !E::wants(&event.data) {
                         return Ok(None);
                     }

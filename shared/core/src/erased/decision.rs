@@ -12,7 +12,7 @@ use std::{
 };
 
 /// Reads a body by its schema. The outer error is the caller's fault, the inner the domain's.
-type Parse = fn(&str, &Value) -> Result<Result<Command, String>, Invalid>;
+type ParseDecision = fn(&str, &Value) -> Result<Result<Command, String>, Invalid>;
 
 /// A registered decision. It is a route of its home's aggregate, and travels as a [`Command`] for that stream.
 pub struct DecisionDef {
@@ -20,7 +20,7 @@ pub struct DecisionDef {
     pub home: &'static str,
     /// The schema of its body, with its own `$defs`.
     pub schema: Value,
-    pub(super) parse: Parse,
+    pub(super) parse: ParseDecision,
     pub(super) decode: fn(&str) -> Result<Command, String>,
 }
 

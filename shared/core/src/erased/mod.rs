@@ -14,7 +14,7 @@ mod view;
 pub use crate::claim::{Claimed, Take, Taken, UniqueChange};
 pub use crate::codec::{Codec, NO_CHANGE, REFUSED, Route, StoredEvent, UNCHANGED, body_schema};
 pub use crate::json::{Fields, Node, canonical, replace_markers, text};
-pub use crate::listing::{Place, SortKey, SortKind};
+pub use crate::listing::{ListingPlace, SortKey, SortKind};
 pub use crate::personal::MARKERS;
 pub use crate::request::{body_text, parse};
 pub use crate::settings::{Loading, SettingSource};
@@ -29,7 +29,7 @@ pub use decision::{DecisionDef, Known, Plan, Planner};
 pub use past::{RawEvent, Transformation};
 pub use restating::Restated;
 pub use rules::{Guarded, Rules};
-pub use view::{Change, JoinDef, ListingDef, LookupDef, Merge, PartsDef, Row, RowChange, SharesDef, ViewDef};
+pub use view::{Change, EncodedRow, JoinDef, ListingDef, LookupDef, Merge, PartsDef, RowChange, SharesDef, ViewDef};
 
 use crate::{App, Caller};
 use std::{

@@ -1,6 +1,6 @@
 //! Views behind function pointers. Rows and their parts pass as JSON.
 
-use super::{Domain, Place, SchemaOf, SortKind, cast, guarded, text};
+use super::{Domain, ListingPlace, SchemaOf, SortKind, cast, guarded, text};
 use crate::{Aggregate, Caller, Projection, Rows};
 use serde::de::DeserializeOwned;
 use std::any::Any;
@@ -12,10 +12,10 @@ const MAX_SHARES: u8 = 100;
 
 /// A row, a part or a line as JSON.
 #[derive(Clone, Debug)]
-pub struct Row {
+pub struct EncodedRow {
     pub json: String,
     /// Where a row stands in each of its view's listings.
-    pub places: Vec<Option<Place>>,
+    pub places: Vec<Option<ListingPlace>>,
 }
 
 #[derive(Clone, Copy)]
@@ -39,19 +39,19 @@ impl ListingDef {
 }
 
 /// Makes a row from the JSON of the one before it.
-pub type Update = Box<dyn FnOnce(Option<&str>) -> Result<Row, String> + Send>;
+pub type Update = Box<dyn FnOnce(Option<&str>) -> Result<EncodedRow, String> + Send>;
 
 pub enum Change {
-    Put(Result<Row, String>),
+    Put(Result<EncodedRow, String>),
     Update(Update),
     Remove,
-    Line(Result<Row, String>),
+    Line(Result<EncodedRow, String>),
 }
 
 impl Change {
     pub(crate) fn update<T: Default + DeserializeOwned + 'static>(
         change: impl FnOnce(&mut T) + Send + 'static,
-        encode: fn(&T) -> Result<Row, String>,
+        encode: fn(&T) -> Result<EncodedRow, String>,
     ) -> Self {
         Self::Update(Box::new(move |old| {
             let mut row = match old {
@@ -78,7 +78,7 @@ pub struct RowChange {
 type Project = Box<dyn Fn(&dyn Any, &dyn Any) -> Result<Vec<RowChange>, String> + Send + Sync>;
 /// Adds parts or shares to a row.
 pub type Merge = Box<dyn Fn(&str, &[&str]) -> Result<String, String> + Send + Sync>;
-type Keys = Box<dyn Fn(&str) -> Result<Vec<String>, String> + Send + Sync>;
+type LookupKeys = Box<dyn Fn(&str) -> Result<Vec<String>, String> + Send + Sync>;
 /// It is given a row, and the key and JSON of each row that was found for it.
 type Fill = Box<dyn Fn(&str, &[(&str, &str)]) -> Result<String, String> + Send + Sync>;
 
@@ -102,7 +102,7 @@ pub struct SharesDef {
 pub struct LookupDef {
     pub view: &'static str,
     pub version: u32,
-    pub keys: Keys,
+    pub keys: LookupKeys,
     pub fill: Fill,
 }
 

@@ -50,7 +50,7 @@ impl<S: Serializer> Serializer for Ordered<S> {
     type SerializeTuple = Ordered<S::SerializeTuple>;
     type SerializeTupleStruct = Ordered<S::SerializeTupleStruct>;
     type SerializeTupleVariant = Ordered<S::SerializeTupleVariant>;
-    type SerializeMap = Entries<S::SerializeMap>;
+    type SerializeMap = SortedMap<S::SerializeMap>;
     type SerializeStruct = Ordered<S::SerializeStruct>;
     type SerializeStructVariant = Ordered<S::SerializeStructVariant>;
 
@@ -75,7 +75,7 @@ impl<S: Serializer> Serializer for Ordered<S> {
     }
 
     fn serialize_map(self, length: Option<usize>) -> Result<Self::SerializeMap, S::Error> {
-        Ok(Entries { map: self.0.serialize_map(length)?, held: Vec::new() })
+        Ok(SortedMap { map: self.0.serialize_map(length)?, held: Vec::new() })
     }
 
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<S::Ok, S::Error> {
@@ -143,13 +143,13 @@ order_parts! {
 }
 
 /// An object on its way out.
-struct Entries<M> {
+struct SortedMap<M> {
     map: M,
     /// Entries that wait to be sorted, each as an object of one field.
     held: Vec<String>,
 }
 
-impl<M: ser::SerializeMap> Entries<M> {
+impl<M: ser::SerializeMap> SortedMap<M> {
     fn hold(&mut self, key: impl Serialize, value: impl Serialize) -> Result<(), M::Error> {
         let mut entry = Vec::new();
         serde_json::Serializer::new(&mut entry).collect_map([(key, Ordered(value))]).map_err(M::Error::custom)?;
@@ -169,7 +169,7 @@ impl<M: ser::SerializeMap> Entries<M> {
     }
 }
 
-impl<M: ser::SerializeMap> ser::SerializeMap for Entries<M> {
+impl<M: ser::SerializeMap> ser::SerializeMap for SortedMap<M> {
     type Ok = M::Ok;
     type Error = M::Error;
 

@@ -13,57 +13,57 @@ pub(super) const MAX_DEPTH: usize = 32;
 
 /// What becomes of a field that the schema does not name.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Spare {
+pub(super) enum ExtraFields {
     Refused,
     Ignored,
 }
 
 /// A field that a schema names.
 #[derive(Clone, Copy)]
-pub(super) struct Known<'s> {
+pub(super) struct KnownField<'s> {
     pub name: &'s str,
     pub schema: &'s Value,
 }
 
 /// A field that the schema does not name, though the type may take it as an alias.
-pub(super) struct Unknown<'s> {
+pub(super) struct UnknownField<'s> {
     pub name: String,
     pub place: String,
     /// The indexes that lead to its object, and its own there.
     pub object: Vec<usize>,
     pub index: usize,
-    pub known: Vec<Known<'s>>,
+    pub known: Vec<KnownField<'s>>,
 }
 
-pub(super) enum Stop<'s> {
+pub(super) enum Mismatch<'s> {
     Invalid(Invalid),
-    Unknown(Unknown<'s>),
+    Unknown(UnknownField<'s>),
 }
 
 pub(super) struct Conformer<'s> {
     root: &'s Value,
-    spare: Spare,
-    aliases: Vec<(String, Known<'s>)>,
+    extra_fields: ExtraFields,
+    aliases: Vec<(String, KnownField<'s>)>,
 }
 
 /// Every schema that a value at one place may follow. With none, nothing is known of the place.
 struct Forms<'s>(Vec<&'s Value>);
 
 impl<'s> Conformer<'s> {
-    pub fn new(root: &'s Value, spare: Spare) -> Self {
-        Self { root, spare, aliases: Vec::new() }
+    pub fn new(root: &'s Value, extra_fields: ExtraFields) -> Self {
+        Self { root, extra_fields, aliases: Vec::new() }
     }
 
-    pub fn add_alias(&mut self, alias: String, of: Known<'s>) {
+    pub fn add_alias(&mut self, alias: String, of: KnownField<'s>) {
         self.aliases.push((alias, of));
     }
 
     /// Goes through `node` in order, up to the first thing that is wrong.
-    pub fn conform(&self, node: &mut Node, schema: &'s Value) -> Result<(), Stop<'s>> {
+    pub fn conform(&self, node: &mut Node, schema: &'s Value) -> Result<(), Mismatch<'s>> {
         self.walk(node, &[schema], "")
     }
 
-    fn walk(&self, node: &mut Node, schemas: &[&'s Value], path: &str) -> Result<(), Stop<'s>> {
+    fn walk(&self, node: &mut Node, schemas: &[&'s Value], path: &str) -> Result<(), Mismatch<'s>> {
         let mut forms = Forms(Vec::new());
         schemas.iter().for_each(|schema| forms.add(schema, self.root, 0));
         match node {
@@ -79,22 +79,28 @@ impl<'s> Conformer<'s> {
                 Err(invalid(format!("{place} must be a JSON object, not an array")))
             }
             Node::List(items) => items.iter_mut().enumerate().try_for_each(|(index, item)| {
-                self.walk(item, &forms.of_item(index), &format!("{path}[{index}]")).map_err(|stop| stop.under(index))
+                self.walk(item, &forms.of_item(index), &format!("{path}[{index}]"))
+                    .map_err(|mismatch| mismatch.under(index))
             }),
             Node::Object(fields) => self.walk_object(fields, &forms, path),
         }
     }
 
-    fn walk_object(&self, fields: &mut Vec<(String, Node)>, forms: &Forms<'s>, path: &str) -> Result<(), Stop<'s>> {
-        // In a spare field a marker means nothing, and must not reach a `Personal` that it lies in.
-        if self.spare == Spare::Ignored && !forms.keep_any_field() {
+    fn walk_object(&self, fields: &mut Vec<(String, Node)>, forms: &Forms<'s>, path: &str) -> Result<(), Mismatch<'s>> {
+        // In an extra field a marker means nothing, and must not reach a `Personal` that contains it.
+        if self.extra_fields == ExtraFields::Ignored && !forms.keep_any_field() {
             fields.retain(|(name, _)| !MARKERS.contains(&name.as_str()));
         }
         let mut seen = BTreeSet::new();
         for (index, (name, value)) in fields.iter_mut().enumerate() {
             let place = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
-            if MARKERS.contains(&name.as_str()) || (self.spare == Spare::Refused && name.starts_with('$')) {
-                let rule = if self.spare == Spare::Refused { "names that start with $ are" } else { "this name is" };
+            if MARKERS.contains(&name.as_str()) || (self.extra_fields == ExtraFields::Refused && name.starts_with('$'))
+            {
+                let rule = if self.extra_fields == ExtraFields::Refused {
+                    "names that start with $ are"
+                } else {
+                    "this name is"
+                };
                 return Err(invalid(format!("field {}: {rule} reserved", quoted(&place))));
             }
             let alias = self.aliases.iter().find(|(alias, of)| alias == name && forms.have(*of)).map(|alias| alias.1);
@@ -102,11 +108,11 @@ impl<'s> Conformer<'s> {
                 return Err(invalid(format!("field {} is repeated", quoted(&place))));
             }
             let inner = alias.map_or_else(|| forms.of_field(name), |of| vec![of.schema]);
-            if inner.is_empty() && forms.allow("object") && self.spare == Spare::Refused {
+            if inner.is_empty() && forms.allow("object") && self.extra_fields == ExtraFields::Refused {
                 let (name, known) = (name.clone(), forms.known().collect());
-                return Err(Stop::Unknown(Unknown { name, place, object: Vec::new(), index, known }));
+                return Err(Mismatch::Unknown(UnknownField { name, place, object: Vec::new(), index, known }));
             }
-            self.walk(value, &inner, &place).map_err(|stop| stop.under(index))?;
+            self.walk(value, &inner, &place).map_err(|mismatch| mismatch.under(index))?;
         }
         Ok(())
     }
@@ -130,11 +136,11 @@ pub(super) fn drop_personal<'s>(node: &mut Node, schemas: &[&'s Value], root: &'
     }
 }
 
-fn invalid<'s>(cause: String) -> Stop<'s> {
-    Stop::Invalid(Invalid(cause))
+fn invalid<'s>(cause: String) -> Mismatch<'s> {
+    Mismatch::Invalid(Invalid(cause))
 }
 
-impl Stop<'_> {
+impl Mismatch<'_> {
     fn under(mut self, index: usize) -> Self {
         if let Self::Unknown(unknown) = &mut self {
             unknown.object.insert(0, index);
@@ -172,12 +178,12 @@ impl<'s> Forms<'s> {
         self.0.iter().filter_map(|form| form["properties"].get(name).or(of_a_map(form)).or(any(form))).collect()
     }
 
-    fn known(&self) -> impl Iterator<Item = Known<'s>> {
+    fn known(&self) -> impl Iterator<Item = KnownField<'s>> {
         let properties = self.0.iter().filter_map(|form| form["properties"].as_object()).flatten();
-        properties.map(|(name, schema)| Known { name, schema })
+        properties.map(|(name, schema)| KnownField { name, schema })
     }
 
-    fn have(&self, field: Known<'s>) -> bool {
+    fn have(&self, field: KnownField<'s>) -> bool {
         self.known().any(|known| std::ptr::eq(known.schema, field.schema))
     }
 }

@@ -8,7 +8,7 @@ use crate::{
 };
 use foldbook_core::{
     StreamId, Version,
-    erased::{Change, Row, RowChange, ViewDef},
+    erased::{Change, EncodedRow, RowChange, ViewDef},
 };
 use sha2::{Digest, Sha256};
 use std::collections::BTreeMap;
@@ -23,7 +23,7 @@ pub(super) struct Target<'a> {
 
 impl Target<'_> {
     /// With no `row`, tombstones.
-    pub fn items(self, key: &str, version: u64, row: Option<Row>) -> Result<RowItems> {
+    pub fn items(self, key: &str, version: u64, row: Option<EncodedRow>) -> Result<RowItems> {
         RowItems::new(self.view, self.generation, key, version, row).map_err(Failure::inner)
     }
 
@@ -121,8 +121,8 @@ impl RowEdits {
     }
 
     /// The row that these changes make of the JSON of the `old` one; none if they remove it.
-    pub fn apply(self, old: Option<String>) -> Result<Option<Row>> {
-        let mut row = old.map(|json| Row { json, places: Vec::new() });
+    pub fn apply(self, old: Option<String>) -> Result<Option<EncodedRow>> {
+        let mut row = old.map(|json| EncodedRow { json, places: Vec::new() });
         for Edit { version, change } in self.0 {
             let changed = match change {
                 Change::Put(new) | Change::Line(new) => Some(new),

@@ -23,7 +23,7 @@ const UNTIL_NOTHING_IS_WRONG: Limit = Limit::ONE_RECORD.with_doublings(3);
 type Items = BTreeMap<String, StoredRow>;
 
 /// What a fold of a stream's whole history gives.
-struct Expected {
+struct FoldedRows {
     items: Items,
     head: Head,
 }
@@ -70,7 +70,7 @@ impl Redo {
         }
     }
 
-    async fn fold(&self, target: Target<'_>) -> Result<Expected> {
+    async fn fold(&self, target: Target<'_>) -> Result<FoldedRows> {
         let Target { view, generation, stream } = target;
         let mut state = self.aggregates.of(stream)?.initial();
         let (mut items, mut head) = (Items::new(), None);
@@ -95,10 +95,10 @@ impl Redo {
             }
             head = commits.last().map(|commit| commit.head());
         }
-        Ok(Expected { items, head: head.ok_or_else(|| Failure::no_stream(stream))? })
+        Ok(FoldedRows { items, head: head.ok_or_else(|| Failure::no_stream(stream))? })
     }
 
-    async fn correct(&self, stored: Items, Expected { mut items, head }: Expected) -> Result<Corrected> {
+    async fn correct(&self, stored: Items, FoldedRows { mut items, head }: FoldedRows) -> Result<Corrected> {
         // A surplus item becomes a tombstone, at a version that the next event's write can pass.
         for (sk, old) in &stored {
             items.entry(sk.clone()).or_insert_with(|| old.tombstone(old.version.min(head.version.get())));

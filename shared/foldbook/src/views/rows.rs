@@ -12,7 +12,7 @@ use super::{
 use crate::{aws::ItemKey, encoding::sortable, progress::GenerationId};
 use foldbook_core::{
     Tenant, Version,
-    erased::{ListingDef, Place, Row, ViewDef, quoted},
+    erased::{EncodedRow, ListingDef, ListingPlace, ViewDef, quoted},
 };
 use serde::{Deserialize, Serialize};
 
@@ -97,7 +97,7 @@ impl RowItems {
         generation: &GenerationId,
         key: &str,
         version: u64,
-        row: Option<Row>,
+        row: Option<EncodedRow>,
     ) -> Result<Self, String> {
         let item = |index: usize| {
             let place = row.as_ref().and_then(|row| row.places.get(index)?.as_ref());
@@ -123,7 +123,7 @@ impl StoredRow {
         Ok(Self { pk: item.pk, sk: item.sk, version, json, group: None, order: None, whole_key })
     }
 
-    fn listed(self, generation: &GenerationId, listing: &ListingDef, place: &Place) -> Self {
+    fn listed(self, generation: &GenerationId, listing: &ListingDef, place: &ListingPlace) -> Self {
         let group = Some(group_key(generation, listing.name, &place.group));
         Self { group, order: Some(order::place(&place.order, &stored_key(&self.key()))), ..self }
     }
@@ -171,7 +171,7 @@ mod tests {
             let item_key = row_key(&generation, &key);
             prop_assert_eq!(generation_of(&item_key), Some(generation.clone()));
             let listing = ListingDef { name: "text", kind: SortKind::Text, is_grouped: true };
-            let place = Place { group: "g".into(), order: SortKey::Text(order) };
+            let place = ListingPlace { group: "g".into(), order: SortKey::Text(order) };
             let stored = StoredRow::new(item_key, &key, 1, Some("{}".into())).unwrap().listed(&generation, &listing, &place);
             let found = item_at(&generation, order::key_at(stored.order.as_ref().unwrap()));
             prop_assert_eq!((stored.key(), found.pk, found.sk), (key, stored.pk, stored.sk));

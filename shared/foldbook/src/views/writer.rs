@@ -13,7 +13,7 @@ use crate::{
 };
 use foldbook_core::{
     Version,
-    erased::{Row, RowChange, ViewDef},
+    erased::{EncodedRow, RowChange, ViewDef},
 };
 use futures::{FutureExt, future::try_join_all};
 use std::{mem::take, sync::Arc};
@@ -32,7 +32,7 @@ pub(crate) struct CommitRows<'a> {
 /// What one stream's changes make of an item that only it writes.
 struct Edited {
     version: u64,
-    row: Option<Row>,
+    row: Option<EncodedRow>,
 }
 
 pub(crate) struct ViewWriter {
