@@ -10,7 +10,7 @@ use std::marker::PhantomData;
 
 /// A view of an aggregate's events, and with [`Projection::joins`] of others' too. The implementing type is a row.
 ///
-/// A stream's rows lie under its id: in `account-42`, the key `""` is served at
+/// A stream's rows are stored under its id: in `account-42`, the key `""` is served at
 /// `GET /views/{NAME}/42` and the key `"2026-03"` at `GET /views/{NAME}/42/2026-03`.
 ///
 /// ```

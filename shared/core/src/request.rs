@@ -1,7 +1,7 @@
 //! Reading JSON that came from outside as a domain's type.
 //!
 //! Serde alone takes too much (an array for a struct, a mistyped field) and too little (`100.0` for
-//! an integer). So the JSON is first made to conform to the type's schema. UnknownField fields are found
+//! an integer). So the JSON is first made to conform to the type's schema. Unknown fields are found
 //! there too, because serde loses sight of them inside flattened, tagged and personal values.
 
 mod conform;
@@ -36,8 +36,9 @@ pub(crate) fn parse_variant<T: DeserializeOwned>(
     root: &Value,
 ) -> Result<T, Invalid> {
     read(text, schema, Conformer::new(root, ExtraFields::Refused), |data| {
-        let error = serde_path_to_error::deserialize(VariantDeserializer { name, data }).map_err(DecodeError::from);
-        error.map_err(|error| DecodeError { field: error.field.split_once('.').unwrap_or_default().1.into(), ..error })
+        let decoded = serde_path_to_error::deserialize(VariantDeserializer { name, data }).map_err(DecodeError::from);
+        decoded
+            .map_err(|error| DecodeError { field: error.field.split_once('.').unwrap_or_default().1.into(), ..error })
     })
 }
 
@@ -65,7 +66,8 @@ struct DecodeError {
 
 impl From<serde_path_to_error::Error<serde_json::Error>> for DecodeError {
     fn from(error: serde_path_to_error::Error<serde_json::Error>) -> Self {
-        let (field, error) = (error.path().to_string(), error.into_inner());
+        let field = error.path().to_string();
+        let error = error.into_inner();
         // The position is in the conformed text, which the sender has never seen.
         let cause = error.to_string().replace(&format!(" at line {} column {}", error.line(), error.column()), "");
         Self { field: field.trim_start_matches('.').into(), cause: cause.chars().take(400).collect() }

@@ -19,11 +19,11 @@
 //! given::<Door>([Event::Opened]).when(Command::Open).then_refused("already-open");
 //! ```
 
+mod failing;
 mod planned;
 mod recorded;
 mod rules;
 mod scenario;
-mod sound;
 mod together;
 
 pub use planned::{Planned, received, received_as};

@@ -1,6 +1,6 @@
 //! Checking the steps of a saga, effect or inbox handler.
 
-use super::sound::{parsed, sound};
+use super::failing::{or_fail, parsed};
 use crate::{
     Aggregate, Inbox, JointDecision, Message, Refusal, Steps,
     erased::{Action, Step, consumer::message_data},
@@ -9,7 +9,7 @@ use crate::{
 /// Gives an inbox handler a message's data, read as the inbox reads it.
 #[track_caller]
 pub fn received<I: Inbox>(json: &str) -> Result<Planned, Refusal> {
-    let message = sound(message_data::<I>(json)).identify().unwrap_or_else(|| Message::new("test", "1"));
+    let message = or_fail(message_data::<I>(json)).identify().unwrap_or_else(|| Message::new("test", "1"));
     received_as::<I>(&message, json)
 }
 
@@ -17,7 +17,7 @@ pub fn received<I: Inbox>(json: &str) -> Result<Planned, Refusal> {
 #[track_caller]
 pub fn received_as<I: Inbox>(message: &Message, json: &str) -> Result<Planned, Refusal> {
     let mut steps = Steps::default();
-    sound(message_data::<I>(json)).handle(message, &mut steps).map(|()| Planned::of(steps))
+    or_fail(message_data::<I>(json)).handle(message, &mut steps).map(|()| Planned::of(steps))
 }
 
 /// Steps that have yet to be checked. Name each in order, and end with [`Planned::and_no_more`].
@@ -50,7 +50,7 @@ impl Planned {
 
     #[track_caller]
     pub(super) fn of(steps: Steps) -> Self {
-        Self::new(sound(steps.finish()))
+        Self::new(or_fail(steps.finish()))
     }
 
     /// Checks that the next step is this [`Steps::send`].
@@ -101,7 +101,7 @@ impl Planned {
     fn next_is(self, add: impl FnOnce(&mut Steps)) -> Self {
         let mut expected = Steps::default();
         add(&mut expected);
-        self.compare(sound(expected.finish()).first());
+        self.compare(or_fail(expected.finish()).first());
         Self { checked: self.checked + 1, ..self }
     }
 

@@ -1,6 +1,6 @@
 //! Checking that stored events still read.
 
-use super::sound::sound;
+use super::failing::or_fail;
 use crate::{
     Aggregate,
     erased::{Codec, REFUSED, StoredEvent},
@@ -18,7 +18,7 @@ pub fn assert_events_still_read<A: Aggregate>(recorded: &str) {
         schema: u32,
         data: Box<serde_json::value::RawValue>,
     }
-    let codec = sound(Codec::new::<A::Event>(A::upcasters()));
+    let codec = or_fail(Codec::new::<A::Event>(A::upcasters()));
     let mut missing = codec.current.clone();
     let numbered = (1..).zip(recorded.trim_start_matches('\u{feff}').lines());
     for (number, line) in numbered.filter(|(_, line)| !line.trim().is_empty()) {
@@ -27,7 +27,7 @@ pub fn assert_events_still_read<A: Aggregate>(recorded: &str) {
             missing.retain(|kind, schema| (kind, *schema) != (&stored.kind, stored.schema));
             if stored.kind == REFUSED { Ok(()) } else { codec.decode::<A::Event>(&stored).map(drop) }
         });
-        sound(read.map_err(|cause| format!("the {} event on line {number} no longer reads: {cause}", A::NAME)));
+        or_fail(read.map_err(|cause| format!("the {} event on line {number} no longer reads: {cause}", A::NAME)));
     }
     assert!(
         missing.is_empty(),

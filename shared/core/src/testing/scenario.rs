@@ -1,8 +1,8 @@
 //! One stream's history, and what follows from it.
 
 use super::{
+    failing::{or_fail, parsed},
     planned::Planned,
-    sound::{parsed, sound},
 };
 use crate::{
     Access, Aggregate, Call, Caller, Context, Decision, Effect, EffectError, Permit, Projection, Publisher, Recorded,
@@ -24,8 +24,8 @@ pub fn given<A: Aggregate>(events: impl IntoIterator<Item = A::Event>) -> Scenar
 #[track_caller]
 pub fn given_on<A: Aggregate>(id: &str, events: impl IntoIterator<Item = A::Event>) -> Scenario<A> {
     let mut scenario = Scenario {
-        codec: sound(Codec::new::<A::Event>(A::upcasters())).into(),
-        stream: sound(StreamId::of::<A>(id).map_err(|error| error.to_string())),
+        codec: or_fail(Codec::new::<A::Event>(A::upcasters())).into(),
+        stream: or_fail(StreamId::of::<A>(id).map_err(|error| error.to_string())),
         time: Timestamp::from_millis(1_768_478_400_000),
         caller: Caller::local(),
         state: A::default(),
@@ -78,14 +78,14 @@ impl<A: Aggregate> Scenario<A> {
     /// Decides a command.
     #[track_caller]
     pub fn when(mut self, command: A::Command) -> When<A> {
-        let command = sound(Command::public::<A>(command));
+        let command = or_fail(Command::public::<A>(command));
         When { decision: self.decide(&command), scenario: self, asked: command.json }
     }
 
     /// Decides an internal command.
     #[track_caller]
     pub fn when_internal(mut self, command: A::Internal) -> When<A> {
-        let command = sound(Command::internal::<A>(command));
+        let command = or_fail(Command::internal::<A>(command));
         When { decision: self.decide(&command), scenario: self, asked: command.json }
     }
 
@@ -94,7 +94,7 @@ impl<A: Aggregate> Scenario<A> {
         if let Some((_, refusal)) = command.once.iter().find(|once| self.claimed.contains(&once.0)) {
             return Err(refusal.clone());
         }
-        let events = sound(command.typed()).decide(&self.state, &self.context(&command.earlier))?;
+        let events = or_fail(command.typed()).decide(&self.state, &self.context(&command.earlier))?;
         if !events.is_empty() {
             self.claimed.extend(command.once.iter().map(|once| once.0.clone()));
         }
@@ -120,16 +120,16 @@ impl<A: Aggregate> Scenario<A> {
         for row in changes.changes {
             let old = rows.get(&row.key).map(String::as_str);
             match row.change {
-                Change::Put(new) => rows.insert(row.key, sound(new).json),
+                Change::Put(new) => rows.insert(row.key, or_fail(new).json),
                 Change::Update(update) => {
-                    let new = sound(update(old));
+                    let new = or_fail(update(old));
                     rows.insert(row.key, new.json)
                 }
                 Change::Remove => rows.remove(&row.key),
                 Change::Line(_) => None,
             };
         }
-        let read = |json: String| sound(serde_json::from_str(&json).map_err(|error| error.to_string()));
+        let read = |json: String| or_fail(serde_json::from_str(&json).map_err(|error| error.to_string()));
         rows.into_iter().map(|(key, json)| (key, read(json))).collect()
     }
 
@@ -158,13 +158,13 @@ impl<A: Aggregate> Scenario<A> {
         let mut steps = Steps::default();
         S::refused(step, &refusal, self.last_event(), &self.state, &mut steps);
         let unanswered = || format!("the saga {} has no answer to the refusal of {step:?}", S::NAME);
-        Planned::new(sound(steps.finish_answer().and_then(|steps| steps.ok_or_else(unanswered))))
+        Planned::new(or_fail(steps.finish_answer().and_then(|steps| steps.ok_or_else(unanswered))))
     }
 
     /// Runs an effect on the last event, which it must want, and gives the steps that it answers with.
     pub async fn effect<E: Effect<Source = A>>(&self, effect: &E, settings: Settings) -> Result<Planned, EffectError> {
         let event = self.last_event();
-        assert!(E::wants(&event.data), "the effect {} does not want {}", E::NAME, sound(text(&event.data)));
+        assert!(E::wants(&event.data), "the effect {} does not want {}", E::NAME, or_fail(text(&event.data)));
         let event = event.with_data(self.last_open.clone().unwrap_or_else(|| event.data.clone()));
         let (key, generation) = (format!("{}-{}", self.stream, event.version), u32::from(E::REPLAYABLE.is_some()));
         effect
@@ -183,7 +183,7 @@ impl<A: Aggregate> Scenario<A> {
 
     #[track_caller]
     fn last_event(&self) -> &Recorded<A::Event> {
-        sound(self.history.last().map(|(event, _)| event).ok_or_else(|| "the scenario has no event yet".into()))
+        or_fail(self.history.last().map(|(event, _)| event).ok_or_else(|| "the scenario has no event yet".into()))
     }
 
     fn context(&self, wanted: &[Version]) -> Context<A> {
@@ -200,11 +200,11 @@ impl<A: Aggregate> Scenario<A> {
     #[track_caller]
     pub(super) fn append(&mut self, events: impl IntoIterator<Item = A::Event>) {
         for event in events {
-            let mut stored = sound(self.codec.encode(&event).map_err(|cause| cause.to_string()));
+            let mut stored = or_fail(self.codec.encode(&event).map_err(|cause| cause.to_string()));
             // `evolve` never sees a personal value in the store, so it must not here.
             let mut seal = |_: &str| Ok(r#"{"$sealed":""}"#.to_owned());
-            stored.data = sound(crate::json::replace_markers(&stored.data, "$clear", &mut seal));
-            let data = sound(self.codec.decode(&stored));
+            stored.data = or_fail(crate::json::replace_markers(&stored.data, "$clear", &mut seal));
+            let data = or_fail(self.codec.decode(&stored));
             let version = Version::new(self.history.len() as u64).next();
             let actor = self.caller.actor().into();
             let recorded = Recorded {
@@ -236,7 +236,7 @@ impl<A: Aggregate> When<A> {
     #[track_caller]
     pub fn then(self, expected: impl IntoIterator<Item = A::Event>) -> Scenario<A> {
         let expected: Vec<A::Event> = expected.into_iter().collect();
-        let value = |events: &Vec<A::Event>| sound(serde_json::to_value(events).map_err(|error| error.to_string()));
+        let value = |events: &Vec<A::Event>| or_fail(serde_json::to_value(events).map_err(|error| error.to_string()));
         if !self.decision.as_ref().is_ok_and(|events| value(events) == value(&expected)) {
             self.fail(&lines(expected.iter()));
         }
@@ -264,6 +264,6 @@ impl<A: Aggregate> When<A> {
 }
 
 pub(super) fn lines<'a, E: serde::Serialize + 'a>(events: impl Iterator<Item = &'a E>) -> String {
-    let lines: Vec<String> = events.map(|event| format!("    {}", sound(text(event)))).collect();
+    let lines: Vec<String> = events.map(|event| format!("    {}", or_fail(text(event)))).collect();
     if lines.is_empty() { "    no events".into() } else { lines.join("\n") }
 }

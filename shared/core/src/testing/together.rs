@@ -1,6 +1,6 @@
 //! Several streams' histories, and what a decision over them does.
 
-use super::{scenario::Scenario, sound::sound};
+use super::{failing::or_fail, scenario::Scenario};
 use crate::{
     Aggregate, Ask, JointDecision, Permit, Refusal, StreamId,
     erased::{Addressed, Command, Known, Planner, Undecided, text},
@@ -81,7 +81,7 @@ impl<H: Aggregate> Together<H> {
         let others = self.others.iter().map(|(stream, other)| (stream.clone(), other.duplicate()));
         let mut after = Self { home: self.home.clone(), others: others.collect() };
         let given: String = self.others.values().map(|other| other.told()).collect();
-        let story = format!("given\n{}{given}when\n    {} {}", self.home.told(), D::NAME, sound(text(&decision)));
+        let story = format!("given\n{}{given}when\n    {} {}", self.home.told(), D::NAME, or_fail(text(&decision)));
         let got = self.plan(&decision).and_then(|commands| after.run(&commands));
         assert!(
             !got.as_ref().is_ok_and(|caused| !caused.is_empty() && !caused.contains_key(&self.home.stream)),
@@ -146,7 +146,7 @@ impl<H: Aggregate> WhenTogether<H> {
     /// Expects exactly these events in the stream of `A` with this id.
     #[track_caller]
     pub fn then<A: Aggregate>(mut self, id: &str, events: impl IntoIterator<Item = A::Event>) -> Self {
-        let stream = sound(StreamId::of::<A>(id).map_err(|error| error.to_string()));
+        let stream = or_fail(StreamId::of::<A>(id).map_err(|error| error.to_string()));
         self.expected.insert(stream, values(&Vec::from_iter(events)));
         self.expected.retain(|_, events| !events.is_empty());
         self
@@ -178,7 +178,7 @@ impl<H: Aggregate> WhenTogether<H> {
 }
 
 fn values<E: serde::Serialize>(events: &[E]) -> Vec<String> {
-    events.iter().map(|event| sound(crate::json::text(event))).collect()
+    events.iter().map(|event| or_fail(crate::json::text(event))).collect()
 }
 
 fn shown(caused: &Caused) -> String {

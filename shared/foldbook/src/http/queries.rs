@@ -109,7 +109,7 @@ pub(super) async fn view(modules: &Modules, name: &str, key: &[&str], parts: &Pa
 fn selection(parameters: &Parameters) -> Result<RowSelection> {
     let text = |name| parameters.text(name).map(str::to_owned);
     // A form sends a field that was left blank.
-    let bound = |name| text(name).filter(|text| !text.is_empty()).map(Bound::Spelled);
+    let bound = |name| text(name).filter(|text| !text.is_empty()).map(Bound::FromUrl);
     Ok(RowSelection {
         prefix: text("prefix"),
         listing: text("listing"),

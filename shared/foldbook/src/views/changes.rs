@@ -15,13 +15,13 @@ use std::collections::BTreeMap;
 
 /// A view's generation, as one stream feeds it.
 #[derive(Clone, Copy)]
-pub(super) struct Target<'a> {
+pub(super) struct WriteTarget<'a> {
     pub view: &'a ViewDef,
     pub generation: &'a GenerationId,
     pub stream: &'a StreamId,
 }
 
-impl Target<'_> {
+impl WriteTarget<'_> {
     /// With no `row`, tombstones.
     pub fn items(self, key: &str, version: u64, row: Option<EncodedRow>) -> Result<RowItems> {
         RowItems::new(self.view, self.generation, key, version, row).map_err(Failure::inner)
@@ -67,7 +67,7 @@ impl Changes {
     /// Adds what the event at `version` does to one row.
     pub fn add(
         &mut self,
-        Target { view, generation, stream }: Target<'_>,
+        WriteTarget { view, generation, stream }: WriteTarget<'_>,
         version: Version,
         row: RowChange,
     ) -> Result<()> {

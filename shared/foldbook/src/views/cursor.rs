@@ -18,15 +18,15 @@ pub(super) fn write(place: &str) -> String {
 pub(super) fn read(cursor: &str, prefix: &str) -> Result<String> {
     let place = BASE64_URL_SAFE_NO_PAD.decode(cursor).ok().and_then(|bytes| String::from_utf8(bytes).ok());
     let place = place.filter(|place| (1..=MAX_PLACE_BYTES).contains(&place.len()) && place.starts_with(prefix));
-    place.ok_or_else(foreign)
+    place.ok_or_else(not_of_this_query)
 }
 
 /// What the cursors that a tenant is given start with, so that no other takes them.
-pub(super) fn lead_of(tenant: &Tenant) -> String {
+pub(super) fn tenant_prefix(tenant: &Tenant) -> String {
     if tenant.is_default() { String::new() } else { format!("{}~", &derived_id(&[tenant.as_str().as_bytes()])[..8]) }
 }
 
-pub(super) fn foreign() -> Failure {
+pub(super) fn not_of_this_query() -> Failure {
     Failure::invalid("cursor is not the `next` of an earlier answer to this query")
 }
 

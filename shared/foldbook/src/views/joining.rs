@@ -2,7 +2,7 @@
 
 use super::{
     rows::{StoredRow, piece_key, row_key},
-    serving::{Answering, Served, Serving, not_ready},
+    serving::{ServedView, ServedViews, Serving, not_ready},
     table::{Paging, RowsTable},
 };
 use crate::{
@@ -26,7 +26,7 @@ pub(super) const ROWS_AT_ONCE: usize = 16;
 const BYTES_OF_A_READ: usize = 512;
 
 /// A row as it is shown, with its personal values still sealed.
-pub(super) struct Whole {
+pub(super) struct JoinedRow {
     pub key: String,
     pub version: u64,
     pub json: String,
@@ -37,7 +37,7 @@ pub(super) struct Whole {
 pub(super) struct Joiner<'a> {
     table: &'a RowsTable,
     serving: &'a Serving,
-    answering: &'a Answering<'a>,
+    answering: &'a ServedViews<'a>,
     caller: &'a Caller,
     /// Each row is looked up once. It is none if it does not exist, or the caller may not read it.
     found: BTreeMap<(&'a str, String), Option<String>>,
@@ -46,13 +46,13 @@ pub(super) struct Joiner<'a> {
 }
 
 impl<'a> Joiner<'a> {
-    pub fn new(table: &'a RowsTable, serving: &'a Serving, answering: &'a Answering<'a>, caller: &'a Caller) -> Self {
+    pub fn new(table: &'a RowsTable, serving: &'a Serving, answering: &'a ServedViews<'a>, caller: &'a Caller) -> Self {
         Self { table, serving, answering, caller, found: BTreeMap::new(), bytes_read: 0 }
     }
 
     /// The rows in the same order, with none for a tombstone.
-    pub async fn whole(&mut self, stored: &[StoredRow]) -> Result<Vec<Option<Whole>>> {
-        let Answering { own, looked_up } = self.answering;
+    pub async fn join(&mut self, stored: &[StoredRow]) -> Result<Vec<Option<JoinedRow>>> {
+        let ServedViews { own, looked_up } = self.answering;
         let merges: Vec<_> = stored.iter().map(|row| with_pieces(self.table, own, row)).collect();
         let mut rows = try_join_all(merges).await?;
         self.bytes_read += rows.iter().flatten().map(|row| row.bytes_of_pieces).sum::<usize>();
@@ -62,7 +62,12 @@ impl<'a> Joiner<'a> {
         Ok(rows)
     }
 
-    async fn fill(&mut self, rows: &mut [Option<Whole>], lookup: &'a LookupDef, other: &Served<'_>) -> Result<()> {
+    async fn fill(
+        &mut self,
+        rows: &mut [Option<JoinedRow>],
+        lookup: &'a LookupDef,
+        other: &ServedView<'_>,
+    ) -> Result<()> {
         let own = &self.answering.own;
         let keys = rows.iter().flatten().map(|row| keys_of(row, lookup, own)).collect::<Result<Vec<_>>>()?;
         let all = Vec::from_iter(keys.iter().flatten().collect::<BTreeSet<_>>());
@@ -80,12 +85,12 @@ impl<'a> Joiner<'a> {
         }
         for (row, keys) in rows.iter_mut().flatten().zip(&keys) {
             let filled = (lookup.fill)(&row.json, &self.found_for(keys, lookup.view));
-            let unread = if other.version == lookup.version {
-                misread(own, own.view.version)
+            let failure = if other.version == lookup.version {
+                decode_failure(own, own.view.version)
             } else {
-                misread(other, lookup.version)
+                decode_failure(other, lookup.version)
             };
-            row.json = filled.map_err(unread)?;
+            row.json = filled.map_err(failure)?;
         }
         Ok(())
     }
@@ -95,7 +100,7 @@ impl<'a> Joiner<'a> {
         keys.iter().filter_map(|key| Some((key.as_str(), self.found.get(&(view, key.clone()))?.as_deref()?))).collect()
     }
 
-    async fn fetch(&mut self, keys: &[&String], view: &'a str, other: &Served<'_>) -> Result<()> {
+    async fn fetch(&mut self, keys: &[&String], view: &'a str, other: &ServedView<'_>) -> Result<()> {
         let (table, serving, caller, mut reads) = (self.table, self.serving, self.caller, Vec::new());
         for &key in keys {
             let Entry::Vacant(slot) = self.found.entry((view, key.clone())) else { continue };
@@ -118,8 +123,8 @@ impl<'a> Joiner<'a> {
     }
 }
 
-fn keys_of(row: &Whole, lookup: &LookupDef, own: &Served<'_>) -> Result<Vec<String>> {
-    let keys = (lookup.keys)(&row.json).map_err(misread(own, own.view.version))?;
+fn keys_of(row: &JoinedRow, lookup: &LookupDef, own: &ServedView<'_>) -> Result<Vec<String>> {
+    let keys = (lookup.keys)(&row.json).map_err(decode_failure(own, own.view.version))?;
     if keys.len() > MAX_KEYS {
         let (row, view) = (quoted(&row.key), lookup.view);
         return Err(Failure::fault(format!("the row {row} is over the limit of {MAX_KEYS} lookups in {view}")));
@@ -128,9 +133,10 @@ fn keys_of(row: &Whole, lookup: &LookupDef, own: &Served<'_>) -> Result<Vec<Stri
 }
 
 /// The row with its shares and parts; none for a tombstone.
-async fn with_pieces(table: &RowsTable, served: &Served<'_>, stored: &StoredRow) -> Result<Option<Whole>> {
+async fn with_pieces(table: &RowsTable, served: &ServedView<'_>, stored: &StoredRow) -> Result<Option<JoinedRow>> {
     let Some(json) = stored.json.clone() else { return Ok(None) };
-    let (view, mut row) = (served.view, Whole { key: stored.key(), version: stored.version, json, bytes_of_pieces: 0 });
+    let (view, mut row) =
+        (served.view, JoinedRow { key: stored.key(), version: stored.version, json, bytes_of_pieces: 0 });
     if !view.has_pieces() {
         return Ok(Some(row));
     }
@@ -144,12 +150,12 @@ async fn with_pieces(table: &RowsTable, served: &Served<'_>, stored: &StoredRow)
         shares.into_iter().chain(view.parts().map(|parts| (Some(parts.source), &parts.merge))).collect();
     for (aggregate, merge) in merges {
         let pieces: Vec<_> = of(aggregate).filter_map(|piece| piece.json.as_deref()).collect();
-        row.json = merge(&row.json, &pieces).map_err(misread(served, view.version))?;
+        row.json = merge(&row.json, &pieces).map_err(decode_failure(served, view.version))?;
     }
     Ok(Some(row))
 }
 
-async fn pieces_of(table: &RowsTable, served: &Served<'_>, key: &str) -> Result<Vec<StoredRow>> {
+async fn pieces_of(table: &RowsTable, served: &ServedView<'_>, key: &str) -> Result<Vec<StoredRow>> {
     let page =
         table.page_under(piece_key(&served.generation, key, ""), Paging { limit: MAX_PIECES, cursor: None }).await?;
     if page.next.is_some() {
@@ -163,7 +169,7 @@ async fn pieces_of(table: &RowsTable, served: &Served<'_>, key: &str) -> Result<
 }
 
 /// What is stored for one version need not read as another, and is then no fault.
-fn misread(served: &Served<'_>, wanted: u32) -> impl FnOnce(String) -> Failure + use<> {
+fn decode_failure(served: &ServedView<'_>, wanted: u32) -> impl FnOnce(String) -> Failure + use<> {
     let (view, built) = (served.view.name, served.version);
     move |cause| match built == wanted {
         true => Failure::inner(cause),

@@ -2,10 +2,10 @@
 
 use super::{
     cursor,
-    joining::{Joiner, ROWS_AT_ONCE, Whole},
+    joining::{JoinedRow, Joiner, ROWS_AT_ONCE},
     rows::{StoredRow, item_at, lines_key, row_key},
     selection::{Count, Range, RowSelection, no_listing},
-    serving::{Answering, Served, Serving, ViewQuery, not_ready},
+    serving::{ServedView, ServedViews, Serving, ViewQuery, not_ready},
     stored_keys::stored_prefix,
     table::{Paging, RowPage, RowsTable, cursor_under},
 };
@@ -28,7 +28,7 @@ pub(crate) struct ViewRow {
 }
 
 impl ViewRow {
-    fn of(Whole { key, version, json, .. }: Whole) -> Result<Self> {
+    fn of(JoinedRow { key, version, json, .. }: JoinedRow) -> Result<Self> {
         Ok(Self { key, version, data: raw_json(json)? })
     }
 }
@@ -61,7 +61,7 @@ impl ViewReader {
         let mut ask = Ask::new(query.caller, None);
         ask.key = Some(key);
         let answering = self.serving.serve(ask, &query).await?;
-        let Served { view, generation, .. } = &answering.own;
+        let ServedView { view, generation, .. } = &answering.own;
         if query.cursor.is_some() && !view.lines {
             return Err(Failure::invalid(format!(
                 "cursor does not apply to a row of {}, which has no lines",
@@ -70,7 +70,7 @@ impl ViewReader {
         }
         let stored = self.table.get(&row_key(generation, key)).await?;
         let mut joiner = Joiner::new(&self.table, &self.serving, &answering, query.caller);
-        let (Some(mut row), mut next) = (joiner.whole(stored.as_slice()).await?.pop().flatten(), None) else {
+        let (Some(mut row), mut next) = (joiner.join(stored.as_slice()).await?.pop().flatten(), None) else {
             return Ok(None);
         };
         if view.lines {
@@ -81,7 +81,7 @@ impl ViewReader {
                 lines.next = None;
             }
             row.json = with_lines(&row.json, &lines)?;
-            next = Some(self.shown(lines.next));
+            next = Some(self.with_tenant_prefix(lines.next));
         }
         let mut found = ViewRow::of(row)?;
         self.vault.open_each(query.open_for, vec![&mut found.data]).await?;
@@ -106,7 +106,11 @@ impl ViewReader {
             next = Some(range.map_or_else(|| cursor_under(end), |range| range.cursor_after(end)));
         }
         self.vault.open_each(query.open_for, items.iter_mut().map(|row| &mut row.data).collect()).await?;
-        Ok(ViewAnswer { found: ViewRows { items }, next: Some(self.shown(next)), stale: answering.is_stale() })
+        Ok(ViewAnswer {
+            found: ViewRows { items },
+            next: Some(self.with_tenant_prefix(next)),
+            stale: answering.is_stale(),
+        })
     }
 
     pub async fn count(&self, selection: &RowSelection, query: ViewQuery<'_>) -> Result<ViewAnswer<Count>> {
@@ -119,16 +123,16 @@ impl ViewReader {
     }
 
     fn paging<'a>(&self, query: &ViewQuery<'a>) -> Result<Paging<'a>> {
-        let lead = cursor::lead_of(&self.table.aws.tenant);
-        let own = |cursor: &'a str| cursor.strip_prefix(&lead).ok_or_else(cursor::foreign);
+        let prefix = cursor::tenant_prefix(&self.table.aws.tenant);
+        let own = |cursor: &'a str| cursor.strip_prefix(&prefix).ok_or_else(cursor::not_of_this_query);
         Ok(Paging { limit: query.limit, cursor: query.cursor.map(own).transpose()? })
     }
 
-    fn shown(&self, next: Option<String>) -> Option<String> {
-        next.map(|next| cursor::lead_of(&self.table.aws.tenant) + &next)
+    fn with_tenant_prefix(&self, next: Option<String>) -> Option<String> {
+        next.map(|next| cursor::tenant_prefix(&self.table.aws.tenant) + &next)
     }
 
-    async fn serve_rows(&self, selection: &RowSelection, query: &ViewQuery<'_>) -> Result<Answering<'_>> {
+    async fn serve_rows(&self, selection: &RowSelection, query: &ViewQuery<'_>) -> Result<ServedViews<'_>> {
         selection.check()?;
         if selection.prefix.is_none() && query.min_version.is_some() {
             let cause = "min_version does not apply to a view's index, which can lag behind its rows";
@@ -150,8 +154,8 @@ impl ViewReader {
         Ok(selection.listing.as_deref().or(self.serving.latest(view)?.default_listing()))
     }
 
-    fn range<'a>(&self, selection: &RowSelection, served: &'a Served<'_>) -> Result<Range<'a>> {
-        let Served { view, generation, .. } = served;
+    fn range<'a>(&self, selection: &RowSelection, served: &'a ServedView<'_>) -> Result<Range<'a>> {
+        let ServedView { view, generation, .. } = served;
         let name = self.listing_name(selection, view.name)?;
         let index_in = |view: &ViewDef| view.listings.iter().position(|listing| Some(listing.name) == name);
         let is_in_a_later_version =
@@ -172,7 +176,7 @@ async fn joined_page(mut joiner: Joiner<'_>, stored: &[StoredRow]) -> Result<(Ve
         if joiner.bytes_read > MAX_PAGE_BYTES || bytes > MAX_PAGE_BYTES {
             break;
         }
-        for row in joiner.whole(group).await? {
+        for row in joiner.join(group).await? {
             if bytes <= MAX_PAGE_BYTES {
                 taken += 1;
                 bytes += row.as_ref().map_or(0, |row| row.json.len());

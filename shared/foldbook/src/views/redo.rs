@@ -1,9 +1,9 @@
 //! Working out one stream's rows again, in place.
 
 use super::{
-    changes::{Changes, Target},
+    changes::{Changes, WriteTarget},
     rows::{RowItems, StoredRow, row_key},
-    table::{Over, RowsTable},
+    table::{PutIf, RowsTable},
 };
 use crate::{
     aws::{Limit, all_of},
@@ -57,7 +57,7 @@ impl Redo {
             // Both are read before the history, so whatever is ahead of its head is from another history.
             let before = self.positions.get(stream).await?;
             let stored = self.table.all_under(generation, stream.id()).await?;
-            let expected = self.fold(Target { view, generation, stream }).await?;
+            let expected = self.fold(WriteTarget { view, generation, stream }).await?;
             let head = expected.head;
             let Corrected { written, settled } = self.correct(by_sort_key(stored), expected).await?;
             corrected += written;
@@ -70,8 +70,8 @@ impl Redo {
         }
     }
 
-    async fn fold(&self, target: Target<'_>) -> Result<FoldedRows> {
-        let Target { view, generation, stream } = target;
+    async fn fold(&self, target: WriteTarget<'_>) -> Result<FoldedRows> {
+        let WriteTarget { view, generation, stream } = target;
         let mut state = self.aggregates.of(stream)?.initial();
         let (mut items, mut head) = (Items::new(), None);
         let mut pages = self.log.read_all(stream).pages();
@@ -111,7 +111,7 @@ impl Redo {
             let mut puts = Vec::new();
             for item in items {
                 puts.push(
-                    self.table.put(item, Over::Version(stored.get(&item.sk).map_or(0, |old| old.version))).boxed(),
+                    self.table.put(item, PutIf::StoredIsAt(stored.get(&item.sk).map_or(0, |old| old.version))).boxed(),
                 );
             }
             written += all_of(puts).await?.into_iter().filter(|held| *held).count();

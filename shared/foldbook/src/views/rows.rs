@@ -1,9 +1,9 @@
 //! The item shape of the views table.
 //!
 //! The partition key is a generation and the first segment of the row's key, so one stream's rows
-//! lie together. Rows sort under `r/`, and their lines under `l/`. An item has one place in the index, so
+//! are stored together. Rows sort under `r/`, and their lines under `l/`. An item has one place in the index, so
 //! a row stands in its view's first listing itself, and in each further one by a copy under `i/`.
-//! The pieces that are merged into a row when it is read, which are parts and shares, lie under `p/`.
+//! The pieces that are merged into a row when it is read, which are parts and shares, are stored under `p/`.
 
 use super::{
     order::{self, END},

@@ -31,8 +31,8 @@ pub(crate) struct RowSelection {
 /// One end of a range, which includes it.
 #[derive(Clone, Debug)]
 pub(crate) enum Bound {
-    /// From a URL. Only the listing says which type it is to be read as.
-    Spelled(String),
+    /// Only the listing says which type it is to be read as.
+    FromUrl(String),
     Typed(SortKey),
 }
 
@@ -88,7 +88,7 @@ impl<'a> Range<'a> {
         }
         let read = |end, bound: &Option<Bound>| bound.as_ref().map(|bound| bound.read(end, kind)).transpose();
         let least = read("from", &selection.from)?.map(|value| match &selection.from {
-            Some(Bound::Spelled(text)) if kind == SortKind::Time && is_between_millis(text) => {
+            Some(Bound::FromUrl(text)) if kind == SortKind::Time && is_between_millis(text) => {
                 order::just_after(&value)
             }
             _ => order::place(&value, ""),
@@ -108,11 +108,11 @@ impl<'a> Range<'a> {
     }
 
     pub fn start(&self, cursor: &str) -> Result<Start> {
-        let encoded = cursor.strip_prefix(&self.tag).ok_or_else(cursor::foreign)?;
+        let encoded = cursor.strip_prefix(&self.tag).ok_or_else(cursor::not_of_this_query)?;
         let place = cursor::read(encoded, "")?;
         // DynamoDB fails a query that starts outside its range.
         if self.least.iter().any(|least| place < *least) || self.most.iter().any(|most| place > *most) {
-            return Err(cursor::foreign());
+            return Err(cursor::not_of_this_query());
         }
         let row = item_at(self.generation, order::key_at(&place));
         Ok(Start { item: listed_item_key(row, self.view, self.index), place })
@@ -146,7 +146,7 @@ impl Bound {
 
     fn as_integer(&self) -> Option<SortKey> {
         let number = match self {
-            Self::Spelled(text) => text.trim().parse().ok()?,
+            Self::FromUrl(text) => text.trim().parse().ok()?,
             Self::Typed(SortKey::Integer(number)) => *number,
             Self::Typed(_) => return None,
         };
@@ -155,19 +155,19 @@ impl Bound {
 
     fn as_time(&self) -> Option<SortKey> {
         match self {
-            Self::Spelled(text) => time_in_a_url(text).ok().map(SortKey::Time),
+            Self::FromUrl(text) => time_in_a_url(text).ok().map(SortKey::Time),
             Self::Typed(value) => matches!(value, SortKey::Time(_)).then(|| value.clone()),
         }
     }
 
     fn as_text(&self) -> Option<SortKey> {
-        let (Self::Spelled(text) | Self::Typed(SortKey::Text(text))) = self else { return None };
+        let (Self::FromUrl(text) | Self::Typed(SortKey::Text(text))) = self else { return None };
         Some(SortKey::Text(text.clone())).filter(|value| !order::is_too_long(value))
     }
 
     fn shown(&self) -> String {
         match self {
-            Self::Spelled(text) | Self::Typed(SortKey::Text(text)) => quoted(text),
+            Self::FromUrl(text) | Self::Typed(SortKey::Text(text)) => quoted(text),
             Self::Typed(SortKey::Integer(number)) => number.to_string(),
             Self::Typed(SortKey::Time(time)) => time.to_string(),
         }

@@ -27,7 +27,7 @@ pub(crate) struct ViewQuery<'a> {
     pub limit: usize,
     pub cursor: Option<&'a str>,
     pub min_version: Option<Version>,
-    /// The stream that `min_version` is of, where the key does not name it.
+    /// The stream that `min_version` refers to, if the key does not name it.
     pub stream: Option<StreamId>,
     /// Reads the generation being built, once it is complete, to check it before the switch.
     pub candidate: bool,
@@ -36,7 +36,7 @@ pub(crate) struct ViewQuery<'a> {
 }
 
 /// A generation that answers.
-pub(super) struct Served<'a> {
+pub(super) struct ServedView<'a> {
     /// The version that built it, or the latest if this code lacks that.
     pub view: &'a ViewDef,
     pub generation: GenerationId,
@@ -48,7 +48,7 @@ pub(super) struct Served<'a> {
     listings: Vec<String>,
 }
 
-impl Served<'_> {
+impl ServedView<'_> {
     /// Whether the index holds the listing that `view` has at this place. If not, a query would miss rows.
     pub fn has_built(&self, index: usize) -> bool {
         self.view.listings.get(index).is_some_and(|listing| self.listings.get(index) == Some(&listing.layout()))
@@ -56,14 +56,14 @@ impl Served<'_> {
 }
 
 /// The generations that answer one query.
-pub(super) struct Answering<'a> {
-    pub own: Served<'a>,
+pub(super) struct ServedViews<'a> {
+    pub own: ServedView<'a>,
     /// One for each of its lookups.
-    pub looked_up: Vec<Served<'a>>,
+    pub looked_up: Vec<ServedView<'a>>,
 }
 
-impl<'a> Answering<'a> {
-    fn all(&self) -> impl Iterator<Item = &Served<'a>> {
+impl<'a> ServedViews<'a> {
+    fn all(&self) -> impl Iterator<Item = &ServedView<'a>> {
         [&self.own].into_iter().chain(&self.looked_up)
     }
 
@@ -81,7 +81,7 @@ pub(crate) struct Serving {
 
 impl Serving {
     /// Authorises the read, and finds the generations once they have reached any `min_version`.
-    pub(super) async fn serve(&self, ask: Ask<'_>, query: &ViewQuery<'_>) -> Result<Answering<'_>> {
+    pub(super) async fn serve(&self, ask: Ask<'_>, query: &ViewQuery<'_>) -> Result<ServedViews<'_>> {
         let latest = self.latest(query.view)?;
         let own_stream = own_stream(latest, ask.key.or(ask.prefix))?;
         self.check_named_stream(latest, query.stream.as_ref(), own_stream.as_ref())?;
@@ -138,7 +138,7 @@ impl Serving {
         }
     }
 
-    async fn once_at(&self, wanted: Version, stream: &StreamId, query: &ViewQuery<'_>) -> Result<Answering<'_>> {
+    async fn once_at(&self, wanted: Version, stream: &StreamId, query: &ViewQuery<'_>) -> Result<ServedViews<'_>> {
         let (give_up, mut pause) = (Instant::now() + MIN_VERSION_WAIT, FIRST_PAUSE);
         loop {
             match self.answering_at(wanted, stream, query).await {
@@ -150,7 +150,7 @@ impl Serving {
         }
     }
 
-    async fn answering_at(&self, wanted: Version, stream: &StreamId, query: &ViewQuery<'_>) -> Result<Answering<'_>> {
+    async fn answering_at(&self, wanted: Version, stream: &StreamId, query: &ViewQuery<'_>) -> Result<ServedViews<'_>> {
         let (answering, positions) = (self.answering(query).await?, self.positions.get(stream).await?);
         let following = answering.all().filter(|served| served.view.follows(stream.aggregate()));
         let reached =
@@ -166,7 +166,7 @@ impl Serving {
 
     /// Around a switch the registry is read every time: a process that remembered the old generation would
     /// show its callers a step back.
-    async fn answering(&self, query: &ViewQuery<'_>) -> Result<Answering<'_>> {
+    async fn answering(&self, query: &ViewQuery<'_>) -> Result<ServedViews<'_>> {
         let looked_up = self.versions(query.view).flat_map(ViewDef::lookups).map(|lookup| lookup.view);
         if let Some(recent) = self.registrar.recent_if_steady(looked_up.chain([query.view]))
             && let Ok(answering) = self.answering_by(&recent, query)
@@ -176,18 +176,18 @@ impl Serving {
         self.answering_by(&*self.registrar.read_for_queries().await?, query)
     }
 
-    fn answering_by(&self, registry: &Registry, query: &ViewQuery<'_>) -> Result<Answering<'_>> {
+    fn answering_by(&self, registry: &Registry, query: &ViewQuery<'_>) -> Result<ServedViews<'_>> {
         let own = self.served(registry, query.view, query.candidate)?;
         let looked_up =
             own.view.lookups().map(|lookup| self.served(registry, lookup.view, false)).collect::<Result<_>>()?;
-        let answering = Answering { own, looked_up };
+        let answering = ServedViews { own, looked_up };
         if answering.is_stale() && !query.takes_stale {
             return Err(not_ready(format!("the view {} is stale until it has caught up or is rebuilt", query.view)));
         }
         Ok(answering)
     }
 
-    fn served(&self, registry: &Registry, name: &str, candidate: bool) -> Result<Served<'_>> {
+    fn served(&self, registry: &Registry, name: &str, candidate: bool) -> Result<ServedView<'_>> {
         let chosen = registry.views.get(name).and_then(|all| all.live().find(|live| live.is_candidate == candidate));
         if candidate && chosen.is_none() {
             return Err(Failure::not_found(format!("the view {name} has no generation waiting")));
@@ -195,7 +195,7 @@ impl Serving {
         let live = chosen.filter(|live| live.complete || !live.is_candidate);
         let live = live.ok_or_else(|| not_ready(format!("the view {name} is being built")))?;
         let view = self.versions(name).find(|view| view.version == live.version);
-        Ok(Served {
+        Ok(ServedView {
             view: view.map_or_else(|| self.latest(name), Ok)?,
             generation: GenerationId::new(name, live.number),
             version: live.version,

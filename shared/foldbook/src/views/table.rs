@@ -25,10 +25,10 @@ const MAX_COUNTED_PAGES: usize = 32;
 
 /// What must hold of the stored row for a write to go through.
 #[derive(Clone, Copy)]
-pub(super) enum Over {
-    Older,
-    /// It is at exactly this version; zero if there is none.
-    Version(u64),
+pub(super) enum PutIf {
+    StoredIsOlder,
+    /// Exactly this version; zero if there is no row.
+    StoredIsAt(u64),
 }
 
 /// Which page of a query is wanted.
@@ -45,9 +45,9 @@ pub(super) struct RowPage {
 
 fn without_tenant(item: Item) -> Result<StoredRow> {
     let mut row: StoredRow = from_item(item)?;
-    let lead = row.pk.len() - Tenant::split(&row.pk).1.len();
+    let prefix_bytes = row.pk.len() - Tenant::split(&row.pk).1.len();
     for name in [&mut row.pk].into_iter().chain(&mut row.group) {
-        *name = name.get(lead..).unwrap_or_default().into();
+        *name = name.get(prefix_bytes..).unwrap_or_default().into();
     }
     Ok(row)
 }
@@ -84,15 +84,15 @@ impl RowsTable {
     }
 
     /// Says whether the row was written.
-    pub(super) async fn put(&self, row: &StoredRow, over: Over) -> Result<bool> {
-        self.aws.write(vec![self.plan_put(row, over)?]).await.held()
+    pub(super) async fn put(&self, row: &StoredRow, put_if: PutIf) -> Result<bool> {
+        self.aws.write(vec![self.plan_put(row, put_if)?]).await.held()
     }
 
-    pub(super) fn plan_put(&self, row: &StoredRow, over: Over) -> Result<PlannedWrite> {
-        let (condition, version) = match over {
-            Over::Older => ("attribute_not_exists(pk) OR v < :v", row.version),
-            Over::Version(0) => ("attribute_not_exists(pk) OR v = :v", 0),
-            Over::Version(version) => ("v = :v", version),
+    pub(super) fn plan_put(&self, row: &StoredRow, put_if: PutIf) -> Result<PlannedWrite> {
+        let (condition, version) = match put_if {
+            PutIf::StoredIsOlder => ("attribute_not_exists(pk) OR v < :v", row.version),
+            PutIf::StoredIsAt(0) => ("attribute_not_exists(pk) OR v = :v", 0),
+            PutIf::StoredIsAt(version) => ("v = :v", version),
         };
         self.aws.check_may_write(&self.owner_of(&row.pk))?;
         let mut put =

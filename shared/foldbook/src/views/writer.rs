@@ -1,9 +1,9 @@
 //! Writing a view's rows so that each event counts once.
 
 use super::{
-    changes::{Changes, RowEdits, Target},
+    changes::{Changes, RowEdits, WriteTarget},
     rows::{RowItems, StoredRow, piece_key, row_key},
-    table::{Over, RowsTable},
+    table::{PutIf, RowsTable},
 };
 use crate::{
     aws::{Aws, ItemKey, Limit, PlannedWrite, Turns, Written, all_of},
@@ -62,7 +62,7 @@ impl ViewWriter {
         commits: Vec<CommitRows<'_>>,
     ) -> Result<(), Stop> {
         let Some(first) = commits.first().map(|first| first.commit) else { return Ok(()) };
-        let target = Target { view, generation, stream: &first.stream };
+        let target = WriteTarget { view, generation, stream: &first.stream };
         let (mut changes, mut gathered) = (Changes::default(), *at);
         for CommitRows { commit, rows } in commits {
             let would_overflow =
@@ -81,7 +81,7 @@ impl ViewWriter {
 
     async fn write_changes(
         &self,
-        target: Target<'_>,
+        target: WriteTarget<'_>,
         mut changes: Changes,
         from: Position,
         to: Position,
@@ -97,22 +97,22 @@ impl ViewWriter {
         }
     }
 
-    async fn write_part(&self, target: Target<'_>, key: String, edits: RowEdits) -> Result<()> {
+    async fn write_part(&self, target: WriteTarget<'_>, key: String, edits: RowEdits) -> Result<()> {
         let item = piece_key(target.generation, &key, target.stream.as_str());
         let Some(Edited { version, row }) = self.edit(&item, edits).await? else { return Ok(()) };
         let part = StoredRow::new(item, &key, version, row.map(|row| row.json)).map_err(Failure::inner)?;
         if target.view.shared {
             self.start_shared_row(target, &key).await?;
         }
-        self.table.put(&part, Over::Older).await.map(drop)
+        self.table.put(&part, PutIf::StoredIsOlder).await.map(drop)
     }
 
     /// A shared row is no stream's own, so its first piece makes it exist. At zero changes, it is as good as none to `update`.
-    async fn start_shared_row(&self, target: Target<'_>, key: &str) -> Result<()> {
+    async fn start_shared_row(&self, target: WriteTarget<'_>, key: &str) -> Result<()> {
         let item = row_key(target.generation, key);
         if self.table.get(&item).await?.is_none() {
             let empty = (target.view.empty_row)().and_then(|json| StoredRow::new(item, key, 0, Some(json)));
-            self.table.put(&empty.map_err(Failure::inner)?, Over::Older).await?;
+            self.table.put(&empty.map_err(Failure::inner)?, PutIf::StoredIsOlder).await?;
         }
         Ok(())
     }
@@ -131,33 +131,33 @@ impl ViewWriter {
     }
 
     /// A stream's own row at a version is the same whoever works it out, so the newest simply wins.
-    async fn write_own(&self, target: Target<'_>, changes: Changes) -> Result<()> {
+    async fn write_own(&self, target: WriteTarget<'_>, changes: Changes) -> Result<()> {
         // Lines go first, and a reader ignores those newer than their row: totals always match.
-        all_of(changes.lines.iter().map(|line| self.table.put(line, Over::Older).boxed()).collect()).await?;
+        all_of(changes.lines.iter().map(|line| self.table.put(line, PutIf::StoredIsOlder).boxed()).collect()).await?;
         let rows = changes.rows.into_iter().map(|(key, edits)| self.write_own_row(target, key, edits).boxed());
         all_of(rows.collect()).await.map(drop)
     }
 
-    async fn write_own_row(&self, target: Target<'_>, key: String, edits: RowEdits) -> Result<()> {
+    async fn write_own_row(&self, target: WriteTarget<'_>, key: String, edits: RowEdits) -> Result<()> {
         let Some(Edited { version, row }) = self.edit(&row_key(target.generation, &key), edits).await? else {
             return Ok(());
         };
         let RowItems { row, copies } = target.items(&key, version, row)?;
         // The copies go first: a repeat that finds the row up to date does nothing more.
-        all_of(copies.iter().map(|copy| self.table.put(copy, Over::Older).boxed()).collect()).await?;
-        self.table.put(&row, Over::Older).await.map(drop)
+        all_of(copies.iter().map(|copy| self.table.put(copy, PutIf::StoredIsOlder).boxed()).collect()).await?;
+        self.table.put(&row, PutIf::StoredIsOlder).await.map(drop)
     }
 
     /// A shared row cannot tell which streams' events it has. So it is written in one transaction with
     /// the stream's position, and only while that is still at `from`.
     async fn write_shared(
         &self,
-        target: Target<'_>,
+        target: WriteTarget<'_>,
         changes: Changes,
         from: Position,
         to: Position,
     ) -> Result<(), Stop> {
-        let Target { view, generation, stream } = target;
+        let WriteTarget { view, generation, stream } = target;
         let most = most_shared_rows(view);
         if changes.rows.len() > most {
             return Err(Failure::fault(format!("one commit may change at most {most} shared rows")).into());
@@ -189,7 +189,12 @@ impl ViewWriter {
         }
     }
 
-    async fn plan_shared_row(&self, target: Target<'_>, key: String, edits: RowEdits) -> Result<Vec<PlannedWrite>> {
+    async fn plan_shared_row(
+        &self,
+        target: WriteTarget<'_>,
+        key: String,
+        edits: RowEdits,
+    ) -> Result<Vec<PlannedWrite>> {
         let item = target.shared_item(&key);
         let old = self.table.get(&item).await?;
         let seen = old.as_ref().map_or(0, |old| old.version);
@@ -201,8 +206,8 @@ impl ViewWriter {
                 self.start_shared_row(target, &key).await?;
             }
         }
-        let copies = copies.iter().map(|copy| self.table.plan_put(copy, Over::Older));
-        copies.chain([self.table.plan_put(&row, Over::Version(seen))]).collect()
+        let copies = copies.iter().map(|copy| self.table.plan_put(copy, PutIf::StoredIsOlder));
+        copies.chain([self.table.plan_put(&row, PutIf::StoredIsAt(seen))]).collect()
     }
 }
 

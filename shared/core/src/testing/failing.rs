@@ -1,7 +1,7 @@
 //! Turning a mistake in a test into its failure.
 
 #[track_caller]
-pub(super) fn sound<T>(result: Result<T, String>) -> T {
+pub(super) fn or_fail<T>(result: Result<T, String>) -> T {
     match result {
         Ok(value) => value,
         Err(mistake) => panic!("{mistake}"),
@@ -10,5 +10,5 @@ pub(super) fn sound<T>(result: Result<T, String>) -> T {
 
 #[track_caller]
 pub(super) fn parsed<T: std::str::FromStr<Err = crate::Invalid>>(text: &str) -> T {
-    sound(text.parse().map_err(|error: crate::Invalid| error.to_string()))
+    or_fail(text.parse().map_err(|error: crate::Invalid| error.to_string()))
 }
