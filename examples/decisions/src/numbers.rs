@@ -79,7 +79,8 @@ impl JointDecision for Issue {
     const NAME: &str = "issue";
 
     fn decide(&self, _: &Invoice, joint: &mut Joint) -> Result<(), Halt> {
-        let (id, number) = (joint.stream.id(), joint.read::<Series>(&self.series)?.last + 1);
+        let id = joint.stream.id();
+        let number = joint.read::<Series>(&self.series)?.last + 1;
         joint.send_internal::<Series>(&self.series, SeriesEvent::NumberTaken { number, invoice: id.into() });
         joint.send_internal::<Invoice>(id, InvoiceEvent::Issued { series: self.series.clone(), number });
         Ok(())

@@ -34,7 +34,8 @@ pub async fn follow(store: &Store, partition: u8, database: &mut Client) -> Resu
 pub async fn copy_page(store: &Store, partition: u8, database: &mut Client, limit: usize) -> Result<u64, Error> {
     let transaction = database.transaction().await?;
     // The lock makes a second copy of this process wait, and then go on from where the first has come.
-    let (select, row) = ("SELECT position FROM feed_positions WHERE partition = $1 FOR UPDATE", i32::from(partition));
+    let select = "SELECT position FROM feed_positions WHERE partition = $1 FOR UPDATE";
+    let row = i32::from(partition);
     let stored: i64 = transaction.query_one(select, &[&row]).await?.get(0);
     let after = u64::try_from(stored)?;
     let page = store.feed(partition.into(), after, limit, &Caller::system("postgres")).await?;

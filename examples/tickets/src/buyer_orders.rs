@@ -20,8 +20,12 @@ impl Projection for BuyerOrder {
     const VERSION: u32 = 2;
 
     fn project(event: &Recorded<OrderEvent>, order: &Order, rows: &mut Rows<Self>) {
-        let (buyer, show, total) = (order.buyer.clone(), order.terms.show.clone(), order.terms.total);
-        let (status, placed_at, changed_by) = (order.status, order.placed_at, event.actor.clone());
+        let buyer = order.buyer.clone();
+        let show = order.terms.show.clone();
+        let total = order.terms.total;
+        let status = order.status;
+        let placed_at = order.placed_at;
+        let changed_by = event.actor.clone();
         rows.put("", Self { buyer, show, total, status, placed_at, changed_by });
     }
 

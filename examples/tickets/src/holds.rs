@@ -16,7 +16,9 @@ impl Saga for Holds {
     const NAME: &str = "holds";
 
     fn react(event: &Recorded<OrderEvent>, order: &Order, steps: &mut Steps) {
-        let (id, show, seats) = (event.stream.id(), &order.terms.show, order.terms.seats);
+        let id = event.stream.id();
+        let show = &order.terms.show;
+        let seats = order.terms.seats;
         match event.data {
             OrderEvent::Placed { .. } => {
                 steps.send_internal::<Show>("hold", show, ShowStep::Hold { order: id.into(), seats });

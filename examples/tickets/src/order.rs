@@ -108,7 +108,8 @@ impl Aggregate for Order {
             }
             (OrderCommand::Place { terms, email }, Status::New) => {
                 let contact = context.caller.own_stream("customer").unwrap_or(context.stream.clone());
-                let (buyer, email) = (context.caller.actor().into(), email.about(contact.clone()));
+                let buyer = context.caller.actor().into();
+                let email = email.about(contact.clone());
                 Ok(vec![OrderEvent::Placed { buyer, terms, email, contact: Some(contact) }])
             }
             (OrderCommand::Place { .. }, _) => Err(Refusal::new("already-placed", "this order id is taken")),

@@ -20,7 +20,9 @@ impl Projection for OrderPage {
     const NAME: &str = "order-page";
 
     fn project(_: &Recorded<OrderEvent>, Order { status, terms, .. }: &Order, rows: &mut Rows<Self>) {
-        let (seats, total, show_id) = (terms.seats, terms.total, terms.show.clone());
+        let seats = terms.seats;
+        let total = terms.total;
+        let show_id = terms.show.clone();
         rows.put("", Self { status: *status, seats, total, show_id, show: None });
     }
 

@@ -16,7 +16,8 @@ impl Projection for VenueSales {
 
     fn project(event: &Recorded<OrderEvent>, order: &Order, rows: &mut Rows<Self>) {
         if let OrderEvent::Paid { .. } = event.data {
-            let (seats, total) = (order.terms.seats, order.terms.total);
+            let seats = order.terms.seats;
+            let total = order.terms.total;
             rows.update(&order.terms.venue, move |sales| {
                 sales.tickets += u64::from(seats);
                 sales.revenue += total;

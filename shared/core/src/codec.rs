@@ -43,7 +43,8 @@ impl Codec {
         let current = variant_names::<E>()?.iter().map(|name| (name.to_string(), latest(name).unwrap_or(1))).collect();
         let codec = Self { steps, current };
         for (index, step) in codec.steps.iter().enumerate() {
-            let (from, version) = (step.from, step.version);
+            let from = step.from;
+            let version = step.version;
             if codec.steps[..index].iter().any(|other| (other.from, other.version) == (from, version)) {
                 return Err(format!("there are two upcasters for {from} v{version}"));
             }
@@ -70,7 +71,8 @@ impl Codec {
     pub fn upcast<'a>(&self, stored: &'a StoredEvent) -> Result<Cow<'a, StoredEvent>, String> {
         let mut event = Cow::Borrowed(stored);
         while event.kind != REFUSED && self.current.get(&event.kind) != Some(&event.schema) {
-            let (kind, schema) = (&event.kind, event.schema);
+            let kind = &event.kind;
+            let schema = event.schema;
             let step = self.step_from(kind, schema).ok_or_else(|| match self.current.get(kind) {
                 Some(known) if *known < schema => format!("{kind} v{schema} is newer than this code's v{known}"),
                 Some(known) => format!("no upcaster leads from {kind} v{schema} to v{known}"),

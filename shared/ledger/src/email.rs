@@ -10,7 +10,8 @@ pub const CLAIM: &str = "email";
 pub fn claim(address: &str) -> Claim {
     // The detail goes to whoever guesses an address, so it names no account.
     let taken = Refusal::new("email-taken", "another account has this email address");
-    let (composed, decomposed) = (Composing::new_nfc().normalize(address), Decomposing::new_nfd().normalize(address));
+    let composed = Composing::new_nfc().normalize(address);
+    let decomposed = Decomposing::new_nfd().normalize(address);
     // The dotless ı is a letter of its own, which upper case would turn into i.
     let parts: Vec<String> = decomposed.split('ı').map(|part| one_case(&part.to_lowercase())).collect();
     let value = Composing::new_nfc().normalize(&parts.join("ı")).into_owned();

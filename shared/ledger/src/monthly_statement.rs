@@ -42,8 +42,10 @@ impl Projection for MonthlyStatement {
 
     fn project(event: &Recorded<AccountEvent>, account: &Account, rows: &mut Rows<Self>) {
         let Some((kind, reference)) = event.data.movement() else { return };
-        let (amount, balance) = (event.data.change(), account.balance);
-        let (month, currency) = (event.time.month(), account.currency.clone());
+        let amount = event.data.change();
+        let balance = account.balance;
+        let month = event.time.month();
+        let currency = account.currency.clone();
         rows.update(event.time.month(), move |statement| {
             if statement.month.is_empty() {
                 *statement = Self { month, currency, opening_balance: balance - amount, ..Self::default() };

@@ -26,8 +26,8 @@ impl Projection for OverdrawnAccount {
     fn project(event: &Recorded<AccountEvent>, account: &Account, rows: &mut Rows<Self>) {
         let &Account { balance, overdraft_limit, .. } = account;
         if balance < 0 {
-            let (account, currency) = (event.stream.id().to_owned(), account.currency.clone());
-            rows.put("", Self { account, currency, balance, overdraft_limit });
+            let currency = account.currency.clone();
+            rows.put("", Self { account: event.stream.id().into(), currency, balance, overdraft_limit });
         } else if balance - event.data.change() < 0 {
             // A removal costs a write, and most accounts are never overdrawn.
             rows.remove("");

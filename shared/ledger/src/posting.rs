@@ -124,9 +124,11 @@ impl JointDecision for Post {
         let accounts = joint.read_all::<Account>(legs.iter().map(|leg| &leg.account))?;
         let first = accounts.iter().find(|account| account.status != AccountStatus::Unopened);
         let currency = first.map(|account| account.currency.clone()).unwrap_or_default();
-        let (id, reference) = (joint.stream.id(), self.reference.clone().map(|note| note.0));
+        let id = joint.stream.id();
+        let reference = self.reference.clone().map(|note| note.0);
         for Booking { account, amount, net } in bookings(&legs, &accounts) {
-            let (currency, reference) = (currency.clone(), reference.clone());
+            let currency = currency.clone();
+            let reference = reference.clone();
             let step = AccountStep::PostLeg { posting: id.into(), amount, net, currency, reference };
             joint.send_internal::<Account>(&account, step);
         }
@@ -171,7 +173,8 @@ impl JointDecision for Reverse {
             PostingStatus::Reversed => return Err(Refusal::new("already-reversed", "it is already reversed").into()),
         }
         let accounts = joint.read_all::<Account>(posting.legs.iter().map(|leg| &leg.account))?;
-        let (id, reason) = (joint.stream.id(), self.reason.clone().map(|note| note.0));
+        let id = joint.stream.id();
+        let reason = self.reason.clone().map(|note| note.0);
         let undone = posting.legs.iter().map(|leg| PostedLeg { amount: -leg.amount, ..leg.clone() });
         for Booking { account, amount, net } in bookings(&Vec::from_iter(undone), &accounts) {
             let step = AccountStep::ReverseLeg { posting: id.into(), amount, net, reason: reason.clone() };

@@ -147,7 +147,8 @@ mod tests {
     use foldbook_core::testing::given;
 
     fn request(from: &str, to: &str) -> TransferCommand {
-        let (from, to) = (AccountId(from.into()), AccountId(to.into()));
+        let from = AccountId(from.into());
+        let to = AccountId(to.into());
         TransferCommand::Request { from, to, amount: Amount::new(5).unwrap(), execute_at: None }
     }
 
@@ -179,7 +180,8 @@ mod tests {
 
     #[test]
     fn an_existing_transfer_answers_to_its_own_payer() {
-        let (caller, theirs) = (Caller::jwt("bob", ["openid"]), Access::Command(request("9", "2")));
+        let caller = Caller::jwt("bob", ["openid"]);
+        let theirs = Access::Command(request("9", "2"));
         assert_eq!(Transfer::default().permit(&caller, theirs.clone()), Permit::like::<Account>("9"));
         assert_eq!(given::<Transfer>([requested(None)]).state().permit(&caller, theirs), Permit::like::<Account>("1"));
     }

@@ -18,7 +18,8 @@ impl Saga for TransferCredit {
 
     fn react(event: &Recorded<AccountEvent>, payer: &Account, steps: &mut Steps) {
         let AccountEvent::TransferDebited { ref transfer, ref to, amount } = event.data else { return };
-        let (from, currency) = (event.stream.id(), payer.currency.clone());
+        let from = event.stream.id();
+        let currency = payer.currency.clone();
         let credit = AccountStep::Credit { transfer: transfer.clone(), from: from.into(), amount, currency };
         steps.send_internal::<Account>("credit", to, credit);
         steps.send_internal::<Account>("settle", from, AccountStep::Settle { transfer: transfer.clone(), amount });

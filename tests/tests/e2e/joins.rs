@@ -229,7 +229,9 @@ impl Model {
 #[tokio::test]
 async fn parts_lookups_and_shares_equal_a_plain_fold_also_after_a_rebuild() {
     for seed in 0..3 {
-        let (stack, mut dice, mut model) = (Stack::new(league).await, StdRng::seed_from_u64(seed), Model::default());
+        let stack = Stack::new(league).await;
+        let mut dice = StdRng::seed_from_u64(seed);
+        let mut model = Model::default();
         for _ in 0..3 {
             for _ in 0..25 {
                 model.change_at_random(&stack.store, &mut dice).await;
@@ -307,7 +309,8 @@ async fn a_crowd_is_spread_over_the_shares_of_a_total() {
     for player in 0..200 {
         score(&stack.store, &player.to_string(), "a", 1).await;
     }
-    let (records, other) = (stack.records().await, stack.another().await);
+    let records = stack.records().await;
+    let other = stack.another().await;
     tokio::join!(stack.deliver(records[..100].to_vec()), other.deliver(records[100..].to_vec()));
     stack.deliver(records).await;
     let total = stack.api.items("/views/total?prefix=all").await;

@@ -98,9 +98,11 @@ async fn after_random_changes(stack: &Stack, dice: &mut StdRng) -> BTreeMap<Stri
     let mut model = BTreeMap::<String, Item<false>>::new();
     for _ in 0..3 {
         for _ in 0..20 {
-            let (shelf, key) = (dice.random_range(0..3).to_string(), dice.random_range(0..4).to_string());
+            let shelf = dice.random_range(0..3).to_string();
+            let key = dice.random_range(0..4).to_string();
             let group = [None, Some("a"), Some("a"), Some("b")][dice.random_range(0..4)].map(String::from);
-            let (by, whole_key) = (dice.random_range(-2..=2) * 5, format!("{shelf}/{key}"));
+            let by = dice.random_range(-2..=2) * 5;
+            let whole_key = format!("{shelf}/{key}");
             let number = model.remove(&whole_key).map_or(0, |item| item.number) + by;
             model.extend(group.clone().map(|group| (whole_key, Item { group, number })));
             set(stack, &shelf, vec![Change { key, group, by }]).await;
@@ -251,7 +253,8 @@ async fn rust_selects_in_the_listings_own_type_and_a_rule_sees_its_name() {
     let stack = Stack::new(|| own().allow_view::<Item<false>>(|ask| ask.listing == Some("number"))).await;
     set(&stack, "s", vec![in_a(1, -1), in_a(2, 2), in_a(3, 30)]).await;
     stack.relay().await;
-    let (ada, numbers) = (Caller::jwt("ada", ["openid"]), Select::listing("number").in_group("a"));
+    let ada = Caller::jwt("ada", ["openid"]);
+    let numbers = Select::listing("number").in_group("a");
     let page = stack.store.rows::<Item<false>>(numbers.clone().to(2).descending(), &ada).await.unwrap();
     assert_eq!(Vec::from_iter(page.items.iter().map(|row| row.data.number)), [2, -1]);
     let count = async |select| stack.store.count::<Item<false>>(select, &ada).await;
@@ -403,9 +406,11 @@ async fn any_text_serves_as_a_key_or_a_group_also_in_a_rebuild() {
     stack.relay().await;
     for _ in 0..2 {
         assert_eq!(crate::messaging::support::parked(&stack).await, [""; 0]);
-        let (store, caller) = (&stack.store, Caller::local());
+        let store = &stack.store;
+        let caller = Caller::local();
         for text in &texts {
-            let (key, group) = (format!("1/{text}"), format!("{long}{text}"));
+            let key = format!("1/{text}");
+            let group = format!("{long}{text}");
             assert_eq!(store.row::<Item<true>>(&key, &caller).await.unwrap().unwrap().data.group, group);
             let listed = store.rows::<Item<false>>(Select::listing("text").in_group(&group), &caller).await.unwrap();
             assert_eq!(Vec::from_iter(listed.items.into_iter().map(|row| row.key)), [key]);

@@ -79,7 +79,8 @@ impl<const V: u32> Projection for Total<V> {
 
     fn project(event: &Recorded<Event>, tally: &Tally, rows: &mut Rows<Self>) {
         assert!(V != 3 || !matches!(event.data, Event::Flagged {}), "cannot count a flag");
-        let (version, signed) = (event.version.get(), tally.signed.clone());
+        let version = event.version.get();
+        let signed = tally.signed.clone();
         rows.update("", move |total| *total = Self { sum: total.sum + version, code: V, signed });
     }
 }

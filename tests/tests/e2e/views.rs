@@ -123,7 +123,8 @@ async fn a_shared_row_counts_each_event_once_under_repeated_concurrent_and_kille
     for (round, batch) in records.chunks(8).enumerate() {
         let mut relays = Vec::new();
         for number in 0..4 {
-            let (relay, mut batch) = (stack.another().await, batch.to_vec());
+            let relay = stack.another().await;
+            let mut batch = batch.to_vec();
             batch.extend(records[..round * 8].iter().filter(|_| random.random_bool(0.2)).cloned());
             batch.shuffle(&mut random);
             relay.faults.once(Fault::LostReply, |call| call.operation == "TransactWriteItems");

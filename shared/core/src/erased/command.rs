@@ -50,7 +50,8 @@ pub(crate) fn decision_json<D: JointDecision>(decision: &D) -> Result<String, St
 impl Command {
     /// A public command of `A`.
     pub fn public<A: Aggregate>(command: A::Command) -> Result<Self, String> {
-        let (json, needs) = (text(&command)?, guarded(|| Ok(A::needs(&command)))?);
+        let json = text(&command)?;
+        let needs = guarded(|| Ok(A::needs(&command)))?;
         Self::new(CommandKind::Public(Box::new(command)), json, needs)
     }
 

@@ -31,7 +31,8 @@ impl Transformation {
     pub fn apply(self, raw: RawEvent) -> Result<Vec<RawEvent>, String> {
         let RawEvent { stream, version, time, actor, kind, schema, data } = raw;
         let original = Original::read(&data)?;
-        let (version, data) = (version.unwrap_or_default(), original.value.clone());
+        let version = version.unwrap_or_default();
+        let data = original.value.clone();
         let event = PastEvent { stream, version, time, actor, kind, schema, data };
         let as_text = |PastEvent { stream, time, actor, kind, schema, data, .. }| {
             Ok(RawEvent { stream, version: None, time, actor, kind, schema, data: original.write(&data)? })

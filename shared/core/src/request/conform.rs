@@ -109,7 +109,8 @@ impl<'s> Conformer<'s> {
             }
             let inner = alias.map_or_else(|| forms.of_field(name), |of| vec![of.schema]);
             if inner.is_empty() && forms.allow("object") && self.extra_fields == ExtraFields::Refused {
-                let (name, known) = (name.clone(), forms.known().collect());
+                let name = name.clone();
+                let known = forms.known().collect();
                 return Err(Mismatch::Unknown(UnknownField { name, place, object: Vec::new(), index, known }));
             }
             self.walk(value, &inner, &place).map_err(|mismatch| mismatch.under(index))?;

@@ -48,7 +48,8 @@ impl Allowed {
     /// Whether the caller may read a view's row. `key` is as in its URL, and the scenario is its stream's.
     #[track_caller]
     pub fn row<P: Projection>(&self, key: &str, scenario: &Scenario<P::Source>) -> bool {
-        let (view, stream) = (ViewDef::of::<P>(), (!P::SHARED).then_some(&scenario.stream));
+        let view = ViewDef::of::<P>();
+        let stream = (!P::SHARED).then_some(&scenario.stream);
         or_fail(self.domain.rules.allow_view(&view, &Ask { key: Some(key), ..Ask::new(&self.caller, stream) }))
             || (!P::SHARED && P::permit(&self.caller, Some(scenario.state())))
     }

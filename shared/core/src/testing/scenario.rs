@@ -166,7 +166,8 @@ impl<A: Aggregate> Scenario<A> {
         let event = self.last_event();
         assert!(E::wants(&event.data), "the effect {} does not want {}", E::NAME, or_fail(text(&event.data)));
         let event = event.with_data(self.last_open.clone().unwrap_or_else(|| event.data.clone()));
-        let (key, generation) = (format!("{}-{}", self.stream, event.version), u32::from(E::REPLAYABLE.is_some()));
+        let key = format!("{}-{}", self.stream, event.version);
+        let generation = u32::from(E::REPLAYABLE.is_some());
         effect
             .run(Call {
                 event,

@@ -60,7 +60,8 @@ pub(super) async fn state(modules: &Modules, stream: StreamId, parts: &Parts) ->
 
 pub(super) async fn events(modules: &Modules, stream: StreamId, parts: &Parts) -> Result<Response> {
     let parameters = Parameters::of(parts, &["limit", "cursor"])?;
-    let (from, limit) = (Version::new(parameters.number("cursor")?.unwrap_or(1)), parameters.limit()?);
+    let from = Version::new(parameters.number("cursor")?.unwrap_or(1));
+    let limit = parameters.limit()?;
     modules.streams.authorize_history(&stream, caller(parts)?).await?;
     let page = modules.history().page(&stream, from, limit).await?;
     let next = page.next().map(|version| version.to_string());

@@ -41,7 +41,8 @@ mod tests {
 
         #[test]
         fn a_cursor_needs_no_escaping_and_serves_only_its_own_query(rest in ".{0,100}") {
-            let (place, cursor) = (format!("r/{rest}"), write(&format!("r/{rest}")));
+            let place = format!("r/{rest}");
+            let cursor = write(&format!("r/{rest}"));
             prop_assert!(cursor.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_".contains(&c)));
             prop_assert_eq!((read(&cursor, "r/").ok(), read(&cursor, "l/").ok()), (Some(place), None));
         }

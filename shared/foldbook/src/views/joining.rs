@@ -76,7 +76,8 @@ impl<'a> Joiner<'a> {
             for (row, keys) in rows.iter().flatten().zip(&keys) {
                 let found = self.found_for(keys, lookup.view).into_iter().map(|(_, json)| json.len());
                 if row.json.len() + found.sum::<usize>() > MAX_PAGE_BYTES {
-                    let (row, view) = (quoted(&row.key), own.view.name);
+                    let row = quoted(&row.key);
+                    let view = own.view.name;
                     return Err(Failure::fault(format!(
                         "the row {row} of {view} is over the limit of 2 MiB with its lookups"
                     )));
@@ -101,7 +102,10 @@ impl<'a> Joiner<'a> {
     }
 
     async fn fetch(&mut self, keys: &[&String], view: &'a str, other: &ServedView<'_>) -> Result<()> {
-        let (table, serving, caller, mut reads) = (self.table, self.serving, self.caller, Vec::new());
+        let table = self.table;
+        let serving = self.serving;
+        let caller = self.caller;
+        let mut reads = Vec::new();
         for &key in keys {
             let Entry::Vacant(slot) = self.found.entry((view, key.clone())) else { continue };
             slot.insert(None);
@@ -126,7 +130,8 @@ impl<'a> Joiner<'a> {
 fn keys_of(row: &JoinedRow, lookup: &LookupDef, own: &ServedView<'_>) -> Result<Vec<String>> {
     let keys = (lookup.keys)(&row.json).map_err(decode_failure(own, own.view.version))?;
     if keys.len() > MAX_KEYS {
-        let (row, view) = (quoted(&row.key), lookup.view);
+        let row = quoted(&row.key);
+        let view = lookup.view;
         return Err(Failure::fault(format!("the row {row} is over the limit of {MAX_KEYS} lookups in {view}")));
     }
     Ok(keys)
@@ -135,8 +140,8 @@ fn keys_of(row: &JoinedRow, lookup: &LookupDef, own: &ServedView<'_>) -> Result<
 /// The row with its shares and parts; none for a tombstone.
 async fn with_pieces(table: &RowsTable, served: &ServedView<'_>, stored: &StoredRow) -> Result<Option<JoinedRow>> {
     let Some(json) = stored.json.clone() else { return Ok(None) };
-    let (view, mut row) =
-        (served.view, JoinedRow { key: stored.key(), version: stored.version, json, bytes_of_pieces: 0 });
+    let view = served.view;
+    let mut row = JoinedRow { key: stored.key(), version: stored.version, json, bytes_of_pieces: 0 };
     if !view.has_pieces() {
         return Ok(Some(row));
     }
@@ -170,7 +175,8 @@ async fn pieces_of(table: &RowsTable, served: &ServedView<'_>, key: &str) -> Res
 
 /// What is stored for one version need not read as another, and is then no fault.
 fn decode_failure(served: &ServedView<'_>, wanted: u32) -> impl FnOnce(String) -> Failure + use<> {
-    let (view, built) = (served.view.name, served.version);
+    let view = served.view.name;
+    let built = served.version;
     move |cause| match built == wanted {
         true => Failure::inner(cause),
         false => {

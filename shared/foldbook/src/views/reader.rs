@@ -70,9 +70,8 @@ impl ViewReader {
         }
         let stored = self.table.get(&row_key(generation, key)).await?;
         let mut joiner = Joiner::new(&self.table, &self.serving, &answering, query.caller);
-        let (Some(mut row), mut next) = (joiner.join(stored.as_slice()).await?.pop().flatten(), None) else {
-            return Ok(None);
-        };
+        let Some(mut row) = joiner.join(stored.as_slice()).await?.pop().flatten() else { return Ok(None) };
+        let mut next = None;
         if view.lines {
             let mut lines = self.table.page_under(lines_key(generation, key), self.paging(&query)?).await?;
             // Lines are written before their row. Those that the row does not count yet end the list.
@@ -171,7 +170,9 @@ impl ViewReader {
 /// Joined rows can be far larger than stored ones, so a page may end sooner. Gives the items, and
 /// how many of the stored rows they stand for.
 async fn joined_page(mut joiner: Joiner<'_>, stored: &[StoredRow]) -> Result<(Vec<ViewRow>, usize)> {
-    let (mut items, mut taken, mut bytes) = (Vec::new(), 0, 0);
+    let mut items = Vec::new();
+    let mut taken = 0;
+    let mut bytes = 0;
     for group in stored.chunks(ROWS_AT_ONCE) {
         if joiner.bytes_read > MAX_PAGE_BYTES || bytes > MAX_PAGE_BYTES {
             break;

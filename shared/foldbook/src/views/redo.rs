@@ -52,7 +52,8 @@ impl Redo {
     /// Makes a stream's rows in one generation equal to a fold of its history. It ends only after a
     /// try that finds no wrong row, since a relay may have built on a row as it was.
     pub async fn stream(&self, view: &ViewDef, generation: &GenerationId, stream: &StreamId) -> Result<Redone> {
-        let (mut tries, mut corrected) = (self.table.aws.tries(UNTIL_NOTHING_IS_WRONG), 0);
+        let mut tries = self.table.aws.tries(UNTIL_NOTHING_IS_WRONG);
+        let mut corrected = 0;
         loop {
             // Both are read before the history, so whatever is ahead of its head is from another history.
             let before = self.positions.get(stream).await?;
@@ -73,7 +74,8 @@ impl Redo {
     async fn fold(&self, target: WriteTarget<'_>) -> Result<FoldedRows> {
         let WriteTarget { view, generation, stream } = target;
         let mut state = self.aggregates.of(stream)?.initial();
-        let (mut items, mut head) = (Items::new(), None);
+        let mut items = Items::new();
+        let mut head = None;
         let mut pages = self.log.read_all(stream).pages();
         while let Some(commits) = pages.try_next().await? {
             let mut changes = Changes::default();

@@ -139,7 +139,8 @@ impl Serving {
     }
 
     async fn once_at(&self, wanted: Version, stream: &StreamId, query: &ViewQuery<'_>) -> Result<ServedViews<'_>> {
-        let (give_up, mut pause) = (Instant::now() + MIN_VERSION_WAIT, FIRST_PAUSE);
+        let give_up = Instant::now() + MIN_VERSION_WAIT;
+        let mut pause = FIRST_PAUSE;
         loop {
             match self.answering_at(wanted, stream, query).await {
                 Err(failure) if matches!(failure.for_caller(), Error::ViewNotReady(_)) && Instant::now() < give_up => {}
@@ -151,7 +152,8 @@ impl Serving {
     }
 
     async fn answering_at(&self, wanted: Version, stream: &StreamId, query: &ViewQuery<'_>) -> Result<ServedViews<'_>> {
-        let (answering, positions) = (self.answering(query).await?, self.positions.get(stream).await?);
+        let answering = self.answering(query).await?;
+        let positions = self.positions.get(stream).await?;
         let following = answering.all().filter(|served| served.view.follows(stream.aggregate()));
         let reached =
             following.map(|served| (positions.of(&served.generation.clone().into()).version, served.view.name));

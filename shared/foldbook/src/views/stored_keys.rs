@@ -65,7 +65,8 @@ mod tests {
 
         #[test]
         fn no_two_keys_are_stored_alike_and_a_prefix_finds_its_keys(key in ANY_KEY, more in ANY_KEY) {
-            let (stored, longer) = (stored_key(&key), format!("{key}/{more}"));
+            let stored = stored_key(&key);
+            let longer = format!("{key}/{more}");
             prop_assert!(stored.len() <= 540 && stored != stored_key(&longer));
             prop_assert!(stored == key || stored_key(&stored) != stored);
             if let Ok(prefix) = stored_prefix(&key) {

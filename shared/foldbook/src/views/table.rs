@@ -136,7 +136,8 @@ impl RowsTable {
 
     /// DynamoDB bills a count like a read of the rows, so it stops at a number of them and at a number of pages.
     pub(super) async fn count_listed(&self, range: &Range<'_>) -> Result<Count> {
-        let (mut request, mut count) = (self.listed(range).select(Select::Count), 0);
+        let mut request = self.listed(range).select(Select::Count);
+        let mut count = 0;
         for _ in 0..MAX_COUNTED_PAGES {
             request = request.limit(MAX_COUNTED + 1 - count);
             let page = self.aws.call("Query", || request.clone().send()).await?;
@@ -178,7 +179,8 @@ impl RowsTable {
         limit: usize,
         cursor_after: impl Fn(&StoredRow) -> String,
     ) -> Result<RowPage> {
-        let (mut rows, mut bytes) = (Vec::<StoredRow>::new(), 0);
+        let mut rows = Vec::<StoredRow>::new();
+        let mut bytes = 0;
         loop {
             request = request.limit((limit + 1 - rows.len()) as i32);
             let page = self.aws.call("Query", || request.clone().send()).await?;
@@ -198,7 +200,8 @@ impl RowsTable {
     /// Scans the table, deletes all tenants' items of the generations that are `unwanted`, and says how many that was.
     pub async fn delete_generations(&self, unwanted: impl Fn(GenerationId) -> bool) -> Result<u64> {
         let request = self.aws.dynamodb.scan().table_name(self.name()).consistent_read(true);
-        let (mut pages, mut deleted) = (self.aws.scan(request.projection_expression("pk, sk")), 0);
+        let mut pages = self.aws.scan(request.projection_expression("pk, sk"));
+        let mut deleted = 0;
         while let Some(items) = pages.try_next().await? {
             let mut keys = items.into_iter().map(from_item).collect::<Result<Vec<ItemKey>>>()?;
             keys.retain(|key| generation_of(key).is_some_and(&unwanted));

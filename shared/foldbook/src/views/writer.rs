@@ -63,7 +63,8 @@ impl ViewWriter {
     ) -> Result<(), Stop> {
         let Some(first) = commits.first().map(|first| first.commit) else { return Ok(()) };
         let target = WriteTarget { view, generation, stream: &first.stream };
-        let (mut changes, mut gathered) = (Changes::default(), *at);
+        let mut changes = Changes::default();
+        let mut gathered = *at;
         for CommitRows { commit, rows } in commits {
             let would_overflow =
                 target.writes_shared_rows() && changes.rows.len() + rows.len() > most_shared_rows(view);
@@ -168,7 +169,8 @@ impl ViewWriter {
             .await?;
         let rows = changes.rows.into_iter().map(|(key, edits)| self.plan_shared_row(target, key, edits));
         let rows = try_join_all(rows).await?.concat();
-        let (consumer, mut tries) = (ConsumerId::from(generation.clone()), self.aws.tries(RACE_FOR_THE_POSITIONS));
+        let consumer = ConsumerId::from(generation.clone());
+        let mut tries = self.aws.tries(RACE_FOR_THE_POSITIONS);
         loop {
             let mut seen = self.positions.get_revised(stream).await?;
             if seen.record.of(&consumer) != from {

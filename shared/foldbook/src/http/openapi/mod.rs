@@ -62,7 +62,8 @@ pub(super) fn document(domain: &Domain) -> Value {
 
 impl Document {
     fn aggregate(&mut self, aggregate: &AggregateDef) {
-        let (name, base) = (aggregate.name, format!("/{}/{{id}}", aggregate.collection));
+        let name = aggregate.name;
+        let base = format!("/{}/{{id}}", aggregate.collection);
         let variants = self.variants(aggregate);
         let appended = self.union(aggregate, &variants, Shown::Appended);
         self.define(&format!("{name}.executed"), executed(appended.clone()));
@@ -87,7 +88,8 @@ impl Document {
     fn command(&mut self, aggregate: &AggregateDef, route: &Route) {
         let AggregateDef { name, collection, .. } = aggregate;
         let Route { path, variant, body: fields } = route;
-        let (decision, mut prefix) = (aggregate.decision(path), request_prefix(aggregate));
+        let decision = aggregate.decision(path);
+        let mut prefix = request_prefix(aggregate);
         if let Some(decision) = decision {
             prefix = format!("{prefix}{path}.");
             self.request_definitions(&decision.schema, &prefix);
@@ -96,8 +98,8 @@ impl Document {
         let parameters = [[id()].as_slice(), &preconditions(), &command_headers()].concat();
         let summary = fields["description"].as_str().unwrap_or(variant);
         let on_a_stream = operation(&format!("{name}-{path}"), summary, parameters, named(&format!("{name}.executed")));
-        let (id, summary) =
-            (format!("{name}-{path}-on-new-stream"), format!("{variant}, on a new stream with a new id"));
+        let id = format!("{name}-{path}-on-new-stream");
+        let summary = format!("{variant}, on a new stream with a new id");
         let on_a_new_one = operation(&id, &summary, command_headers().into(), named(&format!("{name}.created")));
         for (url, mut post) in
             [(format!("/{collection}/{{id}}/{path}"), on_a_stream), (format!("/{collection}/{path}"), on_a_new_one)]
@@ -125,7 +127,8 @@ impl Document {
         let generation = query("generation", json!({"type": "string", "enum": ["candidate"]}));
         let common =
             [limit(), query("cursor", text()), query("min_version", count()), query("stream", text()), generation];
-        let (name, base) = (view.name, format!("/views/{}", view.name));
+        let name = view.name;
+        let base = format!("/views/{}", view.name);
 
         let mut listing = [&common[..], &[query("prefix", text()), query("group", text())]].concat();
         let mut answer = page(row.clone(), json!({"stale": stale}));
