@@ -7,29 +7,22 @@
 
 #[doc(hidden)]
 pub mod account;
-#[doc(hidden)]
-pub mod account_summary;
+mod account_summary;
 mod email;
 #[doc(hidden)]
 pub mod fields;
-#[doc(hidden)]
-pub mod money_moved;
+mod money_moved;
 #[doc(hidden)]
 pub mod monthly_statement;
-#[doc(hidden)]
-pub mod overdrawn_accounts;
-#[doc(hidden)]
-pub mod payment_received;
+mod overdrawn_accounts;
+mod payment_received;
 #[doc(hidden)]
 pub mod posting;
-#[doc(hidden)]
-pub mod staff;
+mod staff;
 #[doc(hidden)]
 pub mod transfer;
-#[doc(hidden)]
-pub mod transfer_credit;
-#[doc(hidden)]
-pub mod transfer_debit;
+mod transfer_credit;
+mod transfer_debit;
 
 use foldbook_core::App;
 
