@@ -202,7 +202,7 @@ impl Serving {
             generation: GenerationId::new(name, live.number),
             version: live.version,
             stale: !live.complete || view.is_none(),
-            listings: live.listings.to_vec(),
+            listings: registry.views.get(name).map(|all| all.listings(live.number).to_vec()).unwrap_or_default(),
         })
     }
 }
