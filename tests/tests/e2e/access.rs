@@ -67,7 +67,7 @@ const TICKET_ROUTES: [(&str, &str, [u16; 5]); 16] = [
     ("GET /views/buyer-orders?prefix=a#", "", OWNER),
     ("GET /views/buyer-orders?group=jwt:ann", "", OWNER),
     ("GET /views/buyer-orders?group=jwt:bob&prefix=a#", "", [401, 400, 400, 400, 400]),
-    ("GET /views/buyer-orders", "", STAFF),
+    ("GET /views/buyer-orders?group=", "", STAFF),
     ("POST /orders/buy", r#"{"show": "aida", "seats": 1, "email": "e"}"#, ANY_CALLER),
     (
         "POST /orders/place",

@@ -96,7 +96,7 @@ fn describe(domain: &Domain, target: &str, commands: bool) -> Value {
     };
     let view = |view @ ViewDef { name, source, shared, listings, lines, .. }: &ViewDef| {
         let sources: Vec<_> = view.sources().collect();
-        let grouped: Vec<_> = listings.iter().filter(|one| one.is_grouped == Some(true)).map(|one| one.name).collect();
+        let grouped: Vec<_> = listings.iter().filter(|one| one.is_grouped).map(|one| one.name).collect();
         let listings: Vec<_> = listings.iter().map(|listing| listing.name).collect();
         json!({
             "name": name, "source": source, "sources": sources, "shared": shared,

@@ -136,7 +136,7 @@ impl BuildAdmin {
         let version = registrar.code().latest_version(view).ok_or_else(|| no_view(view))?;
         let start = |registry: &mut Registry| {
             let id = self.go_on_with_candidate(registry, view, version, options.hold, terms).unwrap_or_else(|| {
-                let generation = registry.add_generation(view, version);
+                let generation = registry.add_generation(view, version, registrar.code.listings(view, version));
                 registrar.add_job(registry, Scope::Generation(generation), terms)
             });
             let generations = registry.views.entry(view.into()).or_default();

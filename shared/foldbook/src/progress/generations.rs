@@ -35,6 +35,9 @@ pub(crate) struct Generation {
     pub version: u32,
     /// Whether a Scan has brought it up, and every relay has fed it since.
     pub complete: bool,
+    /// The layouts of the listings that all of its writers have kept, in the view's order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    listings: Vec<String>,
     #[serde(flatten)]
     unknown: UnknownFields,
 }
@@ -65,18 +68,41 @@ impl Generations {
         self.all.get(&number).is_some_and(|generation| generation.complete)
     }
 
+    /// The layouts of the listings that a generation's index holds.
+    pub fn listings(&self, number: u32) -> &[String] {
+        self.all.get(&number).map_or(&[], |generation| &generation.listings)
+    }
+
     pub(super) fn set_complete(&mut self, number: u32, complete: bool) {
         self.all.entry(number).and_modify(|generation| generation.complete = complete);
     }
 
     /// Numbers a new, empty generation. The operator's terms for the one before do not carry over.
-    pub(super) fn add(&mut self, version: u32) -> u32 {
-        self.last_number += 1;
-        self.all.insert(self.last_number, Generation { version, complete: false, unknown: UnknownFields::new() });
+    pub(super) fn add(&mut self, version: u32, listings: &[String]) -> u32 {
         self.hold = false;
         self.declined = None;
         self.rate = None;
+        self.add_on_the_same_terms(version, listings)
+    }
+
+    pub(super) fn add_on_the_same_terms(&mut self, version: u32, listings: &[String]) -> u32 {
+        self.last_number += 1;
+        let generation =
+            Generation { version, complete: false, listings: listings.into(), unknown: UnknownFields::new() };
+        self.all.insert(self.last_number, generation);
         self.last_number
+    }
+
+    /// Code with these listings is about to write the live generations of this version. From the first listing that
+    /// differs, their indexes will no longer hold every row.
+    pub(super) fn keep_listings(&mut self, version: u32, written: &[String]) {
+        for number in self.candidate.into_iter().chain(self.active) {
+            if let Some(generation) = self.all.get_mut(&number).filter(|generation| generation.version == version) {
+                let alike =
+                    generation.listings.iter().zip(written).take_while(|(kept, written)| kept == written).count();
+                generation.listings.truncate(alike);
+            }
+        }
     }
 
     /// Serves the candidate if it is complete, and says whether it was. The old generation is no

@@ -148,8 +148,8 @@ impl Registry {
     }
 
     /// Makes a new, empty generation the candidate, in place of any other.
-    pub fn add_generation(&mut self, view: &str, version: u32) -> GenerationId {
-        let generation = GenerationId::new(view, self.views.entry(view.into()).or_default().add(version));
+    pub fn add_generation(&mut self, view: &str, version: u32, listings: &[String]) -> GenerationId {
+        let generation = GenerationId::new(view, self.views.entry(view.into()).or_default().add(version, listings));
         self.make_candidate(&generation);
         generation
     }
@@ -242,7 +242,7 @@ mod tests {
             "format": {"level": 3},
             "views": {"total": {
                 "active": 1, "candidate": null, "hold": false, "declined": null, "last_generation": 1, "tenants": true,
-                "generations": {"1": {"version": 1, "complete": true, "listings": ["by-day"]}},
+                "generations": {"1": {"version": 1, "complete": true, "shards": ["by-day"]}},
             }},
             "jobs": {
                 "a": job(json!("everything")), "b": job(json!("followers")), "c": job(json!({"feed": 1})),
@@ -261,7 +261,7 @@ mod tests {
     #[test]
     fn a_generation_newer_than_the_registry_is_neither_retired_nor_removed() {
         let mut registry = Registry::default();
-        let [first, second] = [1, 2].map(|version| ConsumerId::from(registry.add_generation("total", version)));
+        let [first, second] = [1, 2].map(|version| ConsumerId::from(registry.add_generation("total", version, &[])));
         let newer = GenerationId::new("total", 3).into();
         assert_eq!([&first, &second, &newer].map(|id| registry.has_retired(id)), [true, false, false]);
         assert!(!registry.has_removed(&first));
@@ -291,7 +291,7 @@ mod tests {
             for (action, number) in actions {
                 let (generation, before) = (GenerationId::new("total", number), active(&registry));
                 match action {
-                    0 => drop(registry.add_generation("total", 1)),
+                    0 => drop(registry.add_generation("total", 1, &[])),
                     1 if registry.is_candidate(&generation) => {
                         registry.add_job(number.to_string(), job(Scope::Generation(generation)));
                         unvoided.insert(number);

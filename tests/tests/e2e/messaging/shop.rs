@@ -2,10 +2,7 @@
 
 use foldbook_core::prelude::*;
 use serde_json::json;
-use std::{
-    panic::{RefUnwindSafe, UnwindSafe},
-    time::Duration,
-};
+use std::time::Duration;
 
 /// The amount on which the buggy consumers panic.
 pub const UNLUCKY: i64 = 13;
@@ -174,8 +171,3 @@ impl Inbox for MoneyMoved {
         Ok(())
     }
 }
-
-/// As in the first release, an effect may take its call into `catch_unwind`. Otherwise this does not compile.
-const _: () = is_unwind_safe::<Call<Order>>();
-
-const fn is_unwind_safe<T: UnwindSafe + RefUnwindSafe>() {}

@@ -63,6 +63,8 @@ async fn the_stored_format_still_reads() {
     assert_eq!(api.get("/accounts/a").await.ok()["state"]["holder"]["email"], "a@example.com");
     assert_eq!(api.get("/accounts/gone").await.ok()["state"]["holder"], json!({"forgotten": true}));
     assert_eq!(api.items("/feed?limit=1000").await.len() as u64, found.events);
+    // The tick builds the listings, which the fixture's generations do not record.
+    instance.tick().await;
     assert_views_match_history(api, &["a", "b", "gone", "imported"]).await;
     assert_eq!(ParkedAdmin::of(&instance.store).skips(&"account-b".parse().unwrap()).await.unwrap().len(), 1);
     assert_eq!(InboxAdmin::of(&instance.store).inbox(InboxStatus::Refused, 10).await.unwrap().len(), 1);
@@ -81,7 +83,7 @@ async fn the_stored_format_still_reads() {
 async fn stored_work_still_goes_on() {
     let (stack, instance) = opened().await;
     let tick = instance.tick().await;
-    assert_eq!((tick.tried["parked"], tick.jobs, tick.tried["timers"]), (1, 1, 0));
+    assert_eq!((tick.tried["parked"], tick.jobs, tick.tried["timers"]), (1, 2, 0));
     assert!(BuildAdmin::of(&instance.store).registry().await.unwrap().jobs.is_empty());
     assert_eq!(column(&stack.published(), "/data/account"), ["a"]);
 

@@ -124,19 +124,22 @@ async fn the_stored_format_still_reads() {
     let found = Verifier::of(&instance.store).verify(None, std::io::sink()).await.unwrap();
     assert_eq!(found.problem_count, 0, "{found:?}");
     assert_eq!(api.items("/feed?limit=1000").await.len() as u64, found.events);
-    assert_views_match_history(api, &["a", "old"]).await;
     assert_eq!(api.get("/accounts/a").await.ok()["state"]["holder"]["email"], "a@example.com");
     assert_eq!(api.get("/accounts/old?version=2").await.ok()["state"]["balance"], 5);
     assert_eq!(api.get("/tallies/t?version=1001").await.ok(), expected("t", &[1; 1001]));
 
-    assert_eq!(column(&api.items("/views/show-list?listing=price&group=opera&limit=1").await, "/data/price"), [10, 20]);
-    assert_eq!(column(&api.items("/views/show-list?listing=seats-left").await, "/data/free_seats"), [3, 7]);
     assert_eq!(api.get("/views/stock/all").await.ok()["data"], json!({"seats": 10, "products": 1}));
     assert_eq!(column(post(api).await.ok()["others"].as_array().unwrap(), "/version"), [3, 3]);
     let holder = async |sku| store.holder(&Unique::new("sku", sku).within("s"), &Caller::local()).await.unwrap();
     assert_eq!([holder("A").await, holder("B").await], [Some("product-mug".parse().unwrap()), None]);
     assert_eq!(staff(&instance.api, "gone").get("/accounts/a").await.problem(403)["code"], "tenant-removed");
     assert_eq!(Verifier::of(&instance.store).verify(None, std::io::sink()).await.unwrap().commits, found.commits);
+
+    // The tick builds the listings, which the fixture's generations do not record.
+    instance.tick().await;
+    assert_views_match_history(api, &["a", "old"]).await;
+    assert_eq!(column(&api.items("/views/show-list?listing=price&group=opera&limit=1").await, "/data/price"), [10, 20]);
+    assert_eq!(column(&api.items("/views/show-list?listing=seats-left").await, "/data/free_seats"), [3, 7]);
 }
 
 #[tokio::test]
