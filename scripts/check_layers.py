@@ -14,6 +14,9 @@ from pathlib import Path
 STRING_OR_COMMENT = re.compile(r"""r(#+)".*?"\1|'"'|"(?:\\.|[^"\\])*"|//[^\n]*""", re.DOTALL)
 INHERENT_IMPL = re.compile(r"^impl(?:<[^>]*>)? (\w+)(?:<[^>]*>)? \{\n(.*?)^\}", re.DOTALL | re.MULTILINE)
 RECORD_IMPL = re.compile(r"^impl Record for (\w+) \{\n(.*?)^\}", re.DOTALL | re.MULTILINE)
+SHARED_STRUCT = re.compile(r"^pub(?:\(crate\))? struct (\w+) \{\n(.*?)^\}", re.DOTALL | re.MULTILINE)
+PUBLIC_HANDLE = re.compile(r"\bpub(?:\(crate\))? (\w+): (?:Arc<(?!Tenancy)|Log\b|Records\b|Handles\b|PerTenant<)")
+TYPE = re.compile(r"^(?:pub(?:\(\w+\))? )?(?:struct|enum|trait) (\w+)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -110,12 +113,30 @@ def check_exports(sources: list[Source]) -> Iterator[str]:
     exported = {name for name, body in records if "Export::Never" not in body}
     listed = {name for source in sources for name in re.findall(r"carried::<(\w+)>", source.code)}
     for name in sorted(exported ^ listed):
-        yield f"the record {name} must be in operate/carried.rs if it is exported, and only then"
+        yield f"the record {name} must be in copy/carried.rs if it is exported, and only then"
+
+
+def check_fields(sources: list[Source]) -> Iterator[str]:
+    """A struct that does work lends no other module its way to AWS."""
+    for source in sources:
+        for name, fields in SHARED_STRUCT.findall(source.code):
+            is_a_worker = re.search(rf"^impl {name} \{{\n(?:(?!^\}}).)*\basync fn ", source.code, re.DOTALL | re.MULTILINE)
+            for field in PUBLIC_HANDLE.findall(fields) if is_a_worker else []:
+                yield f"{source.path}: the field {name}.{field} must be private"
+
+
+def check_names(sources: list[Source]) -> Iterator[str]:
+    first: dict[str, Path] = {}
+    for source in sources:
+        for name in TYPE.findall(source.code):
+            if first.setdefault(name, source.path) != source.path:
+                yield f"{source.path} and {first[name]} both have a type {name}: give each a name of its own"
 
 
 def problems(root: Path) -> list[str]:
     sources = read_sources(root)
-    return [problem for check in (check_order, check_cycles, check_store, check_exports) for problem in check(sources)]
+    checks = (check_order, check_cycles, check_store, check_exports, check_fields, check_names)
+    return [problem for check in checks for problem in check(sources)]
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 //! The subcommands, and the way from arguments to an exit code.
 
-use crate::{Failure, causes, dev, serve_emulator, terminal};
+use crate::{causes, dev, serve_emulator, terminal};
+use anyhow::Result;
 use clap::{Parser, Subcommand};
 use foldbook_core::App;
 use std::process::ExitCode;
@@ -90,7 +91,7 @@ pub fn run(app: App) -> ExitCode {
     terminal::show_panics();
     terminal::show_warnings();
     let command = arguments.command.unwrap_or(Command::Dev(arguments.dev));
-    let runtime = tokio::runtime::Runtime::new().map_err(Failure::from);
+    let runtime = tokio::runtime::Runtime::new().map_err(anyhow::Error::from);
     match runtime.and_then(|runtime| runtime.block_on(dispatch(command, app))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -111,7 +112,7 @@ fn show_usage(usage: &clap::Error) -> ExitCode {
     ExitCode::SUCCESS
 }
 
-async fn dispatch(command: Command, app: App) -> Result<(), Failure> {
+async fn dispatch(command: Command, app: App) -> Result<()> {
     match command {
         Command::Dev(options) => dev::run(app, options).await,
         Command::Doctor(options) => crate::doctor::run(app, options).await,

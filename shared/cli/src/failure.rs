@@ -2,10 +2,7 @@
 
 use std::error::Error;
 
-/// Why a command failed. It is shown, never matched on.
-pub type Failure = Box<dyn Error + Send + Sync>;
-
-/// An error and its causes on one line. The SDK's own text is often just "service error".
+/// An error and its causes on one line, each once. The SDK's own text is often just "service error".
 pub(crate) fn causes(error: &(dyn Error + 'static)) -> String {
     let mut line = error.to_string();
     for cause in std::iter::successors(error.source(), |&cause| cause.source()).map(ToString::to_string) {

@@ -27,7 +27,6 @@ pub mod testing;
 
 pub use command_line::run;
 #[doc(hidden)]
-pub use failure::Failure;
 #[doc(hidden)]
 pub use operate::adopt::entries_of_file;
 #[doc(hidden)]

@@ -1,11 +1,11 @@
 //! `foldbook emulator`: the local stand-ins for AWS over HTTP, for functions that run under `sam local`.
 
 use crate::{
-    Failure,
     local::{self, Folder},
     shutdown::until_stopped,
     target::DEFAULT_DATA_DIR,
 };
+use anyhow::Result;
 use std::{net::SocketAddr, path::PathBuf};
 
 #[derive(Debug, clap::Args)]
@@ -18,7 +18,7 @@ pub(crate) struct Options {
     data_dir: PathBuf,
 }
 
-pub(crate) async fn run(options: Options) -> Result<(), Failure> {
+pub(crate) async fn run(options: Options) -> Result<()> {
     let folder = Folder::hold(&options.data_dir, None).await?;
     local::create_missing_tables(&folder.emulator().sdk_config(), local::TABLE_PREFIX).await?;
     let (listener, address) = local::listen(options.listen).await?;

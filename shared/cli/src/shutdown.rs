@@ -1,10 +1,10 @@
 //! Ending a server when its user asks.
 
-use crate::Failure;
+use anyhow::Result;
 use std::io;
 
 /// Runs `server` until Ctrl-C or SIGTERM. Nothing needs draining: all work survives being cut short.
-pub(crate) async fn until_stopped(server: impl Future<Output = io::Result<()>>) -> Result<(), Failure> {
+pub(crate) async fn until_stopped(server: impl Future<Output = io::Result<()>>) -> Result<()> {
     Ok(tokio::select! {
         biased;
         signalled = tokio::signal::ctrl_c() => signalled,

@@ -1,9 +1,10 @@
 //! Which deployment a command works on.
 
 use crate::{
-    Failure, causes,
+    causes,
     local::{self, Folder},
 };
+use anyhow::{Result, anyhow, bail};
 use aws_config::{BehaviorVersion, SdkConfig};
 use foldbook::{Platform, Resources, Store, lambda::handlers, operate::BuildAdmin};
 use foldbook_core::{App, Tenant};
@@ -43,21 +44,21 @@ pub struct Connection {
 
 impl Target {
     /// Opens the deployment. A data folder must exist, so that a typo is not reported as an empty store.
-    pub async fn open(&self, app: App) -> Result<Connection, Failure> {
+    pub async fn open(&self, app: App) -> Result<Connection> {
         if self.stack.is_none() && self.dynamodb_endpoint.is_none() && !Folder::exists(self.folder()) {
             let hint = "name a target with --stack, --data-dir or --dynamodb-endpoint";
-            return Err(format!("there is no local stack in {:?}: {hint}", self.folder()).into());
+            bail!("there is no local stack in {:?}: {hint}", self.folder());
         }
         self.open_or_create(app).await
     }
 
     /// Like [`Target::open`], but makes a data folder that is missing.
-    pub async fn open_or_create(&self, app: App) -> Result<Connection, Failure> {
+    pub async fn open_or_create(&self, app: App) -> Result<Connection> {
         self.connect(|deployment| Connection::new(app, deployment)).await
     }
 
     /// Like [`Target::open_or_create`], for the app of `other`. A new local stack takes on its tenants.
-    pub(crate) async fn open_or_create_beside(&self, other: &Connection) -> Result<Connection, Failure> {
+    pub(crate) async fn open_or_create_beside(&self, other: &Connection) -> Result<Connection> {
         let connect = |mut deployment: Deployment| {
             if deployment.folder.is_some() && deployment.resources.tenant_claim.is_none() {
                 deployment.resources.tenant_claim.clone_from(&other.resources.tenant_claim);
@@ -67,10 +68,7 @@ impl Target {
         self.connect(connect).await
     }
 
-    async fn connect(
-        &self,
-        with: impl FnOnce(Deployment) -> Result<Connection, Failure>,
-    ) -> Result<Connection, Failure> {
+    async fn connect(&self, with: impl FnOnce(Deployment) -> Result<Connection>) -> Result<Connection> {
         let mut deployment = self.find().await?;
         // Reading the registry needs none of the app's code.
         let recorded = BuildAdmin::of(&Store::new(App::new("reader"), deployment.platform())?).registry().await?;
@@ -79,10 +77,7 @@ impl Target {
         // Another app's code would skip this one's rules, and mark its views as behind.
         let ours = connection.store.domain().name;
         if let Some(theirs) = recorded.app.filter(|theirs| theirs != ours) {
-            return Err(format!(
-                "that store is of the app {theirs:?}, and this program is {ours:?}: use the app's own"
-            )
-            .into());
+            bail!("that store is of the app {theirs:?}, and this program is {ours:?}: use the app's own");
         }
         // Where another process may serve the store, only a new `dev` shows that the older code is meant to stop.
         let is_embedded =
@@ -113,28 +108,27 @@ impl Target {
     }
 
     /// Fails if a tenant is named for work that is the whole stack's.
-    pub(crate) fn refuse_a_tenant(&self, work: &str) -> Result<(), Failure> {
-        self.tenant.as_ref().map_or(Ok(()), |_| Err(format!("{work} is for all tenants: leave --tenant out").into()))
+    pub(crate) fn refuse_a_tenant(&self, work: &str) -> Result<()> {
+        self.tenant.as_ref().map_or(Ok(()), |_| Err(anyhow!("{work} is for all tenants: leave --tenant out")))
     }
 
     /// Fails unless the tables are known to go with the data folder, which holds the local bucket.
-    pub(crate) fn check_bucket(&self) -> Result<(), Failure> {
+    pub(crate) fn check_bucket(&self) -> Result<()> {
         if self.dynamodb_endpoint.is_none() || self.dynamodb_endpoint == Folder::endpoint(self.folder()) {
             return Ok(());
         }
-        Err(format!("`dev` has not used {:?} with that endpoint: name its folder with --data-dir", self.folder())
-            .into())
+        Err(anyhow!("`dev` has not used {:?} with that endpoint: name its folder with --data-dir", self.folder()))
     }
 
     /// Fails for a local stack that has a server, whose relay may be at work.
-    pub(crate) fn check_at_rest(&self) -> Result<(), Failure> {
+    pub(crate) fn check_at_rest(&self) -> Result<()> {
         if self.stack.is_none() && Folder::is_served(self.folder()) {
-            return Err(format!("another foldbook process is serving {:?}: stop it first", self.folder()).into());
+            bail!("another foldbook process is serving {:?}: stop it first", self.folder());
         }
         Ok(())
     }
 
-    async fn find(&self) -> Result<Deployment, Failure> {
+    async fn find(&self) -> Result<Deployment> {
         let Some(stack) = &self.stack else {
             let endpoint = self.dynamodb_endpoint.clone().or_else(|| Folder::endpoint(self.folder()));
             let folder = Folder::hold_or_join(self.folder(), endpoint.as_deref()).await?;
@@ -142,7 +136,7 @@ impl Target {
         };
         let config = aws_config::load_defaults(BehaviorVersion::latest()).await;
         let resources = stack_resources(&config, stack).await;
-        let resources = resources.map_err(|error| format!("cannot use the stack {stack:?}: {}", causes(&*error)))?;
+        let resources = resources.map_err(|error| anyhow!("cannot use the stack {stack:?}: {}", causes(&*error)))?;
         Ok(Deployment { config, resources, folder: None })
     }
 
@@ -159,7 +153,7 @@ pub(crate) struct Deployment {
 }
 
 impl Deployment {
-    pub async fn local(folder: Folder) -> Result<Self, Failure> {
+    pub async fn local(folder: Folder) -> Result<Self> {
         let config = folder.emulator().sdk_config();
         local::create_missing_tables(&config, local::TABLE_PREFIX).await?;
         Ok(Self { config, resources: local::resources(local::TABLE_PREFIX), folder: Some(folder) })
@@ -173,7 +167,7 @@ impl Deployment {
 }
 
 impl Connection {
-    pub(crate) fn new(app: App, deployment: Deployment) -> Result<Self, Failure> {
+    pub(crate) fn new(app: App, deployment: Deployment) -> Result<Self> {
         Ok(Self::of(Store::new(app, deployment.platform())?, deployment))
     }
 
@@ -182,16 +176,16 @@ impl Connection {
     }
 }
 
-async fn stack_resources(config: &SdkConfig, name: &str) -> Result<Resources, Failure> {
+async fn stack_resources(config: &SdkConfig, name: &str) -> Result<Resources> {
     if config.region().is_none() {
-        return Err("no region is set: set AWS_REGION, or choose a profile with AWS_PROFILE".into());
+        bail!("no region is set: set AWS_REGION, or choose a profile with AWS_PROFILE");
     }
     let described = aws_sdk_cloudformation::Client::new(config).describe_stacks().stack_name(name).send().await?;
     let outputs = described.stacks().first().map(|stack| stack.outputs()).unwrap_or_default();
     let output = |key: &str| {
         let value =
             outputs.iter().find(|output| output.output_key() == Some(key)).and_then(|found| found.output_value());
-        value.map(str::to_owned).ok_or_else(|| format!("it has no output {key}: is it a deployed Foldbook stack?"))
+        value.map(str::to_owned).ok_or_else(|| anyhow!("it has no output {key}: is it a deployed Foldbook stack?"))
     };
     let mut resources = Resources::default();
     resources.events_table = output("EventsTable")?;
@@ -206,6 +200,6 @@ async fn stack_resources(config: &SdkConfig, name: &str) -> Result<Resources, Fa
     resources.bucket = output("Bucket")?;
     resources.kms_key = output("KmsKey")?;
     resources.feed_partitions =
-        output("FeedPartitions")?.parse().map_err(|_| "its output FeedPartitions is not a number")?;
+        output("FeedPartitions")?.parse().map_err(|_| anyhow!("its output FeedPartitions is not a number"))?;
     Ok(resources)
 }

@@ -5,6 +5,7 @@
 
 #![expect(clippy::disallowed_methods, reason = "this is the module that escapes")]
 
+use anyhow::anyhow;
 use std::{
     backtrace::{Backtrace, BacktraceStatus},
     io::{self, Write},
@@ -32,7 +33,7 @@ pub(crate) fn inert(json: &str) -> String {
 }
 
 /// One line of JSON for a terminal.
-pub(crate) fn json(value: &impl serde::Serialize) -> Result<String, crate::Failure> {
+pub(crate) fn json(value: &impl serde::Serialize) -> anyhow::Result<String> {
     Ok(inert(&serde_json::to_string(value)?))
 }
 
@@ -72,11 +73,11 @@ pub(crate) fn ask(question: &str) -> io::Result<String> {
 }
 
 /// Fails unless the answer is `word`. With nobody to answer, it fails too.
-pub(crate) fn confirm(warning: &str, word: &str) -> Result<(), crate::Failure> {
+pub(crate) fn confirm(warning: &str, word: &str) -> anyhow::Result<()> {
     if ask(&format!("{warning} Type {word} to go on:"))?.trim() == word {
         return Ok(());
     }
-    Err(format!("the answer was not {word}, so nothing was done; --yes does not ask").into())
+    Err(anyhow!("the answer was not {word}, so nothing was done; --yes does not ask"))
 }
 
 /// Sends panics this way too. An app's code can panic with an event's text in the message.

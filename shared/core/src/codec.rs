@@ -180,7 +180,7 @@ fn variant_names<T: DeserializeOwned>() -> Result<&'static [&'static str], Strin
 }
 
 /// One command or decision of an aggregate, as a route.
-pub struct Route {
+pub struct CommandRoute {
     /// The last segment of its path: `reverse-deposit`.
     pub path: String,
     /// The enum variant: `ReverseDeposit`.
@@ -198,7 +198,7 @@ pub fn body_schema(mut root: Value) -> Value {
 }
 
 /// The command enum's root schema, and a route for each variant. `()` has none.
-pub(crate) fn routes<C: DeserializeOwned + JsonSchema + 'static>() -> Result<(Value, Vec<Route>), String> {
+pub(crate) fn routes<C: DeserializeOwned + JsonSchema + 'static>() -> Result<(Value, Vec<CommandRoute>), String> {
     let root = schemars::schema_for!(C).to_value();
     if TypeId::of::<C>() == TypeId::of::<()>() {
         return Ok((root, Vec::new()));
@@ -213,7 +213,7 @@ pub(crate) fn routes<C: DeserializeOwned + JsonSchema + 'static>() -> Result<(Va
         if let (Some(body), Some(text)) = (body.as_object_mut(), form.get("description")) {
             body.insert("description".into(), text.clone());
         }
-        Some(Route { path: kebab_case(name), variant: name.to_string(), body })
+        Some(CommandRoute { path: kebab_case(name), variant: name.to_string(), body })
     };
     let routes = variant_names::<C>()?.iter().filter_map(route).collect();
     Ok((root, routes))

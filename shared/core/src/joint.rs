@@ -2,7 +2,7 @@
 
 use crate::{
     Aggregate, Ask, Caller, Permit, Refusal, StreamId, Tenant, Timestamp,
-    erased::{Addressed, Command, Known, Plan, Undecided, cast},
+    erased::{Addressed, Command, KnownStreams, Plan, Undecided, cast},
 };
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
@@ -77,7 +77,7 @@ pub struct Joint<'a> {
     pub time: Timestamp,
     /// Who asks.
     pub caller: &'a Caller,
-    known: &'a Known<'a>,
+    known: &'a KnownStreams<'a>,
     read: BTreeSet<StreamId>,
     peeked: BTreeSet<StreamId>,
     sent: Vec<Result<Addressed, Halt>>,
@@ -121,8 +121,8 @@ impl<'a> Joint<'a> {
         self.sent.push(stream_of::<A>(id).and_then(addressed));
     }
 
-    pub(crate) fn new(known: &'a Known<'a>) -> Self {
-        let Known { tenant, home: stream, time, caller, .. } = *known;
+    pub(crate) fn new(known: &'a KnownStreams<'a>) -> Self {
+        let KnownStreams { tenant, home: stream, time, caller, .. } = *known;
         Self {
             tenant,
             stream,

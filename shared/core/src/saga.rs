@@ -2,7 +2,7 @@
 
 use crate::{
     Aggregate, JointDecision, Recorded, Refusal, StreamId, Timestamp,
-    erased::{Action, Order, Step, command::decision_json, text},
+    erased::{Action, NamedStep, Order, command::decision_json, text},
 };
 
 /// Turns one aggregate's events into commands and timers. Each step takes effect once.
@@ -53,7 +53,7 @@ pub trait Saga: 'static {
 /// what makes a repeat harmless, so keep it when the code around it changes.
 #[derive(Debug, Default)]
 pub struct Steps {
-    steps: Vec<Result<Step, String>>,
+    steps: Vec<Result<NamedStep, String>>,
     accepts_refusal: bool,
 }
 
@@ -96,16 +96,16 @@ impl Steps {
     }
 
     /// As the answer to a refusal: none if the saga has given no answer.
-    pub(crate) fn finish_answer(self) -> Result<Option<Vec<Step>>, String> {
+    pub(crate) fn finish_answer(self) -> Result<Option<Vec<NamedStep>>, String> {
         if self.steps.is_empty() && !self.accepts_refusal { Ok(None) } else { self.finish().map(Some) }
     }
 
     fn push(&mut self, name: &str, action: Result<Action, String>) {
-        self.steps.push(action.map(|action| Step { name: name.to_owned(), action }));
+        self.steps.push(action.map(|action| NamedStep { name: name.to_owned(), action }));
     }
 
-    pub(crate) fn finish(self) -> Result<Vec<Step>, String> {
-        let steps: Vec<Step> = self.steps.into_iter().collect::<Result<_, _>>()?;
+    pub(crate) fn finish(self) -> Result<Vec<NamedStep>, String> {
+        let steps: Vec<NamedStep> = self.steps.into_iter().collect::<Result<_, _>>()?;
         if steps.len() > 100 {
             return Err(format!("{} steps are over the limit of 100", steps.len()));
         }

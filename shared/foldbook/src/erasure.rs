@@ -38,18 +38,18 @@ impl Eraser {
         self.aggregates.authorize(Guarded::Forget, caller, Some(subject))?;
         let mut tries = self.aws.tries(Limit::ONE_RECORD);
         loop {
-            let standing = self.vault.standing(subject).await?;
-            if let Some(forgotten) = standing.erased() {
+            let current = self.vault.current_subject(subject).await?;
+            if let Some(forgotten) = current.erased() {
                 return Ok(forgotten.clone());
             }
             let is_a_stream = self.ask_its_aggregate(subject).await?;
             // A tombstone is permanent, so a mistyped name must not get one.
-            if !is_a_stream && standing.seen.record.is_none() {
+            if !is_a_stream && current.seen.record.is_none() {
                 return Err(Failure::not_found(format!("there is no subject {subject}")));
             }
             let forgotten = Forgotten { by: caller.actor().into(), at: self.aws.now() };
-            let notice = self.tasks.plan_erasure_notice(subject, &standing.name, forgotten.at).await?;
-            if self.vault.destroy(&standing.name, &standing.seen, &forgotten, notice).await? {
+            let notice = self.tasks.plan_erasure_notice(subject, &current.name, forgotten.at).await?;
+            if self.vault.destroy(&current.name, &current.seen, &forgotten, notice).await? {
                 return Ok(forgotten);
             }
             tries.again().await?;

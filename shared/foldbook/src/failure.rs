@@ -14,13 +14,13 @@ type Source = dyn std::error::Error + Send + Sync;
 /// operators and Rust callers, and never into an HTTP answer.
 #[derive(Clone, Debug)]
 pub(crate) struct Failure {
-    kind: Kind,
-    place: Option<Box<Place>>,
+    kind: FailureKind,
+    place: Option<Box<FailedAt>>,
     source: Option<Arc<Source>>,
 }
 
 #[derive(Clone, Debug)]
-enum Kind {
+enum FailureKind {
     /// This library has put it into words.
     Explained(Error),
     /// A fault of which only the source says more.
@@ -28,7 +28,7 @@ enum Kind {
 }
 
 #[derive(Clone, Debug)]
-struct Place {
+struct FailedAt {
     stream: StreamId,
     version: Option<Version>,
 }
@@ -69,7 +69,7 @@ impl Failure {
 
     /// A fault in the words of the app's code or of another library, which no HTTP caller may read.
     pub fn inner(source: impl Into<Box<Source>>) -> Self {
-        Self { kind: Kind::Inner, place: None, source: Some(source.into().into()) }
+        Self { kind: FailureKind::Inner, place: None, source: Some(source.into().into()) }
     }
 
     pub fn because(self, source: impl Into<Box<Source>>) -> Self {
@@ -77,29 +77,29 @@ impl Failure {
     }
 
     pub fn in_stream(self, stream: &StreamId) -> Self {
-        Self { place: Some(Box::new(Place { stream: stream.clone(), version: None })), ..self }
+        Self { place: Some(Box::new(FailedAt { stream: stream.clone(), version: None })), ..self }
     }
 
     pub fn at(self, stream: &StreamId, version: Version) -> Self {
-        Self { place: Some(Box::new(Place { stream: stream.clone(), version: Some(version) })), ..self }
+        Self { place: Some(Box::new(FailedAt { stream: stream.clone(), version: Some(version) })), ..self }
     }
 
     /// The same failure, for a command that may have been written in spite of it.
     pub fn with_unknown_outcome(self) -> Self {
-        Self { kind: Kind::Explained(Error::OutcomeUnknown(self.for_caller().to_string())), place: None, ..self }
+        Self { kind: FailureKind::Explained(Error::OutcomeUnknown(self.for_caller().to_string())), place: None, ..self }
     }
 
     pub fn is_transient(&self) -> bool {
-        matches!(&self.kind, Kind::Explained(error) if error.is_transient())
+        matches!(&self.kind, FailureKind::Explained(error) if error.is_transient())
     }
 
     /// Whether stored data or the app's code is to blame, and not the request or AWS.
     pub fn is_fault(&self) -> bool {
-        matches!(self.kind, Kind::Inner | Kind::Explained(Error::Fault(_)))
+        matches!(self.kind, FailureKind::Inner | FailureKind::Explained(Error::Fault(_)))
     }
 
     pub fn refusal(&self) -> Option<&Refusal> {
-        if let Kind::Explained(Error::Refused(refusal)) = &self.kind { Some(refusal) } else { None }
+        if let FailureKind::Explained(Error::Refused(refusal)) = &self.kind { Some(refusal) } else { None }
     }
 
     /// The version at which it happened, if it has one.
@@ -115,10 +115,10 @@ impl Failure {
     /// What an HTTP caller is told: the kind and the place.
     pub fn for_caller(&self) -> Error {
         let kind = match &self.kind {
-            Kind::Explained(error) => error.clone(),
-            Kind::Inner => Error::Fault("stored data does not read, or the app's code failed".into()),
+            FailureKind::Explained(error) => error.clone(),
+            FailureKind::Inner => Error::Fault("stored data does not read, or the app's code failed".into()),
         };
-        Self { kind: Kind::Explained(kind), place: self.place.clone(), source: None }.into()
+        Self { kind: FailureKind::Explained(kind), place: self.place.clone(), source: None }.into()
     }
 
     fn whole_text(&self, own: Option<&str>) -> String {
@@ -134,7 +134,9 @@ impl Failure {
 /// For Rust callers and operators, who are told everything.
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
-        let Kind::Explained(mut error) = failure.kind.clone() else { return Self::Fault(failure.whole_text(None)) };
+        let FailureKind::Explained(mut error) = failure.kind.clone() else {
+            return Self::Fault(failure.whole_text(None));
+        };
         if let Self::Invalid(text)
         | Self::NotFound(text)
         | Self::TooLarge(text)
@@ -152,7 +154,7 @@ impl From<Failure> for Error {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self { kind: Kind::Explained(error), place: None, source: None }
+        Self { kind: FailureKind::Explained(error), place: None, source: None }
     }
 }
 

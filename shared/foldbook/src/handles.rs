@@ -2,7 +2,7 @@
 
 use crate::{
     aws::{Aws, Platform, Records, SettingStore, Tenancy, lock},
-    commands::Commands,
+    commands::{Commands, UniqueValues},
     log::Log,
     progress::{Code, PositionRecords, Registrar},
     streams::{Aggregates, History, Snapshots, StreamMemory, Streams},
@@ -74,7 +74,7 @@ impl Handles {
         let log = Log::new(&aws);
         let vault = Arc::new(Vault::new(&aws, &process.unwrapped));
         let aggregates = Aggregates::new(&process.domain);
-        let snapshots = Snapshots { records: records.clone(), log: log.clone(), aggregates: aggregates.clone() };
+        let snapshots = Snapshots::new(&records, &log, &aggregates);
         let streams = Arc::new(Streams::new(&aws, &snapshots, &process.streams));
         Self {
             process: process.clone(),
@@ -118,6 +118,10 @@ impl Handles {
         let made = Arc::new(make(&self.process.aws));
         others.insert(TypeId::of::<T>(), made.clone());
         made
+    }
+
+    pub fn unique_values(&self) -> UniqueValues {
+        UniqueValues::new(&self.records, &self.aggregates)
     }
 
     pub fn history(&self) -> History {

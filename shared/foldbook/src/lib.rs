@@ -43,8 +43,6 @@ mod views;
 
 mod feed;
 
-mod modules;
-
 mod outbox;
 
 mod reactions;

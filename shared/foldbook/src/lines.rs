@@ -25,6 +25,7 @@ pub(crate) fn at_line(number: u64, cause: impl Display) -> Failure {
 }
 
 impl<R: BufRead> Lines<R> {
+    /// Starts before the first line.
     pub fn new(input: R) -> Self {
         Self { input, number: 0 }
     }

@@ -12,7 +12,7 @@ use crate::{
     streams::{Page, check_limit},
     tenants::{removed, tenant_of},
     vault::Forgotten,
-    views::{Count, Row, Select},
+    views::{Count, Row, Select, ViewReader},
 };
 use foldbook_core::{
     Aggregate, App, Caller, Inbox, JointDecision, Message, Projection, Recorded, Settings, StreamId, Tenant, Timestamp,
@@ -205,7 +205,8 @@ impl Store {
         limit: usize,
         caller: &Caller,
     ) -> Result<Page<Recorded<A::Event>, Version>, Error> {
-        let (stream, limit) = (StreamId::of::<A>(id)?, check_limit(limit)?);
+        let stream = StreamId::of::<A>(id)?;
+        let limit = check_limit(limit)?;
         let handles = self.enter(caller).await?;
         handles.streams.authorize_history(&stream, caller).await?;
         Ok(handles.history().typed_page::<A>(&stream, from, limit).await?)
@@ -214,17 +215,17 @@ impl Store {
     /// The row of a view with this key, which is as in its URL, if it exists and `caller` may read it.
     /// While the view is stale, this, [`Store::rows`] and [`Store::count`] fail with [`Error::ViewNotReady`].
     pub async fn row<P: Projection>(&self, key: &str, caller: &Caller) -> Result<Option<Row<P>>, Error> {
-        Ok(self.enter(caller).await?.view_reader().typed_row(key, caller).await?)
+        Ok(ViewReader::new(&*self.enter(caller).await?).typed_row(key, caller).await?)
     }
 
     /// A page of a view's rows, if `caller` may list them.
     pub async fn rows<P: Projection>(&self, select: Select, caller: &Caller) -> Result<Page<Row<P>>, Error> {
-        Ok(self.enter(caller).await?.view_reader().typed_rows(&select, caller).await?)
+        Ok(ViewReader::new(&*self.enter(caller).await?).typed_rows(&select, caller).await?)
     }
 
     /// How many rows a listing, or a range of it, has, if `caller` may list them. It is billed like reading them.
     pub async fn count<P: Projection>(&self, select: Select, caller: &Caller) -> Result<Count, Error> {
-        Ok(self.enter(caller).await?.view_reader().typed_count::<P>(&select, caller).await?)
+        Ok(ViewReader::new(&*self.enter(caller).await?).typed_count::<P>(&select, caller).await?)
     }
 
     /// The stream that holds a unique value, if any does and `caller` may look it up.

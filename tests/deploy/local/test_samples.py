@@ -61,8 +61,7 @@ def test_every_sample_gets_its_answer(local):
     for sample in ("maintenance-reconcile", "maintenance-rebuild"):
         assert answers.pop(sample)["finished"] is True
     # The one job is the first fill of a new store's feed.
-    idle = dict.fromkeys(["timers", "parked", "inbox", "tasks", "failed_batches"], 0)
-    assert answers.pop("maintenance-tick") == idle | {"jobs": 1}
+    assert answers.pop("maintenance-tick") == {"jobs": 1}
     assert answers.pop("archiver-archive") == {"commits": 0, "finished": True}
     assert not answers, "these answers are not checked"
 

@@ -8,7 +8,7 @@ use foldbook::{
     Platform, Store,
     copy::{Adoption, Copier, record},
     lambda::handlers,
-    operate::{self, InboxAdmin},
+    operate::InboxAdmin,
 };
 use foldbook_cli::local::{self, Emulator};
 use foldbook_core::App;
@@ -93,7 +93,7 @@ impl Parsers {
                 str::from_utf8(input).is_ok_and(|body| InboxAdmin::of(&self.store).check_message(body).is_ok())
             }
             "cursor" => self.cursor(input),
-            "export" => foldbook::copy::record(self.store.domain(), input, &mut io::sink()).is_ok(),
+            "export" => record(self.store.domain(), input, &mut io::sink()).is_ok(),
             "import" => {
                 str::from_utf8(input).is_ok_and(|lines| self.runtime.block_on(import::into_an_empty_store(lines)))
             }

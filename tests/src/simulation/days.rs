@@ -132,10 +132,10 @@ async fn settle(world: &Arc<World>) -> Ending {
     let payments = world.journal().payments.clone();
     for op in payments {
         let message =
-            process.attempt(async |store, _| InboxAdmin::of(&store).message("/bank", &op.to_string()).await).await;
+            process.attempt(async |store, _| InboxAdmin::of(store).message("/bank", &op.to_string()).await).await;
         messages.insert(op, message.map(|message| message.status));
     }
-    let verified = process.attempt(async |store, _| Verifier::of(&store).verify(None, std::io::sink()).await).await;
+    let verified = process.attempt(async |store, _| Verifier::of(store).verify(None, std::io::sink()).await).await;
     let (mut seen, removed) = (Vec::new(), world.journal().removed.clone());
     for tenant in world.tenants[1..].iter().filter(|tenant| Some(*tenant) != removed.as_ref()) {
         seen.extend(neighbours::look(&mut Process::new(world, "auditor").of(tenant)).await);

@@ -42,15 +42,14 @@ pub async fn act(process: &mut Process) {
 
 pub async fn close(process: &mut Process) {
     let tenant = process.tenant.clone();
-    process.invoke(async |store, _| TenantAdmin::of(&store).close_tenant(&tenant, "operator").await).await;
+    process.invoke(async |store, _| TenantAdmin::of(store).close_tenant(&tenant, "operator").await).await;
 }
 
 /// Deletes the tenant, unless an earlier run has said that all is gone. Nothing may come back after that.
 pub async fn delete(process: &mut Process) {
     let tenant = process.tenant.clone();
     if process.world.journal().removed.is_none() {
-        let removed =
-            process.invoke(async |store, _| TenantAdmin::of(&store).delete_tenant(&tenant, GRACE).await).await;
+        let removed = process.invoke(async |store, _| TenantAdmin::of(store).delete_tenant(&tenant, GRACE).await).await;
         process.world.journal().removed = removed.and_then(Result::ok).map(|removed| removed.tenant);
     }
 }

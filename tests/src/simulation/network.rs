@@ -1,6 +1,6 @@
 //! The line between one simulated process and AWS, where most trouble strikes.
 
-use super::{Trouble, halves, pots::SECRET, upkeep, world::World};
+use super::{Trouble, halves, pots::SECRET, world::World};
 use crate::{Fault, Faults, faults::InFlight};
 use aws_smithy_runtime_api::client::{
     http::{HttpClient, HttpConnector, HttpConnectorFuture, HttpConnectorSettings, SharedHttpConnector},

@@ -156,8 +156,8 @@ pub async fn rebuild(process: &mut Process) {
     let view = VIEWS[process.world.index(VIEWS.len())];
     let options = Rebuild { segments: Some(1 + process.world.below(2) as u32), ..Rebuild::default() };
     let rebuilding = process.attempt(async |store, deadline| {
-        let job = BuildAdmin::of(&store).start_rebuild(view, options).await?;
-        BuildAdmin::of(&store).advance(&job, deadline).await
+        let job = BuildAdmin::of(store).start_rebuild(view, options).await?;
+        BuildAdmin::of(store).advance(&job, deadline).await
     });
     rebuilding.await;
 }
@@ -170,7 +170,7 @@ pub async fn export(process: &mut Process) {
         return;
     }
     let landing = if process.world.may_strike(Trouble::HalfVisible) { halves::LANDS_WITHIN } else { Duration::ZERO };
-    let export = process.attempt(async |store, _| Copier::of(&store).export_patiently(landing, true, &mut file).await);
+    let export = process.attempt(async |store, _| Copier::of(store).export_patiently(landing, true, &mut file).await);
     let succeeded = export.await.is_some();
     let mut export = Export { heads: Heads::default(), has_footer: false, succeeded };
     for line in serde_json::Deserializer::from_slice(&file).into_iter::<Value>().flatten() {
@@ -193,5 +193,5 @@ pub async fn reconcile_if_records_were_lost(process: &mut Process) {
 
 pub async fn start_reconcile(process: &mut Process) {
     let options = Rebuild { segments: Some(1), ..Rebuild::default() };
-    process.attempt(async |store, _| BuildAdmin::of(&store).start_reconcile(options).await).await;
+    process.attempt(async |store, _| BuildAdmin::of(store).start_reconcile(options).await).await;
 }

@@ -1,16 +1,12 @@
 //! `foldbook doctor` on a local stack, and what its probe must never touch. tests/deploy has it on a deployed one.
 
-use crate::{
-    command_line::{FOLDBOOK, operating::run},
-    stored_format,
-};
+use crate::{command_line::FOLDBOOK, command_line::operating::run};
 use foldbook::{
     audit::{Attempt, Health, ProbeRequest, Probes, Run, Verifier, Way},
     copy::Copier,
     lambda::handlers,
     operate::{BuildAdmin, Rebuild},
 };
-use foldbook_cli::local::{self, Emulator};
 use foldbook_tests::{Fault, Server, Stack, assert_views_match_history, column, deadline, published_in};
 use serde_json::{Value, json};
 use std::{io::Cursor, time::Duration};

@@ -24,6 +24,7 @@ async fn random_history(stack: &Stack, random: &mut StdRng) {
 
 /// Each account's changes were published once, in order.
 async fn assert_published_in_order(stack: &Stack) {
+    stack.work().await;
     for id in ACCOUNTS {
         let versions: Vec<u64> = (2..=stack.api.account(id).await.0).collect();
         assert_eq!(column(&money_moved(&stack.published(), id), "/data/version"), versions, "account {id}");

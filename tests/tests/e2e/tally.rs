@@ -178,12 +178,12 @@ pub async fn add(store: &Store, id: &str, times: u64) -> u64 {
 
 /// Works on a job until it has ended.
 pub async fn finish(store: &Store, job: &str) {
-    while BuildAdmin::of(&store).advance(job, deadline()).await.unwrap().is_some() {}
+    while BuildAdmin::of(store).advance(job, deadline()).await.unwrap().is_some() {}
 }
 
 /// Builds a new generation of a view.
 pub async fn rebuild(store: &Store, view: &str, options: Rebuild) {
-    finish(store, &BuildAdmin::of(&store).start_rebuild(view, options).await.unwrap()).await;
+    finish(store, &BuildAdmin::of(store).start_rebuild(view, options).await.unwrap()).await;
 }
 
 /// Runs `work` until its instance has made `calls` calls to AWS, and then drops it, as a killed

@@ -22,7 +22,7 @@ mod rig;
 use clap::{Parser, ValueEnum};
 use std::{path::PathBuf, time::Duration};
 
-type Result<T = ()> = std::result::Result<T, foldbook_cli::Failure>;
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Part {

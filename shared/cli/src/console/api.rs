@@ -15,7 +15,7 @@ use foldbook::{
 };
 use foldbook_core::{
     Caller, Version,
-    erased::{AggregateDef, Domain, Route, ViewDef, quoted},
+    erased::{AggregateDef, Domain, ViewDef, quoted},
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -86,7 +86,7 @@ pub(super) fn routes(store: &Store, target: &str, commands: bool) -> Router {
 
 fn describe(domain: &Domain, target: &str, commands: bool) -> Value {
     let aggregate = |aggregate: &AggregateDef| {
-        let route = |route: &Route| {
+        let route = |route: &foldbook_core::erased::CommandRoute| {
             let own_schema = aggregate.decision(&route.path).map(|decision| &decision.schema);
             json!({"path": route.path, "body": route.body, "schema": own_schema})
         };

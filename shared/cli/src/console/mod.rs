@@ -4,11 +4,12 @@ mod api;
 mod page;
 
 use crate::{
-    Failure, Target,
+    Target,
     local::{self, Secret},
     shutdown::until_stopped,
     terminal::say,
 };
+use anyhow::{Result, anyhow};
 use axum::{Router, middleware::map_response, response::Redirect, routing::get};
 use foldbook::Store;
 use foldbook_core::App;
@@ -38,10 +39,10 @@ pub(crate) struct Options {
     target: Target,
 }
 
-pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
+pub(crate) async fn run(app: App, options: Options) -> Result<()> {
     let connection = options.target.open(app).await?;
     let bound = local::listen((Ipv4Addr::LOCALHOST, options.port).into()).await;
-    let (listener, address) = bound.map_err(|error| format!("{error}; choose another port with --port"))?;
+    let (listener, address) = bound.map_err(|error| anyhow!("{error}; choose another port with --port"))?;
     let target = options.target.stack.map_or("local data".into(), |stack| format!("stack {stack}"));
     let home = Router::new().route("/", get(async || Redirect::to("/console")));
     let secret = Secret::random();

@@ -45,7 +45,9 @@ fn caller(headers: &HeaderMap) -> Result<Caller, Error> {
         let text = headers.get(name).map(|value| str::from_utf8(value.as_bytes())).transpose();
         text.map_err(|_| Error::Invalid(format!("the header {name} is not UTF-8 text")))
     };
-    let (subject, scopes, claims) = (text("X-Dev-Caller")?, text("X-Dev-Scopes")?, text("X-Dev-Claims")?);
+    let subject = text("X-Dev-Caller")?;
+    let scopes = text("X-Dev-Scopes")?;
+    let claims = text("X-Dev-Claims")?;
     if [subject, scopes, claims] == [None; 3] {
         return Ok(Caller::local());
     }

@@ -10,12 +10,13 @@ pub(crate) use relay::deliver;
 pub use workers::{due_messages, run_workers};
 
 use crate::{
-    Connection, Failure, console,
+    Connection, console,
     local::{self, Folder},
     shutdown::until_stopped,
     target::{DEFAULT_DATA_DIR, Deployment},
     terminal::say,
 };
+use anyhow::{Result, anyhow};
 use axum::{extract::Request, middleware::Next, serve::ListenerExt};
 use foldbook::{
     Store,
@@ -55,10 +56,10 @@ pub(crate) struct Options {
     no_relay: bool,
 }
 
-pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
+pub(crate) async fn run(app: App, options: Options) -> Result<()> {
     let folder = Folder::hold(&options.data_dir, options.dynamodb_endpoint.as_deref()).await?;
     let bound = local::listen((Ipv4Addr::LOCALHOST, options.port).into()).await;
-    let (listener, address) = bound.map_err(|error| format!("{error}; choose another port with --port"))?;
+    let (listener, address) = bound.map_err(|error| anyhow!("{error}; choose another port with --port"))?;
     let mut deployment = Deployment::local(folder).await?;
     deployment.resources.tenant_claim.clone_from(&options.tenant_claim);
     let connection = Connection::new(app, deployment)?;

@@ -2,9 +2,10 @@
 
 use super::INVOCATION;
 use crate::{
-    Connection, Failure, causes,
+    Connection, causes,
     local::{CHECKPOINT, Checkpoint, ShardReader, write_whole},
 };
+use anyhow::Result;
 use aws_config::SdkConfig;
 use aws_lambda_events::dynamodb::{Event, EventRecord};
 use foldbook::{
@@ -55,7 +56,7 @@ impl Relay {
         }
     }
 
-    async fn follow(&self) -> Result<Infallible, Failure> {
+    async fn follow(&self) -> Result<Infallible> {
         let mut reader = ShardReader::open(&self.config, &self.table).await?;
         let resumed = match self.saved() {
             Some(checkpoint) => reader.resume(checkpoint).await.is_ok(),

@@ -5,6 +5,7 @@ use super::{
     stack::Stack,
 };
 use crate::Connection;
+use anyhow::Context;
 use aws_sdk_dynamodb::types::{PointInTimeRecoveryStatus, StreamViewType, TableDescription, TimeToLiveStatus};
 use aws_sdk_s3::types::BucketVersioningStatus;
 use foldbook::operate::BuildAdmin;
@@ -14,7 +15,7 @@ const MOST_DAYS: i32 = 35;
 
 pub(super) async fn describe(connection: &Connection, table: &str) -> Result<TableDescription, Fault> {
     let described = aws_sdk_dynamodb::Client::new(&connection.config).describe_table().table_name(table).send().await?;
-    Ok(described.table.ok_or("DynamoDB did not describe the table")?)
+    Ok(described.table.context("DynamoDB did not describe the table")?)
 }
 
 pub(super) async fn check_stream(findings: &Findings, connection: &Connection) {
@@ -115,7 +116,7 @@ pub(super) async fn check_replicas(findings: &Findings, connection: &Connection)
             let others = Vec::from_iter(regions.filter(|region| *region != own).flatten()).join(", ");
             require(
                 others.is_empty(),
-                &&format!("it has a replica in {others}, where a second commit could take the same version"),
+                &format!("it has a replica in {others}, where a second commit could take the same version"),
                 "remove the replica with `aws dynamodb update-table --replica-updates`, and run `foldbook verify`",
             )
         };

@@ -1,7 +1,7 @@
 //! What the doctor has found, and how that is shown.
 
 use crate::{
-    Failure, causes,
+    causes,
     terminal::{printable, say},
 };
 use clap::ValueEnum;
@@ -60,7 +60,7 @@ impl Fault {
 }
 
 /// A call of the doctor's own has failed.
-impl<E: Into<Failure>> From<E> for Fault {
+impl<E: Into<anyhow::Error>> From<E> for Fault {
     fn from(error: E) -> Self {
         let cause = format!("it could not be checked: {}", causes(&*error.into()));
         Self::new(cause, "see that it exists, and that your own credentials may make that call")

@@ -5,7 +5,8 @@ use super::{
     functions::Function,
     stack::{Stack, queue_name},
 };
-use crate::{Connection, Failure};
+use crate::Connection;
+use anyhow::{Context, Result, anyhow};
 use aws_sdk_sqs::Client;
 use aws_sdk_sqs::types::QueueAttributeName::{
     self, ApproximateNumberOfMessages, ApproximateNumberOfMessagesDelayed, ApproximateNumberOfMessagesNotVisible,
@@ -39,15 +40,16 @@ pub(super) async fn check(findings: &Findings, connection: &Connection, stack: &
 }
 
 /// The inbox's dead letters and its earlier queues, in words, if they hold messages. No function reads those.
-pub(crate) async fn stranded_messages(connection: &Connection, stack: &str) -> Result<Vec<String>, Failure> {
-    let (sqs, stack) = (Client::new(&connection.config), Stack::read(&connection.config, stack).await?);
+pub(crate) async fn stranded_messages(connection: &Connection, stack: &str) -> Result<Vec<String>> {
+    let sqs = Client::new(&connection.config);
+    let stack = Stack::read(&connection.config, stack).await?;
     let find = async {
         let mut urls = earlier(&sqs, &stack, QUEUE).await?;
         urls.extend(earlier(&sqs, &stack, DEAD_LETTERS).await?);
         urls.push(stack.id_of(DEAD_LETTERS)?.into());
         holding_messages(&sqs, &urls).await
     };
-    let found = find.await.map_err(|fault| format!("the inbox's queues: {}", fault.cause))?;
+    let found = find.await.map_err(|fault| anyhow!("the inbox's queues: {}", fault.cause))?;
     Ok(found.into_iter().map(|queue| queue.what).collect())
 }
 
@@ -81,8 +83,8 @@ async fn holding_messages(sqs: &Client, urls: &[String]) -> Result<Vec<Holding>,
         let read = sqs.get_queue_attributes().queue_url(url).set_attribute_names(Some(COUNTS.into()));
         let attributes = read.attribute_names(QueueArn).send().await?.attributes.unwrap_or_default();
         let counts = COUNTS.iter().map(|name| attributes.get(name)?.parse::<u64>().ok());
-        let count = counts.sum::<Option<u64>>().ok_or("SQS did not count the messages")?;
-        let arn = attributes.get(&QueueArn).ok_or("SQS did not name the queue")?.clone();
+        let count = counts.sum::<Option<u64>>().context("SQS did not count the messages")?;
+        let arn = attributes.get(&QueueArn).context("SQS did not name the queue")?.clone();
         let name = queue_name(url);
         let what = format!("{name} still has messages ({count}), which SQS deletes 14 days after they were sent");
         found.extend((count > 0).then_some(Holding { arn, what }));

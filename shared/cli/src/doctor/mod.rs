@@ -14,9 +14,10 @@ mod triggers;
 
 pub(crate) use leftovers::stranded_messages;
 
-use crate::{Connection, Failure, local, operate::report::Common};
+use crate::{Connection, operate::report::Common};
+use anyhow::{Result, anyhow};
 use findings::{Check, Findings};
-use foldbook::{Platform, audit::Probes};
+use foldbook::audit::Probes;
 use foldbook_core::App;
 use functions::Functions;
 use stack::Stack;
@@ -44,7 +45,7 @@ pub(crate) struct Options {
     common: Common,
 }
 
-pub(crate) async fn run(app: App, Options { skip, wait, common }: Options) -> Result<(), Failure> {
+pub(crate) async fn run(app: App, Options { skip, wait, common }: Options) -> Result<()> {
     common.target.refuse_a_tenant("a check of the stack")?;
     let is_served = common.target.check_at_rest().is_err();
     let connection = common.target.open(app).await?;
@@ -61,10 +62,10 @@ pub(crate) async fn run(app: App, Options { skip, wait, common }: Options) -> Re
     probing::probe(findings, &Probes::of(&connection.store), &functions, Duration::from_secs(wait)).await;
     let report = findings.report();
     common.report(&report, [report.summary()])?;
-    if report.healthy { Ok(()) } else { Err("the stack has faults".into()) }
+    if report.healthy { Ok(()) } else { Err(anyhow!("the stack has faults")) }
 }
 
-async fn check_deployed(findings: &Findings, connection: &Connection, name: &str) -> Result<Functions, Failure> {
+async fn check_deployed(findings: &Findings, connection: &Connection, name: &str) -> Result<Functions> {
     let stack = Stack::read(&connection.config, name).await?;
     access::check_claim(findings, stack.text("TenantClaim")).await;
     data::check_backups(findings, connection, &stack).await;

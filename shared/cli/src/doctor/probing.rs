@@ -142,7 +142,8 @@ impl Probe<'_> {
 
     /// Each function that failed gets a line, and the others share one, with the time of the slowest.
     fn take_in_step(&mut self, step: &Step, replies: &[Reply]) {
-        let (mut passed, mut slowest) = (Vec::new(), Duration::ZERO);
+        let mut passed = Vec::new();
+        let mut slowest = Duration::ZERO;
         for Reply { function, answer, .. } in replies {
             let mut outcomes = answer.iter().flat_map(|answer| &answer.outcomes);
             let Some(outcome) = outcomes.find(|outcome| outcome.attempt == step.attempt) else { continue };

@@ -6,6 +6,7 @@ use super::{
     stack::Stack,
 };
 use crate::Connection;
+use anyhow::Context;
 use aws_sdk_dynamodb::types::BillingMode;
 use aws_sdk_lambda::types::AccountLimit;
 
@@ -37,7 +38,7 @@ pub(super) async fn check(findings: &Findings, connection: &Connection, stack: &
 }
 
 async fn account_limit(stack: &Stack) -> Result<AccountLimit, Fault> {
-    Ok(stack.lambda.get_account_settings().send().await?.account_limit.ok_or("Lambda named no quota")?)
+    Ok(stack.lambda.get_account_settings().send().await?.account_limit.context("Lambda named no quota")?)
 }
 
 async fn has_concurrency(stack: &Stack) -> Result<(), Fault> {

@@ -1,7 +1,8 @@
 //! What CloudFormation says of a deployed stack.
 
 use super::findings::Fault;
-use crate::{Failure, causes};
+use crate::causes;
+use anyhow::{Context, Result, anyhow};
 use aws_config::{SdkConfig, retry::RetryConfig, timeout::TimeoutConfig};
 use std::{collections::BTreeMap, time::Duration};
 
@@ -18,17 +19,17 @@ pub(super) struct Stack {
 }
 
 impl Stack {
-    pub async fn read(config: &SdkConfig, name: &str) -> Result<Self, Failure> {
+    pub async fn read(config: &SdkConfig, name: &str) -> Result<Self> {
         let read = Self::try_reading(config, name).await;
-        Ok(read.map_err(|error| format!("cannot list the stack {name:?}: {}", causes(&*error)))?)
+        read.map_err(|error| anyhow!("cannot list the stack {name:?}: {}", causes(&*error)))
     }
 
-    async fn try_reading(config: &SdkConfig, name: &str) -> Result<Self, Failure> {
+    async fn try_reading(config: &SdkConfig, name: &str) -> Result<Self> {
         let cloudformation = aws_sdk_cloudformation::Client::new(config);
         let listed = cloudformation.list_stack_resources().stack_name(name).into_paginator().items().send();
         let resources = listed.try_collect().await?.into_iter();
         let described = cloudformation.describe_stacks().stack_name(name).send().await?.stacks;
-        let described = described.into_iter().flatten().next().ok_or("CloudFormation did not describe it")?;
+        let described = described.into_iter().flatten().next().context("CloudFormation did not describe it")?;
         let parameters = described.parameters.into_iter().flatten();
         let outputs = described.outputs.into_iter().flatten();
         // A second invocation would find the first one's append in its way.
@@ -41,10 +42,6 @@ impl Stack {
             parameters: parameters.filter_map(|given| given.parameter_key.zip(given.parameter_value)).collect(),
             outputs: outputs.filter_map(|given| given.output_key.zip(given.output_value)).collect(),
         })
-    }
-
-    pub fn has(&self, logical_id: &str) -> bool {
-        self.resources.contains_key(logical_id)
     }
 
     pub fn id_of(&self, logical_id: &str) -> Result<&str, Fault> {

@@ -7,6 +7,7 @@ use super::{
     stack::{Stack, queue_name},
 };
 use crate::Connection;
+use anyhow::Context;
 use aws_sdk_lambda::types::{EventSourceMappingConfiguration as Mapping, EventSourcePosition, FunctionResponseType};
 
 const DEPLOY_AGAIN: &str =
@@ -32,7 +33,7 @@ pub(super) async fn check_mappings(findings: &Findings, connection: &Connection,
 
 async fn reads_the_stream(connection: &Connection, stack: &Stack) -> Result<(), Fault> {
     let stream = describe(connection, &connection.resources.events_table).await?.latest_stream_arn;
-    let mapping = working_mapping(stack, Function::Relay, &stream.ok_or("the events table has no stream")?).await?;
+    let mapping = working_mapping(stack, Function::Relay, &stream.context("the events table has no stream")?).await?;
     let skips = mapping.starting_position == Some(EventSourcePosition::Latest);
     require(
         !skips,
@@ -51,7 +52,8 @@ async fn working_mapping(stack: &Stack, function: Function, source: &str) -> Res
     let mapping = mappings.find(|mapping| mapping.event_source_arn().is_some_and(|arn| arn.ends_with(source)));
     let none = || Fault::new(format!("it has no mapping from {}", source.trim_start_matches(':')), DEPLOY_AGAIN);
     let mapping = mapping.ok_or_else(none)?;
-    let (state, uuid) = (mapping.state().unwrap_or_default(), mapping.uuid().unwrap_or_default());
+    let state = mapping.state().unwrap_or_default();
+    let uuid = mapping.uuid().unwrap_or_default();
     require(
         state == "Enabled",
         &format!("its mapping is off: the state is {state}"),

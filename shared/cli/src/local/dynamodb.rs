@@ -5,7 +5,7 @@ use super::{
     half_made, private,
     reply::{Reply, json, json_error},
 };
-use crate::Failure;
+use anyhow::Result;
 use dynoxide::{Database, storage::Storage};
 use serde::{Serialize, de::DeserializeOwned};
 use std::{
@@ -28,11 +28,11 @@ pub(super) struct DynamoDb {
 }
 
 impl DynamoDb {
-    pub(super) fn in_memory() -> Result<Self, Failure> {
+    pub(super) fn in_memory() -> Result<Self> {
         Ok(Self { database: Database::memory()?, path: None, turn: RwLock::default() })
     }
 
-    pub(super) fn open(path: &str) -> Result<Self, Failure> {
+    pub(super) fn open(path: &str) -> Result<Self> {
         // SQLite would let anyone read a file that it made. It gives its other files this one's mode.
         match private::file().write(true).create_new(true).open(path) {
             Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error.into()),
@@ -56,7 +56,7 @@ impl DynamoDb {
     }
 }
 
-fn prepare(storage: &Storage) -> Result<(), Failure> {
+fn prepare(storage: &Storage) -> Result<()> {
     half_made::finish(storage)?;
     // The table is private to dynoxide. A version without it must still open, if slowly.
     if let Err(error) = storage.conn().execute_batch(STREAM_INDEX) {

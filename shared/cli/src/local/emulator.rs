@@ -5,7 +5,7 @@ use super::{
     master_key::MasterKeyCheck,
     services::{MAX_REQUEST, Services, for_sdk},
 };
-use crate::Failure;
+use anyhow::Result;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_sdk_dynamodb::config::{Credentials, IdentityCache, SharedCredentialsProvider, StalledStreamProtectionConfig};
 use aws_smithy_runtime_api::client::{
@@ -43,12 +43,12 @@ enum Backend {
 impl Emulator {
     /// Keeps the tables in memory, and everything else in `folder`. It suits short tests: unlike on
     /// disk, each write to a table with a stream reads all of that stream's records.
-    pub fn in_memory(folder: &Path) -> Result<Self, Failure> {
+    pub fn in_memory(folder: &Path) -> Result<Self> {
         Ok(Self::own(Services::in_memory(folder)?))
     }
 
     /// Keeps everything in `folder`. [`Folder`](super::Folder) does so under a lock.
-    pub fn on_disk(folder: &Path) -> Result<Self, Failure> {
+    pub fn on_disk(folder: &Path) -> Result<Self> {
         Ok(Self::own(Services::on_disk(folder)?))
     }
 
@@ -56,7 +56,7 @@ impl Emulator {
         Self { backend: Backend::Own(Arc::new(services)), dynamodb: None }
     }
 
-    pub(super) fn shared(folder: &Path) -> Result<Self, Failure> {
+    pub(super) fn shared(folder: &Path) -> Result<Self> {
         let backend = Backend::Shared(Arc::new(Sharing::open(folder)?), Arc::new(MasterKeyCheck::of(folder)));
         Ok(Self { backend, dynamodb: None })
     }
@@ -118,7 +118,7 @@ pub fn sdk_config(client: impl HttpClient + 'static) -> SdkConfig {
 async fn serve(State(emulator): State<Emulator>, head: Parts, body: Bytes) -> Response<Body> {
     let answer = async {
         let response = emulator.answer(Request::from_parts(head, SdkBody::from(body)).try_into()?).await?;
-        Ok::<_, Failure>(response.try_into_http1x()?.map(Body::new))
+        Ok::<_, anyhow::Error>(response.try_into_http1x()?.map(Body::new))
     };
     answer.await.unwrap_or_else(|error| (StatusCode::BAD_GATEWAY, crate::causes(&*error)).into_response())
 }

@@ -4,7 +4,7 @@
 //! way to turn on `secure_delete`, so the database is rewritten after each erasure. That is
 //! told from the request, since `forget` can come from a command, the API or an app's own code.
 
-use crate::Failure;
+use anyhow::{Result, bail};
 use dynoxide::{
     AttributeValue::S,
     Database,
@@ -64,7 +64,7 @@ impl<'a> Erasure<'a> {
     }
 
     /// Makes the write, and scrubs the files. Nothing else may write meanwhile.
-    pub(super) fn carry_out<T>(&self, path: &str, write: impl FnOnce() -> T) -> Result<T, Failure> {
+    pub(super) fn carry_out<T>(&self, path: &str, write: impl FnOnce() -> T) -> Result<T> {
         let storage = Storage::new(path)?;
         // If this process dies before the scrub, the next to open the database does it.
         mark(&storage, SCRUB_OWED)?;
@@ -85,7 +85,7 @@ impl<'a> Erasure<'a> {
         serde_json::from_str(record).ok()
     }
 
-    fn has_parts_left(&self) -> Result<bool, Failure> {
+    fn has_parts_left(&self) -> Result<bool> {
         let values = [(":pk", self.pk.as_str()), (":part", PART), (":blank", BLANK_PART)];
         let mut start = None;
         loop {
@@ -109,17 +109,17 @@ fn is_erased_message(record: &Value) -> bool {
     record["dismissed"].is_object() && record["body"].is_null()
 }
 
-pub(super) fn scrub_if_owed(storage: &Storage) -> Result<(), Failure> {
+pub(super) fn scrub_if_owed(storage: &Storage) -> Result<()> {
     if storage.conn().pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? == SCRUBBED {
         return Ok(());
     }
     storage.vacuum()?;
     if storage.conn().query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>("busy"))? {
-        return Err("another program is reading the database".into());
+        bail!("another program is reading the database");
     }
     mark(storage, SCRUBBED)
 }
 
-fn mark(storage: &Storage, state: u32) -> Result<(), Failure> {
+fn mark(storage: &Storage, state: u32) -> Result<()> {
     Ok(storage.conn().pragma_update(None, "user_version", state)?)
 }

@@ -6,7 +6,7 @@ use super::{
     layout::{CONSOLE_SECRET, DATABASE, ENDPOINT, SERVER_LOCK},
     private::{self, write_whole},
 };
-use crate::Failure;
+use anyhow::{Result, anyhow};
 use std::{
     fs::{self, File},
     path::Path,
@@ -25,8 +25,8 @@ impl Folder {
     }
 
     /// Uses the folder as its one server, until the value is dropped. Fails if it has a server already.
-    pub async fn hold(path: &Path, dynamodb: Option<&str>) -> Result<Self, Failure> {
-        let in_use = || format!("another foldbook process is serving {path:?}: stop it, or choose another --data-dir");
+    pub async fn hold(path: &Path, dynamodb: Option<&str>) -> Result<Self> {
+        let in_use = || anyhow!("another foldbook process is serving {path:?}: stop it, or choose another --data-dir");
         let lock = private::create_folder(path).and_then(|()| try_lock(&path.join(SERVER_LOCK)));
         let lock = lock.map_err(|error| unusable(path, error))?.ok_or_else(in_use)?;
         let folder = Self::hold_or_join(path, dynamodb).await?;
@@ -36,7 +36,7 @@ impl Folder {
     }
 
     /// Uses the folder, making it if need be, whether or not it has a server.
-    pub async fn hold_or_join(path: &Path, dynamodb: Option<&str>) -> Result<Self, Failure> {
+    pub async fn hold_or_join(path: &Path, dynamodb: Option<&str>) -> Result<Self> {
         private::create_folder(path).map_err(|error| unusable(path, error))?;
         let mut emulator = Emulator::shared(path)?;
         if let Some(url) = dynamodb {
@@ -56,7 +56,7 @@ impl Folder {
     }
 
     /// The secret of `dev`'s console. It is kept in the folder, so that an open page outlives a restart.
-    pub(crate) fn console_secret(path: &Path) -> Result<Secret, Failure> {
+    pub(crate) fn console_secret(path: &Path) -> Result<Secret> {
         let file = path.join(CONSOLE_SECRET);
         if let Some(kept) = Secret::read(&file) {
             return Ok(kept);

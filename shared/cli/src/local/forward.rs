@@ -1,6 +1,6 @@
 //! Sending an SDK request on to a real HTTP endpoint.
 
-use crate::Failure;
+use anyhow::{Result, bail};
 use aws_smithy_http_client::{
     Connector,
     tls::{Provider, rustls_provider::CryptoMode},
@@ -22,21 +22,20 @@ pub struct Forward {
 
 impl Forward {
     /// Fails unless `url` is one of HTTP or HTTPS.
-    pub fn to(url: &str) -> Result<Self, Failure> {
+    pub fn to(url: &str) -> Result<Self> {
         let parsed = url.trim().parse::<Uri>().ok().filter(|uri| uri.host().is_some() && uri.query().is_none());
         let connector = match parsed.as_ref().and_then(Uri::scheme_str) {
             Some("http") => Connector::builder().build_http(),
             Some("https") => Connector::builder().tls_provider(Provider::Rustls(CryptoMode::AwsLc)).build(),
-            _ => return Err(format!("the endpoint {url:?} is not a URL such as http://127.0.0.1:8000").into()),
+            _ => bail!("the endpoint {url:?} is not a URL such as http://127.0.0.1:8000"),
         };
         Ok(Self { base: url.trim().trim_end_matches('/').to_owned(), connector: SharedHttpConnector::new(connector) })
     }
 
     pub(super) async fn send(&self, mut request: HttpRequest) -> Result<HttpResponse, ConnectorError> {
-        let unusable = |error: Failure| ConnectorError::user(error);
-        let old: Uri = request.uri().parse().map_err(|error| unusable(Box::new(error)))?;
+        let old: Uri = request.uri().parse().map_err(|error| ConnectorError::user(Box::new(error)))?;
         let path = old.path_and_query().map_or("/", |path| path.as_str());
-        request.set_uri(format!("{}{path}", self.base)).map_err(|error| unusable(Box::new(error)))?;
+        request.set_uri(format!("{}{path}", self.base)).map_err(|error| ConnectorError::user(Box::new(error)))?;
         request.headers_mut().remove("host");
         let unreachable = |cause| ConnectorError::io(Box::new(Unreachable { base: self.base.clone(), cause }));
         self.connector.call(request).await.map_err(unreachable)

@@ -4,7 +4,7 @@
 //! After the first it is reported as active, so a crash there leaves one that no later start would make.
 
 use super::tables::{Definition, definitions, list, text};
-use crate::Failure;
+use anyhow::Result;
 use dynoxide::{
     storage::Storage,
     storage_backend::{SystemClock, sql_builders},
@@ -12,7 +12,7 @@ use dynoxide::{
 };
 
 /// Adds whatever is missing of the tables that were begun, and keeps all that they hold.
-pub(super) fn finish(storage: &Storage) -> Result<(), Failure> {
+pub(super) fn finish(storage: &Storage) -> Result<()> {
     for Definition { name, request } in definitions(super::TABLE_PREFIX)? {
         let Some(described) = storage.get_table_metadata(&name)? else { continue };
         create_missing(storage, &sql_builders::create_data_table(&name).0)?;
@@ -29,6 +29,6 @@ pub(super) fn finish(storage: &Storage) -> Result<(), Failure> {
 }
 
 /// Runs dynoxide's own statements, which expect that the table is not there.
-fn create_missing(storage: &Storage, statements: &str) -> Result<(), Failure> {
+fn create_missing(storage: &Storage, statements: &str) -> Result<()> {
     Ok(storage.conn().execute_batch(&statements.replacen("CREATE TABLE \"", "CREATE TABLE IF NOT EXISTS \"", 1))?)
 }

@@ -12,7 +12,7 @@ use super::{
     secret::Secret,
     services::{MAX_REQUEST, Services},
 };
-use crate::Failure;
+use anyhow::Result;
 use aws_smithy_runtime_api::client::{
     orchestrator::{HttpRequest, HttpResponse},
     result::ConnectorError,
@@ -76,7 +76,7 @@ struct Held {
 }
 
 impl Sharing {
-    pub(super) fn open(folder: &Path) -> Result<Self, Failure> {
+    pub(super) fn open(folder: &Path) -> Result<Self> {
         let sharing = Self { folder: folder.into(), last: Mutex::new(Holder::Starting) };
         sharing.holder()?;
         Ok(sharing)
@@ -91,7 +91,7 @@ impl Sharing {
 
     async fn deliver(&self, mut request: HttpRequest) -> Result<HttpResponse, ConnectorError> {
         loop {
-            match self.holder().map_err(ConnectorError::user)? {
+            match self.holder().map_err(|error| ConnectorError::user(error.into()))? {
                 Holder::ThisProcess(held) => return held.services.call(request).await,
                 Holder::Other { forward, secret, .. } => {
                     request.headers_mut().insert(SECRET_HEADER, secret.as_ref().map(Secret::text).unwrap_or_default());
@@ -108,7 +108,7 @@ impl Sharing {
         }
     }
 
-    fn holder(&self) -> Result<Holder, Failure> {
+    fn holder(&self) -> Result<Holder> {
         let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
         if !matches!(*last, Holder::ThisProcess(_)) {
             *last = match try_lock(&self.folder.join(HOLDER_LOCK)).map_err(|error| unusable(&self.folder, error))? {
@@ -119,7 +119,7 @@ impl Sharing {
         Ok(last.clone())
     }
 
-    fn other(&self, last: &Holder) -> Result<Holder, Failure> {
+    fn other(&self, last: &Holder) -> Result<Holder> {
         // This is the reverse of the order in `announce`, so a holder's secret never goes to the port before its own.
         let secret = Secret::read(&self.folder.join(HOLDER_SECRET));
         let port = fs::read_to_string(self.folder.join(HOLDER_PORT)).ok().and_then(|text| text.trim().parse().ok());
@@ -133,7 +133,7 @@ impl Sharing {
 }
 
 impl Held {
-    fn take(folder: &Path, lock: File) -> Result<Arc<Self>, Failure> {
+    fn take(folder: &Path, lock: File) -> Result<Arc<Self>> {
         let secret = Secret::random();
         // The port comes first: until it is replaced, the file names one that may be anyone's by now.
         let listener = announce(folder, &secret).map_err(|error| unusable(folder, error))?;
@@ -183,6 +183,6 @@ pub(super) fn try_lock(path: &Path) -> io::Result<Option<File>> {
     }
 }
 
-pub(super) fn unusable(folder: &Path, error: io::Error) -> Failure {
-    format!("cannot use {folder:?} as the data folder: {error}").into()
+pub(super) fn unusable(folder: &Path, error: io::Error) -> anyhow::Error {
+    anyhow::anyhow!("cannot use {folder:?} as the data folder: {error}")
 }

@@ -5,7 +5,7 @@ use super::{
     private::write_whole,
     reply::{Reply, json, json_error},
 };
-use crate::Failure;
+use anyhow::{Result, anyhow};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use chacha20poly1305::{
     XChaCha20Poly1305,
@@ -38,14 +38,14 @@ struct Request {
 }
 
 impl Kms {
-    pub(super) fn open(folder: &Path) -> Result<Self, Failure> {
+    pub(super) fn open(folder: &Path) -> Result<Self> {
         let kms = Self { master_key: folder.join(MASTER_KEY), random: Mutex::new(rand::make_rng()) };
         if matches!(kms.master_key.try_exists(), Ok(false)) {
             let mut key = [0; 32];
             kms.random().fill_bytes(&mut key);
-            write_whole(&kms.master_key, &key).map_err(|error| format!("cannot make {:?}: {error}", kms.master_key))?;
+            write_whole(&kms.master_key, &key).map_err(|error| anyhow!("cannot make {:?}: {error}", kms.master_key))?;
         }
-        kms.master()?;
+        kms.master().map_err(anyhow::Error::msg)?;
         Ok(kms)
     }
 

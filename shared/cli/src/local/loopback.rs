@@ -1,6 +1,6 @@
 //! Servers that only this machine's programs can use.
 
-use crate::Failure;
+use anyhow::{Result, anyhow};
 use axum::{
     Router,
     extract::{Request, State},
@@ -17,8 +17,8 @@ const FOREIGN_PAGE: &str = "the Origin header names a page of another host or po
                             such a page call the API";
 
 /// Binds `address`, and returns it with the port that was picked if it asked for 0.
-pub async fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr), Failure> {
-    let listener = TcpListener::bind(address).await.map_err(|error| format!("cannot listen on {address}: {error}"))?;
+pub async fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
+    let listener = TcpListener::bind(address).await.map_err(|error| anyhow!("cannot listen on {address}: {error}"))?;
     let address = listener.local_addr()?;
     Ok((listener, address))
 }

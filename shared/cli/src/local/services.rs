@@ -9,7 +9,7 @@ use super::{
     sns::Topic,
     sqs::Queues,
 };
-use crate::Failure;
+use anyhow::{Result, anyhow};
 use aws_smithy_runtime_api::client::{
     orchestrator::{HttpRequest, HttpResponse},
     result::ConnectorError,
@@ -30,17 +30,17 @@ pub(super) struct Services {
 }
 
 impl Services {
-    pub(super) fn in_memory(folder: &Path) -> Result<Self, Failure> {
+    pub(super) fn in_memory(folder: &Path) -> Result<Self> {
         Self::beside(DynamoDb::in_memory()?, folder)
     }
 
-    pub(super) fn on_disk(folder: &Path) -> Result<Self, Failure> {
+    pub(super) fn on_disk(folder: &Path) -> Result<Self> {
         let file = folder.join(DATABASE);
-        let path = file.to_str().ok_or_else(|| format!("the path {file:?} is not valid Unicode"))?;
-        Self::beside(DynamoDb::open(path).map_err(|error| format!("cannot open {file:?}: {error}"))?, folder)
+        let path = file.to_str().ok_or_else(|| anyhow!("the path {file:?} is not valid Unicode"))?;
+        Self::beside(DynamoDb::open(path).map_err(|error| anyhow!("cannot open {file:?}: {error}"))?, folder)
     }
 
-    fn beside(dynamodb: DynamoDb, folder: &Path) -> Result<Self, Failure> {
+    fn beside(dynamodb: DynamoDb, folder: &Path) -> Result<Self> {
         Ok(Self {
             dynamodb,
             topic: Topic::new(folder),
@@ -77,6 +77,6 @@ pub(super) fn for_sdk(reply: Reply) -> Result<HttpResponse, ConnectorError> {
     reply.map(SdkBody::from).try_into().map_err(unusable)
 }
 
-fn unusable(error: impl Into<Failure>) -> ConnectorError {
+fn unusable(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> ConnectorError {
     ConnectorError::user(error.into())
 }

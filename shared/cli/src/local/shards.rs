@@ -1,6 +1,6 @@
 //! Reading a table's DynamoDB stream, as Lambda's event source mapping does.
 
-use crate::Failure;
+use anyhow::{Context, Result, anyhow, bail};
 use aws_config::SdkConfig;
 use aws_lambda_events::dynamodb::EventRecord;
 use aws_sdk_dynamodbstreams::{
@@ -30,10 +30,10 @@ pub struct ShardReader {
 
 impl ShardReader {
     /// A reader at the oldest record of `table`'s stream.
-    pub async fn open(config: &SdkConfig, table: &str) -> Result<Self, Failure> {
+    pub async fn open(config: &SdkConfig, table: &str) -> Result<Self> {
         let described = aws_sdk_dynamodb::Client::new(config).describe_table().table_name(table).send().await?;
         let stream = described.table.and_then(|table| table.latest_stream_arn);
-        let stream = stream.ok_or_else(|| format!("the table {table} has no stream: turn on NEW_IMAGE"))?;
+        let stream = stream.ok_or_else(|| anyhow!("the table {table} has no stream: turn on NEW_IMAGE"))?;
         let checkpoint = Checkpoint { stream, shards: BTreeMap::new() };
         Ok(Self { client: Client::new(config), checkpoint, iterators: BTreeMap::new(), ended: BTreeSet::new() })
     }
@@ -45,15 +45,15 @@ impl ShardReader {
 
     /// Goes to `checkpoint`. If that fails, as it does once its records have expired, the reader is at
     /// the oldest record.
-    pub async fn resume(&mut self, checkpoint: Checkpoint) -> Result<(), Failure> {
+    pub async fn resume(&mut self, checkpoint: Checkpoint) -> Result<()> {
         self.rewind();
         if checkpoint.stream != self.checkpoint.stream {
-            return Err("the checkpoint belongs to another stream".into());
+            bail!("the checkpoint belongs to another stream");
         }
         self.checkpoint = checkpoint;
         let found = self.find_shards().await.and_then(|()| {
             let gone = self.checkpoint.shards.keys().find(|shard| !self.iterators.contains_key(*shard));
-            gone.map_or(Ok(()), |shard| Err(format!("the shard {shard} has expired").into()))
+            gone.map_or(Ok(()), |shard| Err(anyhow!("the shard {shard} has expired")))
         });
         found.inspect_err(|_| self.rewind())
     }
@@ -66,7 +66,7 @@ impl ShardReader {
 
     /// Up to `limit` further records of one shard, in the shape that Lambda delivers. After an
     /// error, call it again: no record is passed over.
-    pub async fn read(&mut self, limit: i32) -> Result<Vec<EventRecord>, Failure> {
+    pub async fn read(&mut self, limit: i32) -> Result<Vec<EventRecord>> {
         if self.iterators.is_empty() {
             self.find_shards().await?;
         }
@@ -95,12 +95,13 @@ impl ShardReader {
         Ok(Vec::new())
     }
 
-    async fn find_shards(&mut self) -> Result<(), Failure> {
+    async fn find_shards(&mut self) -> Result<()> {
         let stream = &self.checkpoint.stream;
-        let (mut iterators, mut start) = (BTreeMap::new(), None);
+        let mut iterators = BTreeMap::new();
+        let mut start = None;
         loop {
             let page = self.client.describe_stream().stream_arn(stream).set_exclusive_start_shard_id(start).send();
-            let page = page.await?.stream_description.ok_or("DescribeStream returned no description")?;
+            let page = page.await?.stream_description.context("DescribeStream returned no description")?;
             let shards = page.shards().iter().filter_map(|shard| shard.shard_id());
             for shard in shards.filter(|shard| !self.ended.contains(*shard)) {
                 let after = self.checkpoint.shards.get(shard).cloned();
@@ -120,8 +121,8 @@ impl ShardReader {
         }
     }
 
-    fn for_lambda(&self, record: Record) -> Result<EventRecord, Failure> {
-        let change = record.dynamodb.ok_or("a stream record has no dynamodb field")?;
+    fn for_lambda(&self, record: Record) -> Result<EventRecord> {
+        let change = record.dynamodb.context("a stream record has no dynamodb field")?;
         let item = |image: Option<_>| serde_dynamo::Item::from(image.unwrap_or_else(std::collections::HashMap::new));
         Ok(serde_json::from_value(json!({
             "eventID": record.event_id.unwrap_or_default(),

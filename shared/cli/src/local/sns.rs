@@ -74,7 +74,8 @@ impl Topic {
                 recent.ids.insert(entry.deduplication_id.to_owned());
                 recent.by_age.push_back((now, entry.deduplication_id.to_owned()));
             }
-            let (id, message_id) = (element("Id", entry.id), element("MessageId", entry.deduplication_id));
+            let id = element("Id", entry.id);
+            let message_id = element("MessageId", entry.deduplication_id);
             members += &format!("<member>{id}{message_id}</member>");
         }
         Ok(members)

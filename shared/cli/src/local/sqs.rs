@@ -58,7 +58,8 @@ impl Queues {
             Err(error) => return json_error("InvalidParameterValue", &error.to_string()),
         };
         let mut queues = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let (queue, now) = (queues.entry(call.queue_url).or_default(), Instant::now());
+        let queue = queues.entry(call.queue_url).or_default();
+        let now = Instant::now();
         let answer = match operation {
             "SendMessage" => {
                 queue.sent += 1;

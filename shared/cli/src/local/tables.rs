@@ -1,6 +1,7 @@
 //! Making the four tables from `tables.json`, which mirrors the deployment template.
 
-use crate::{Failure, causes};
+use crate::causes;
+use anyhow::{Result, anyhow};
 use aws_sdk_dynamodb::{
     Client,
     config::{Builder, retry::RetryConfig},
@@ -23,23 +24,23 @@ pub(super) struct Definition {
     pub request: Value,
 }
 
-pub(super) fn definitions(prefix: &str) -> Result<Vec<Definition>, Failure> {
+pub(super) fn definitions(prefix: &str) -> Result<Vec<Definition>> {
     let by_role = serde_json::from_str::<Map<String, Value>>(TABLES)?.into_iter();
     Ok(by_role.map(|(role, request)| Definition { name: format!("{prefix}-{role}"), request }).collect())
 }
 
 /// Makes whichever of `{prefix}-events`, `-state`, `-views` and `-keys` do not exist, and waits for them.
-pub async fn create_missing_tables(config: &aws_config::SdkConfig, prefix: &str) -> Result<(), Failure> {
+pub async fn create_missing_tables(config: &aws_config::SdkConfig, prefix: &str) -> Result<()> {
     let retries = RetryConfig::standard().with_max_attempts(ATTEMPTS).with_initial_backoff(FIRST_BACKOFF);
     let client = Client::from_conf(Builder::from(config).retry_config(retries).build());
     for Definition { name, request } in definitions(prefix)? {
         let made = create_missing(&client, &name, &request).await;
-        made.map_err(|error| format!("cannot prepare the table {name}: {}", causes(&*error)))?;
+        made.map_err(|error| anyhow!("cannot prepare the table {name}: {}", causes(&*error)))?;
     }
     Ok(())
 }
 
-async fn create_missing(client: &Client, name: &str, request: &Value) -> Result<(), Failure> {
+async fn create_missing(client: &Client, name: &str, request: &Value) -> Result<()> {
     for _ in 0..600 {
         match client.describe_table().table_name(name).send().await {
             Ok(found) => match found.table.and_then(|table| table.table_status) {
@@ -52,10 +53,10 @@ async fn create_missing(client: &Client, name: &str, request: &Value) -> Result<
             Err(error) => return Err(error.into()),
         }
     }
-    Err("it is still being created after a minute".into())
+    Err(anyhow!("it is still being created after a minute"))
 }
 
-async fn create(client: &Client, name: &str, request: &Value) -> Result<(), Failure> {
+async fn create(client: &Client, name: &str, request: &Value) -> Result<()> {
     let mut create = client
         .create_table()
         .table_name(name)

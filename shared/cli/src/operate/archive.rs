@@ -1,9 +1,10 @@
 //! `foldbook archive`: moves old commits from the events table to the bucket.
 
 use crate::{
-    Failure, Target,
+    Target,
     terminal::{inert, printable, say},
 };
+use anyhow::{Result, anyhow};
 use foldbook::operate::{ArchiveAdmin, ArchiveRun};
 use foldbook_core::{App, StreamId};
 use indicatif::ProgressBar;
@@ -33,7 +34,7 @@ pub(crate) struct Options {
     target: Target,
 }
 
-pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
+pub(crate) async fn run(app: App, options: Options) -> Result<()> {
     options.target.check_bucket()?;
     let connection = options.target.open(app).await?;
     let summary = |run: &ArchiveRun| format!("{} commits archived; {} streams looked at", run.commits, run.streams);
@@ -53,6 +54,6 @@ pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
     }
     match run.failed.len() {
         0 => Ok(()),
-        count => Err(format!("{count} streams failed, and the run may be incomplete; no commit was lost").into()),
+        count => Err(anyhow!("{count} streams failed, and the run may be incomplete; no commit was lost")),
     }
 }

@@ -1,10 +1,8 @@
 //! `foldbook compare`
 
 use super::new_file::NewFile;
-use crate::{
-    Failure,
-    terminal::{inert, json, printable, remark, say},
-};
+use crate::terminal::{inert, json, printable, remark, say};
+use anyhow::{Result, anyhow, bail};
 use foldbook::copy::{Difference, compare, record};
 use foldbook_core::{App, erased::Domain};
 use serde_json::value::RawValue;
@@ -35,12 +33,13 @@ pub(crate) struct Options {
     json: bool,
 }
 
-fn open(path: &Path) -> Result<BufReader<File>, Failure> {
-    Ok(BufReader::new(File::open(path).map_err(|error| format!("cannot read {path:?}: {error}"))?))
+fn open(path: &Path) -> Result<BufReader<File>> {
+    Ok(BufReader::new(File::open(path).map_err(|error| anyhow!("cannot read {path:?}: {error}"))?))
 }
 
-pub(crate) fn run(app: App, options: &Options) -> Result<(), Failure> {
-    let (domain, export) = (Domain::of(app)?, open(&options.export)?);
+pub(crate) fn run(app: App, options: &Options) -> Result<()> {
+    let domain = Domain::of(app).map_err(anyhow::Error::msg)?;
+    let export = open(&options.export)?;
     if let Some(path) = &options.record {
         let mut file = NewFile::create(path)?;
         let results = record(&domain, export, &mut file.writer)?;
@@ -53,7 +52,7 @@ pub(crate) fn run(app: App, options: &Options) -> Result<(), Failure> {
             say(&if options.json { json(&difference).unwrap_or_default() } else { in_words(&difference) });
         })?;
         if differing > 0 {
-            return Err(format!("{differing} of {results} states and rows differ").into());
+            bail!("{differing} of {results} states and rows differ");
         }
         remark(&format!("All {results} states and rows are the same."));
     }

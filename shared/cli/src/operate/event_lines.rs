@@ -1,19 +1,18 @@
 //! An event as one line of text, JSON or CSV.
 
-use crate::{
-    Failure,
-    terminal::{inert, printable},
-};
+use crate::terminal::{inert, printable};
+use anyhow::Result;
 use foldbook::Event;
 
 pub(super) const CSV_HEADER: &str = "stream,version,time,type,actor,commit_id,correlation_id,causation_id,data";
 
 pub(super) fn text(event: &Event) -> String {
-    let (Event { time, version, kind, actor, data, .. }, stream) = (event, event.tenant.scoped(&event.stream));
+    let Event { time, version, kind, actor, data, .. } = event;
+    let stream = event.tenant.scoped(&event.stream);
     printable(&format!("{time}  {stream}  {version}  {kind}  {actor}  {data}"))
 }
 
-pub(super) fn csv(event: &Event) -> Result<String, Failure> {
+pub(super) fn csv(event: &Event) -> Result<String> {
     let mut row = csv::WriterBuilder::new().quote_style(csv::QuoteStyle::Always).from_writer(Vec::new());
     row.write_record([
         text_cell(&event.tenant.scoped(&event.stream)),

@@ -1,7 +1,8 @@
 //! `foldbook events`
 
 use super::event_lines;
-use crate::{Failure, Target, terminal::try_say};
+use crate::{Target, terminal::try_say};
+use anyhow::Result;
 use foldbook::{
     Event, Store,
     audit::{EventFilter, EventLister, Followed},
@@ -50,7 +51,7 @@ pub(crate) struct Options {
     target: Target,
 }
 
-pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
+pub(crate) async fn run(app: App, options: Options) -> Result<()> {
     let connection = options.target.open(app).await?;
     match list(&connection.store, options).await {
         // `head` has all that it wants.
@@ -59,7 +60,7 @@ pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
     }
 }
 
-async fn list(store: &Store, options: Options) -> Result<(), Failure> {
+async fn list(store: &Store, options: Options) -> Result<()> {
     let Options { stream, since, until, types, actor, follow, json, csv, .. } = options;
     let filter = EventFilter { stream, since, until, types, actor };
     if csv {
@@ -67,7 +68,7 @@ async fn list(store: &Store, options: Options) -> Result<(), Failure> {
     }
     let mut followed = Followed::default();
     loop {
-        let print = |event: Event| -> Result<(), Failure> {
+        let print = |event: Event| -> Result<()> {
             let line = match (json, csv) {
                 (true, _) => crate::terminal::json(&event)?,
                 (_, true) => event_lines::csv(&event)?,

@@ -2,9 +2,10 @@
 
 use super::new_file::NewFile;
 use crate::{
-    Failure, Target,
+    Target,
     terminal::{json, remark, say},
 };
+use anyhow::{Result, bail};
 use foldbook::copy::{Copier, Exported};
 use foldbook_core::App;
 use std::{
@@ -32,11 +33,11 @@ pub(crate) struct Options {
     target: Target,
 }
 
-pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
+pub(crate) async fn run(app: App, options: Options) -> Result<()> {
     let path = options.file.filter(|path| path.as_os_str() != "-");
     // Stored text goes out exactly, and a terminal would obey some of it.
     if path.is_none() && io::stdout().is_terminal() {
-        return Err("an export is not for a terminal: name a file, or use a pipe".into());
+        bail!("an export is not for a terminal: name a file, or use a pipe");
     }
     let connection = options.target.open(app).await?;
     // DynamoDB applies a transaction's items one by one. A local database applies them at once.

@@ -2,9 +2,10 @@
 
 use super::report::operator_name;
 use crate::{
-    Failure, Target,
+    Target,
     terminal::{ask, printable, say},
 };
+use anyhow::{Result, bail};
 use foldbook_core::{App, Caller, StreamId};
 use serde_json::json;
 use std::io::{self, IsTerminal};
@@ -34,14 +35,15 @@ pub(crate) struct Options {
     target: Target,
 }
 
-pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
+pub(crate) async fn run(app: App, options: Options) -> Result<()> {
     let by = operator_name(options.by)?;
-    let (subject, connection) = (options.subject, options.target.open(app).await?);
+    let subject = options.subject;
+    let connection = options.target.open(app).await?;
     connection.store.require_a_tenant()?;
     if !options.yes && io::stdin().is_terminal() {
         let answer = ask(&format!("This erases the personal data of {subject} for good. Type the subject to go on:"))?;
         if answer.trim() != subject.as_str() {
-            return Err("the answer was not the subject, so nothing was erased".into());
+            bail!("the answer was not the subject, so nothing was erased");
         }
     }
     let forgotten = connection.store.forget(&subject, &Caller::system(&format!("cli:{by}"))).await?;

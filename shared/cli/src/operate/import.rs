@@ -1,9 +1,10 @@
 //! `foldbook import`
 
 use crate::{
-    Failure, Target,
+    Target,
     terminal::{json, printable, remark, say},
 };
+use anyhow::{Result, anyhow, bail};
 use foldbook::{
     Store,
     copy::{Copier, Imported},
@@ -33,18 +34,18 @@ pub(crate) struct Options {
     target: Target,
 }
 
-pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
+pub(crate) async fn run(app: App, options: Options) -> Result<()> {
     let path = &options.file;
-    let file = File::open(path).map_err(|error| format!("cannot read {path:?}: {error}"))?;
+    let file = File::open(path).map_err(|error| anyhow!("cannot read {path:?}: {error}"))?;
     if !file.metadata()?.is_file() {
-        return Err(format!("{path:?} is not a regular file, and an import reads its file twice").into());
+        bail!("{path:?} is not a regular file, and an import reads its file twice");
     }
     let connection = options.target.open_or_create(app).await?;
     let imported = Copier::of(&connection.store).allowing_torn(options.allow_torn).import(BufReader::new(file)).await;
-    let imported = imported.map_err(|error| format!("cannot import {path:?}: {error}"))?;
+    let imported = imported.map_err(|error| anyhow!("cannot import {path:?}: {error}"))?;
     let caught_up = finish_jobs(&connection.store, &imported.job).await;
     caught_up
-        .map_err(|error| format!("all is imported, but catching up failed, and is left to maintenance: {error}"))?;
+        .map_err(|error| anyhow!("all is imported, but catching up failed, and is left to maintenance: {error}"))?;
 
     let Imported { commits, commits_present, records, records_present, .. } = imported;
     say(&match options.json {

@@ -1,7 +1,7 @@
 //! `foldbook inbox`: what became of incoming messages.
 
 use super::report::{Common, Listing, Signing, in_tenant, limit, table};
-use crate::Failure;
+use anyhow::{Result, anyhow};
 use foldbook::operate::{InboxAdmin, InboxMessage, InboxStatus};
 use foldbook_core::App;
 
@@ -96,7 +96,7 @@ impl From<Wanted> for InboxStatus {
     }
 }
 
-pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result<(), Failure> {
+pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result<()> {
     let connection = common.target.open(app).await?;
     let admin = InboxAdmin::of(&connection.store);
     match action {
@@ -132,19 +132,20 @@ pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result
             common.report(&messages, message_table(&messages, ""))
         }
         Action::Dismiss { which: Which { source, id, .. }, signing, erase } => {
-            let (source, id) = (source.unwrap_or_default(), id.unwrap_or_default());
+            let source = source.unwrap_or_default();
+            let id = id.unwrap_or_default();
             let message = admin.dismiss(&source, &id, &signing.by()?, &signing.reason, erase).await?;
             common.report(&message, describe(&message))
         }
     }
 }
 
-fn require_handled(message: &InboxMessage) -> Result<(), Failure> {
+fn require_handled(message: &InboxMessage) -> Result<()> {
     if message.status == InboxStatus::Handled {
         return Ok(());
     }
     let reason = message.reason.as_deref().unwrap_or("it waits for an import to end");
-    Err(format!("the message is {}: {reason}", message.status).into())
+    Err(anyhow!("the message is {}: {reason}", message.status))
 }
 
 fn describe(message: &InboxMessage) -> Vec<String> {
@@ -167,7 +168,8 @@ fn describe(message: &InboxMessage) -> Vec<String> {
 
 pub(super) fn message_table(messages: &[InboxMessage], empty: &str) -> Vec<String> {
     let rows = messages.iter().cloned().map(|message| {
-        let (status, received) = (message.status.to_string(), message.received.to_string());
+        let status = message.status.to_string();
+        let received = message.received.to_string();
         [in_tenant(&message.tenant, message.source), message.id, status, received, message.reason.unwrap_or_default()]
     });
     table(["SOURCE", "ID", "STATUS", "RECEIVED", "REASON"], rows, empty)

@@ -3,7 +3,7 @@
 //! An export can hold data keys, which a later `forget` does not reach. So a file has no name while
 //! it is written, and the operating system frees it however this process ends.
 
-use crate::Failure;
+use anyhow::{Result, anyhow};
 use std::{
     fs::File,
     io::{self, BufWriter, Seek},
@@ -17,21 +17,21 @@ pub(super) struct NewFile {
 }
 
 impl NewFile {
-    pub fn create(path: &Path) -> Result<Self, Failure> {
+    pub fn create(path: &Path) -> Result<Self> {
         refuse_existing(path)?;
-        let file = nameless(folder_of(path)).map_err(|error| format!("cannot write {path:?}: {error}"))?;
+        let file = nameless(folder_of(path)).map_err(|error| anyhow!("cannot write {path:?}: {error}"))?;
         Ok(Self { writer: BufWriter::new(file), path: path.into() })
     }
 
     /// Gives the file its name.
-    pub fn keep(self) -> Result<(), Failure> {
+    pub fn keep(self) -> Result<()> {
         let Self { writer, path } = self;
         refuse_existing(&path)?;
         let kept = writer.into_inner().map_err(io::Error::from).and_then(|file| {
             file.sync_all()?;
             link(&file, &path).or_else(|_| copy(file, &path))
         });
-        Ok(kept.map_err(|error| format!("cannot write {path:?}: {error}"))?)
+        kept.map_err(|error| anyhow!("cannot write {path:?}: {error}"))
     }
 }
 
@@ -71,11 +71,11 @@ fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-fn refuse_existing(path: &Path) -> Result<(), Failure> {
+fn refuse_existing(path: &Path) -> Result<()> {
     match path.symlink_metadata() {
-        Ok(_) => Err(format!("{path:?} exists, and is never overwritten: choose another name").into()),
+        Ok(_) => Err(anyhow!("{path:?} exists, and is never overwritten: choose another name")),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        Err(error) => Err(format!("cannot write {path:?}: {error}").into()),
+        Err(error) => Err(anyhow!("cannot write {path:?}: {error}")),
     }
 }
 

@@ -1,7 +1,7 @@
 //! `foldbook outbox`: the integration events that were, or are yet to be, published.
 
 use super::report::{Common, Listing, limit, table};
-use crate::Failure;
+use anyhow::Result;
 use foldbook::operate::{OutboxAdmin, Selection};
 use foldbook_core::{App, StreamId, Tenant, Timestamp, erased::time_bound};
 use serde::Deserialize;
@@ -76,7 +76,7 @@ struct Attributes {
     id: String,
 }
 
-pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result<(), Failure> {
+pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result<()> {
     let connection = common.target.open(app).await?;
     let admin = OutboxAdmin::of(&connection.store);
     match action {
@@ -85,7 +85,8 @@ pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result
             let mut rows = Vec::new();
             for message in &list.items {
                 let event: Attributes = serde_json::from_str(message.event.get())?;
-                let (version, sent) = (event.sequence.trim_start_matches('0'), if message.sent { "yes" } else { "no" });
+                let version = event.sequence.trim_start_matches('0');
+                let sent = if message.sent { "yes" } else { "no" };
                 rows.push([
                     event.tenant.scoped(event.subject),
                     version.into(),

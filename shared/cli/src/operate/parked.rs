@@ -1,7 +1,7 @@
 //! `foldbook parked`: consumers that have failed on a stream.
 
 use super::report::{Common, Listing, Signing, limit, table};
-use crate::Failure;
+use anyhow::{Result, anyhow};
 use foldbook::{
     Store,
     operate::{ParkedAdmin, ParkedWork},
@@ -74,7 +74,7 @@ enum Action {
     },
 }
 
-pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result<(), Failure> {
+pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result<()> {
     let connection = common.target.open(app).await?;
     match action {
         Action::List { stream, limit } => {
@@ -105,10 +105,10 @@ pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result
     }
 }
 
-async fn retry(store: &Store, stream: Option<StreamId>, common: &Common) -> Result<(), Failure> {
+async fn retry(store: &Store, stream: Option<StreamId>, common: &Common) -> Result<()> {
     let streams: BTreeSet<_> = match stream {
         Some(stream) => [(store.tenant().cloned().unwrap_or_default(), stream)].into(),
-        None => ParkedAdmin::of(&store)
+        None => ParkedAdmin::of(store)
             .parked(usize::MAX)
             .await?
             .into_iter()
@@ -118,19 +118,20 @@ async fn retry(store: &Store, stream: Option<StreamId>, common: &Common) -> Resu
     let mut left = Vec::new();
     for (tenant, stream) in &streams {
         let retried = ParkedAdmin::of(&store.for_tenant(tenant)?).retry_parked(stream, Instant::now() + PATIENCE).await;
-        left.extend(retried.map_err(|error| format!("cannot retry {}: {error}", tenant.scoped(stream)))?);
+        left.extend(retried.map_err(|error| anyhow!("cannot retry {}: {error}", tenant.scoped(stream)))?);
     }
     let done = format!("Streams tried: {}. Nothing stays parked on them.", streams.len());
     common.report(&json!({"streams": streams.len(), "parked": left}), work_table(&left, &done))?;
     match left.first() {
-        Some(first) => Err(format!("{} consumers stay parked, first: {}", left.len(), first.parked.error).into()),
+        Some(first) => Err(anyhow!("{} consumers stay parked, first: {}", left.len(), first.parked.error)),
         None => Ok(()),
     }
 }
 
 pub(super) fn work_table(work: &[ParkedWork], empty: &str) -> Vec<String> {
     let rows = work.iter().cloned().map(|ParkedWork { tenant, stream, consumer, parked }| {
-        let (version, tries) = (parked.version.to_string(), parked.attempts.to_string());
+        let version = parked.version.to_string();
+        let tries = parked.attempts.to_string();
         [tenant.scoped(stream), consumer, version, tries, parked.retry_at.to_string(), parked.error]
     });
     table(["STREAM", "CONSUMER", "VERSION", "TRIES", "NEXT TRY", "ERROR"], rows, empty)

@@ -2,9 +2,10 @@
 
 use super::jobs::finish;
 use crate::{
-    Failure, Target,
+    Target,
     terminal::{inert, printable, say},
 };
+use anyhow::{Result, anyhow, bail};
 use foldbook::{
     Store,
     operate::{BuildAdmin, Built, GenerationAdmin, ParkedWork, Rebuild},
@@ -73,7 +74,7 @@ impl Options {
     }
 }
 
-pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
+pub(crate) async fn run(app: App, options: Options) -> Result<()> {
     if options.stream.is_none() {
         options.target.refuse_a_tenant("a view's generation")?;
     }
@@ -103,8 +104,9 @@ pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
     Ok(())
 }
 
-async fn build(store: &Store, options: &Options) -> Result<(), Failure> {
-    let (view, terms) = (&options.name, Rebuild { segments: options.segments, rate: options.rate, hold: options.hold });
+async fn build(store: &Store, options: &Options) -> Result<()> {
+    let view = &options.name;
+    let terms = Rebuild { segments: options.segments, rate: options.rate, hold: options.hold };
     let job = match options.back {
         true => GenerationAdmin::of(store).start_switch_back(view, terms).await?,
         false => BuildAdmin::of(store).start_rebuild(view, terms).await?,
@@ -129,7 +131,7 @@ async fn build(store: &Store, options: &Options) -> Result<(), Failure> {
         () = show_progress(store, &job, &bar) => Ok(()),
     };
     bar.finish_and_clear();
-    outcome.map_err(|error| format!("{error}; the same command goes on from here"))?;
+    outcome.map_err(|error| anyhow!("{error}; the same command goes on from here"))?;
 
     let result = |status: &str| json!({"status": status, "generation": generation});
     match GenerationAdmin::of(store).built(view, generation).await? {
@@ -140,7 +142,7 @@ async fn build(store: &Store, options: &Options) -> Result<(), Failure> {
         }
         Built::Interrupted => {
             options.report(result("interrupted"), &format!("generation {generation} was not finished"));
-            return Err("another build replaced it, or deployed code lacks this version of the projection".into());
+            bail!("another build replaced it, or deployed code lacks this version of the projection");
         }
         Built::Failed(streams) => {
             let mut result = result("failed");
@@ -150,7 +152,7 @@ async fn build(store: &Store, options: &Options) -> Result<(), Failure> {
             result["failures"] = failure.collect();
             options.report(result, &format!("generation {generation} failed, and there was no switch"));
             let cause = streams.first().map_or("", |first| &first.parked.error);
-            return Err(format!("the projection failed on {} streams, first: {cause}", streams.len()).into());
+            bail!("the projection failed on {} streams, first: {cause}", streams.len());
         }
     }
     Ok(())

@@ -4,13 +4,14 @@ use super::{
     jobs::finish,
     report::{Common, table},
 };
-use crate::{Failure, Target, doctor::stranded_messages};
+use crate::{Target, doctor::stranded_messages};
+use anyhow::{Result, anyhow};
 use foldbook::{
     Error, Store,
     audit::{Completeness, Concern, DueTimer, Health},
     operate::{BuildAdmin, FeedAdmin, Progress, Rebuild},
 };
-use foldbook_core::{App, Tenant, Timestamp};
+use foldbook_core::{App, Timestamp};
 use indicatif::ProgressBar;
 
 const EXAMPLES: &str = "\
@@ -48,7 +49,7 @@ pub(crate) struct Options {
     common: Common,
 }
 
-pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
+pub(crate) async fn run(app: App, options: Options) -> Result<()> {
     if !options.check && !options.mend_feed {
         options.common.target.refuse_a_tenant("a reconcile")?;
     }
@@ -94,16 +95,19 @@ pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
     if found.complete || (!options.check && found.behind.is_empty() && !found.importing) {
         return Ok(());
     }
-    let (behind, inbox, timers) = (found.behind_count, found.inbox.len(), found.timers.len());
+    let behind = found.behind_count;
+    let inbox = found.inbox.len();
+    let timers = found.timers.len();
     let import = if found.importing { "; an import is under way" } else { "" };
     let waiting = format!("{behind} consumers behind, {inbox} messages unsettled, {timers} timers due");
-    Err(format!("not complete: {waiting}, {} in need of attention{import}", found.attention.len()).into())
+    Err(anyhow!("not complete: {waiting}, {} in need of attention{import}", found.attention.len()))
 }
 
 async fn catch_up(store: &Store, terms: Rebuild, bar: &ProgressBar) -> Result<(), Error> {
     let job = BuildAdmin::of(store).start_reconcile(terms).await?;
     let show = |progress: Progress| {
-        let (done, all) = (progress.segments_done, progress.segments);
+        let done = progress.segments_done;
+        let all = progress.segments;
         bar.set_message(format!("{} commits read, {done} of {all} segments done", progress.commits));
     };
     finish(store, &job, show).await
@@ -113,7 +117,8 @@ fn describe(found: &Completeness, target: &Target) -> Vec<String> {
     let verdict = if found.complete { "Complete" } else { "Not complete" };
     let mut lines = vec![format!("{verdict} through {}; {} streams checked.", found.through, found.streams)];
     let behind = found.behind.iter().cloned().map(|behind| {
-        let (position, head) = (behind.position.to_string(), behind.head.to_string());
+        let position = behind.position.to_string();
+        let head = behind.head.to_string();
         [behind.tenant.scoped(behind.stream), behind.consumer, position, head, behind.error.unwrap_or_default()]
     });
     for section in [

@@ -1,7 +1,7 @@
 //! `foldbook refused`: steps that were refused, with nothing done about it.
 
 use super::report::{Common, Listing, Signing, limit, table};
-use crate::Failure;
+use anyhow::Result;
 use foldbook::operate::{RefusedAdmin, RefusedStep};
 use foldbook_core::App;
 
@@ -41,7 +41,7 @@ enum Action {
     },
 }
 
-pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result<(), Failure> {
+pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result<()> {
     let connection = common.target.open(app).await?;
     let admin = RefusedAdmin::of(&connection.store);
     match action {
@@ -63,7 +63,8 @@ pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result
 pub(super) fn step_table(steps: &[RefusedStep], empty: &str) -> Vec<String> {
     let rows =
         steps.iter().map(|RefusedStep { id, tenant, time, sender, step, cause, stream, code, detail, .. }| {
-            let (step, refusal) = (format!("{sender}/{step}"), format!("{code}: {detail}"));
+            let step = format!("{sender}/{step}");
+            let refusal = format!("{code}: {detail}");
             [id.clone(), time.to_string(), step, tenant.scoped(cause), tenant.scoped(stream), refusal]
         });
     table(["REFUSED STEP", "TIME", "STEP", "FOR", "REFUSED BY", "REFUSAL"], rows, empty)

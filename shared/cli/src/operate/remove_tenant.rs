@@ -1,10 +1,8 @@
 //! `foldbook remove-tenant`: closes a tenant for good, and deletes all that it has.
 
 use super::report::{Common, operator_name};
-use crate::{
-    Failure,
-    terminal::{confirm, remark},
-};
+use crate::terminal::{confirm, remark};
+use anyhow::{Result, anyhow};
 use foldbook::operate::TenantAdmin;
 use foldbook_core::{App, Tenant};
 use std::time::Duration;
@@ -36,12 +34,13 @@ pub(crate) struct Options {
     common: Common,
 }
 
-pub(crate) async fn run(app: App, Options { name, by, yes, common }: Options) -> Result<(), Failure> {
+pub(crate) async fn run(app: App, Options { name, by, yes, common }: Options) -> Result<()> {
     if common.target.tenant.is_some() {
-        return Err("name the tenant once, without --tenant".into());
+        return Err(anyhow!("name the tenant once, without --tenant"));
     }
     common.target.check_bucket()?;
-    let (by, connection) = (operator_name(by)?, common.target.open(app).await?);
+    let by = operator_name(by)?;
+    let connection = common.target.open(app).await?;
     if !yes {
         confirm(&format!("This deletes all data of the tenant {name} for good."), name.as_str())?;
     }
@@ -52,7 +51,7 @@ pub(crate) async fn run(app: App, Options { name, by, yes, common }: Options) ->
         tokio::time::sleep(quiet.since(connection.store.now()) + Duration::from_millis(10)).await;
     }
     let removed = TenantAdmin::of(&connection.store).delete_tenant(&name, grace).await;
-    let removed = removed.map_err(|error| format!("{error}; the same command goes on from here"))?;
+    let removed = removed.map_err(|error| anyhow!("{error}; the same command goes on from here"))?;
     let said = format!("{name} is removed. Deleted: items {}, archive objects {}.", removed.items, removed.objects);
     common.report(&removed, [said])
 }

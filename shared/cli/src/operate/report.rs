@@ -1,9 +1,10 @@
 //! What the operator's commands share: their flags, and their two forms of output.
 
 use crate::{
-    Failure, Target,
+    Target,
     terminal::{json, printable, say},
 };
+use anyhow::{Result, anyhow, bail};
 use serde::Serialize;
 
 #[derive(Debug, clap::Args)]
@@ -27,8 +28,8 @@ pub(super) struct Signing {
 }
 
 impl Signing {
-    pub fn by(&self) -> Result<String, Failure> {
-        self.by.clone().or_else(login).ok_or_else(|| "there is no login name: say who you are with --by".into())
+    pub fn by(&self) -> Result<String> {
+        self.by.clone().or_else(login).ok_or_else(|| anyhow!("there is no login name: say who you are with --by"))
     }
 }
 
@@ -37,18 +38,18 @@ fn login() -> Option<String> {
 }
 
 /// Who is recorded as having erased something.
-pub(super) fn operator_name(given: Option<String>) -> Result<String, Failure> {
+pub(super) fn operator_name(given: Option<String>) -> Result<String> {
     const MAX_BYTES: usize = 200;
     let by = given.or_else(login).unwrap_or_else(|| "operator".into());
     if by.trim().is_empty() || by.len() > MAX_BYTES {
-        return Err(format!("--by must be 1 to {MAX_BYTES} bytes").into());
+        bail!("--by must be 1 to {MAX_BYTES} bytes");
     }
     Ok(by)
 }
 
 impl Common {
     /// Prints `result` as JSON, or else `lines` for a person.
-    pub fn report(&self, result: &impl Serialize, lines: impl IntoIterator<Item = String>) -> Result<(), Failure> {
+    pub fn report(&self, result: &impl Serialize, lines: impl IntoIterator<Item = String>) -> Result<()> {
         if self.json {
             say(&json(result)?);
         } else {

@@ -1,7 +1,8 @@
 //! `foldbook rewrite`
 
 use super::{adopt::Terms, new_file::NewFile};
-use crate::{Failure, Target};
+use crate::Target;
+use anyhow::{Result, anyhow};
 use foldbook::copy::{Adoption, Copier, Rewritten};
 use foldbook_core::App;
 use std::{io::Write, path::PathBuf};
@@ -33,7 +34,7 @@ pub(crate) struct Options {
     target: Target,
 }
 
-pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
+pub(crate) async fn run(app: App, options: Options) -> Result<()> {
     let Options { from_stack, from_data_dir, report, leave_unfinished, terms, target } = options;
     let mut report = report.as_deref().map(NewFile::create).transpose()?;
     let from =
@@ -50,10 +51,9 @@ pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
     terms.conclude(&connection.store, &rewritten.adopted, &rewritten, &consequences(&rewritten, terms.dry_run)).await?;
     match rewritten.streams_moved_on {
         0 => Ok(()),
-        streams => Err(format!(
+        streams => Err(anyhow!(
             "the source has new events, in streams: {streams}. Stop its writers, and run this again with a new --report"
-        )
-        .into()),
+        )),
     }
 }
 

@@ -1,7 +1,8 @@
 //! `foldbook status`: lag, parked work and backlogs at a glance.
 
 use super::report::{Common, in_tenant, table};
-use crate::{Failure, Target};
+use crate::Target;
+use anyhow::{Result, anyhow};
 use foldbook::{
     audit::{Concern, Health, Status},
     operate::StoreFormat,
@@ -35,14 +36,14 @@ pub(crate) struct Options {
     common: Common,
 }
 
-pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
+pub(crate) async fn run(app: App, options: Options) -> Result<()> {
     let connection = options.common.target.open(app).await?;
     let streams = options.streams.unwrap_or(if options.check { usize::MAX } else { STREAMS_AT_A_GLANCE });
     let status = Health::of(&connection.store).status(streams).await?;
     options.common.report(&status, describe(&status, &options.common.target))?;
     match status.healthy {
-        Some(false) if options.check => Err("something needs attention".into()),
-        None if options.check => Err(format!("only {streams} streams were checked: leave --streams out").into()),
+        Some(false) if options.check => Err(anyhow!("something needs attention")),
+        None if options.check => Err(anyhow!("only {streams} streams were checked: leave --streams out")),
         _ => Ok(()),
     }
 }

@@ -1,7 +1,7 @@
 //! `foldbook tasks`: erasure notices and parts of resends that wait for maintenance.
 
 use super::report::{Common, Listing, Signing, in_tenant, limit, table};
-use crate::Failure;
+use anyhow::{Result, anyhow};
 use foldbook::operate::{TaskAdmin, TaskState};
 use foldbook_core::App;
 
@@ -47,7 +47,7 @@ enum Action {
     },
 }
 
-pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result<(), Failure> {
+pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result<()> {
     let connection = common.target.open(app).await?;
     let tasks = TaskAdmin::of(&connection.store);
     match action {
@@ -58,8 +58,8 @@ pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result
         Action::Retry { id } => {
             let task = tasks.retry_task(&id).await?;
             match (&task.error, task.retry_at) {
-                (Some(error), _) => Err(format!("{} still fails: {error}", task.what).into()),
-                (None, Some(due)) => Err(format!("{} is not due until {due}", task.what).into()),
+                (Some(error), _) => Err(anyhow!("{} still fails: {error}", task.what)),
+                (None, Some(due)) => Err(anyhow!("{} is not due until {due}", task.what)),
                 (None, None) => common.report(&task, [format!("The task {} is done.", task.id)]),
             }
         }

@@ -3,9 +3,10 @@
 use super::new_file::NewFile;
 use crate::terminal::json;
 use crate::{
-    Failure, Target,
+    Target,
     terminal::{printable, say},
 };
+use anyhow::{Result, anyhow, bail};
 use foldbook::audit::{DigestCheck, Verified, Verifier};
 use foldbook_core::{App, StreamId};
 use std::{
@@ -42,30 +43,30 @@ pub(crate) struct Options {
     target: Target,
 }
 
-pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
+pub(crate) async fn run(app: App, options: Options) -> Result<()> {
     let connection = options.target.open(app).await?;
     let verifier = Verifier::of(&connection.store).allowing_torn(options.allow_torn);
     let only = options.stream.as_ref();
     let mut digest = options.write_digest.as_deref().map(NewFile::create).transpose()?;
     let mut verified = Verified::default();
     if let Some(path) = &options.against {
-        let earlier = File::open(path).map_err(|error| format!("cannot read {path:?}: {error}"))?;
+        let earlier = File::open(path).map_err(|error| anyhow!("cannot read {path:?}: {error}"))?;
         let checked = DigestCheck::of(&connection.store).verify_against(only, BufReader::new(earlier)).await;
-        verified = checked.map_err(|error| format!("cannot check against {path:?}: {error}"))?;
+        verified = checked.map_err(|error| anyhow!("cannot check against {path:?}: {error}"))?;
     }
     verified.add(match &mut digest {
         Some(digest) => verifier.verify(only, &mut digest.writer).await?,
         None => verifier.verify(only, io::sink()).await?,
     });
     if let (Some(stream), 0) = (only, verified.streams + verified.problem_count) {
-        return Err(format!("there is no stream {stream}").into());
+        bail!("there is no stream {stream}");
     }
     say(&if options.json { json(&verified)? } else { described(&verified) });
     match (verified.problem_count, digest) {
         (0, digest) => digest.map_or(Ok(()), NewFile::keep),
         // A new digest would vouch for the damage.
-        (count, Some(_)) => Err(format!("problems found: {count}; no digest was written").into()),
-        (count, None) => Err(format!("problems found: {count}").into()),
+        (count, Some(_)) => Err(anyhow!("problems found: {count}; no digest was written")),
+        (count, None) => Err(anyhow!("problems found: {count}")),
     }
 }
 

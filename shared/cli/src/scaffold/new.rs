@@ -29,11 +29,7 @@ pub(crate) struct Options {
     git: Option<String>,
 }
 
-pub(crate) fn run(options: Options) -> Result<(), crate::Failure> {
-    Ok(create(options)?)
-}
-
-fn create(options: Options) -> Result<()> {
+pub(crate) fn run(options: Options) -> Result<()> {
     let folder = &options.name;
     let name = folder.file_name().and_then(|name| name.to_str()).filter(|name| is_name(name));
     let name = name.context("the project's name must be 1 to 40 of a-z, 0-9 and -, start with a letter, and not be one that a function, Cargo or Foldbook has")?;

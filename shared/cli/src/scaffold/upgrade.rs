@@ -49,11 +49,7 @@ struct Plan {
     missing: Vec<String>,
 }
 
-pub(crate) fn run(options: Options) -> Result<(), crate::Failure> {
-    Ok(upgrade(options)?)
-}
-
-fn upgrade(Options { folder, check, keep_mine }: Options) -> Result<()> {
+pub(crate) fn run(Options { folder, check, keep_mine }: Options) -> Result<()> {
     let name = project_name(&folder)?;
     let new = contents::foldbooks(&name, "")?;
     let base = read(&folder.join(BASE))?.with_context(|| {

@@ -2,10 +2,11 @@
 
 use super::client::Client;
 use crate::{
-    Failure, causes,
+    causes,
     dev::{deliver, due_messages},
     local::{self, Emulator, ShardReader},
 };
+use anyhow::Result;
 use foldbook::{
     Error, Executed, Platform, Request, Store, audit::Health, http::router, lambda::handlers, operate::InboxAdmin,
 };
@@ -57,10 +58,10 @@ impl TestStack {
         stack
     }
 
-    async fn open(app: App, settings: BTreeMap<String, String>) -> Result<Self, Failure> {
+    async fn open(app: App, settings: BTreeMap<String, String>) -> Result<Self> {
         let folder = tempfile::tempdir()?;
-        let (config, resources) =
-            (Emulator::in_memory(folder.path())?.sdk_config(), local::resources(local::TABLE_PREFIX));
+        let config = Emulator::in_memory(folder.path())?.sdk_config();
+        let resources = local::resources(local::TABLE_PREFIX);
         local::create_missing_tables(&config, local::TABLE_PREFIX).await?;
         let commits = Arc::new(Mutex::new(ShardReader::open(&config, &resources.events_table).await?));
         let millis = Arc::new(AtomicU64::new(START_MILLIS));
@@ -202,6 +203,6 @@ fn deadline() -> Instant {
 }
 
 #[track_caller]
-fn or_panic<T>(outcome: Result<T, impl Into<Failure>>) -> T {
+fn or_panic<T>(outcome: Result<T, impl Into<anyhow::Error>>) -> T {
     outcome.unwrap_or_else(|error| panic!("the test stack failed: {}", causes(&*error.into())))
 }

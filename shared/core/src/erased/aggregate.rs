@@ -1,7 +1,7 @@
 //! Aggregates behind trait objects.
 
 use super::{
-    Claimed, Codec, Command, DecisionDef, REFUSED, Route, SchemaOf, StoredEvent,
+    Claimed, Codec, Command, CommandRoute, DecisionDef, REFUSED, SchemaOf, StoredEvent,
     command::StoredDecision,
     guarded,
     restating::{Restated, Restater},
@@ -17,7 +17,7 @@ use serde_json::Value;
 use std::{any::Any, sync::Arc};
 
 type RestoreState = fn(Arc<Codec>, &str) -> Result<Box<dyn Folded>, String>;
-type ParseCommand = fn(&Route, &Value, &str) -> Result<Result<Command, String>, Invalid>;
+type ParseCommand = fn(&CommandRoute, &Value, &str) -> Result<Result<Command, String>, Invalid>;
 
 /// A registered aggregate.
 pub struct AggregateDef {
@@ -29,7 +29,7 @@ pub struct AggregateDef {
     pub shape: String,
     pub codec: Arc<Codec>,
     /// Of its public commands, and then of the decisions that have their home here.
-    pub routes: Vec<Route>,
+    pub routes: Vec<CommandRoute>,
     pub command_schema: Value,
     decisions: Vec<DecisionDef>,
     pub state_schema: SchemaOf,
@@ -101,7 +101,7 @@ impl AggregateDef {
     }
 
     /// The schema into which the references of a route's body point.
-    pub fn root_schema(&self, route: &Route) -> &Value {
+    pub fn root_schema(&self, route: &CommandRoute) -> &Value {
         self.decision(&route.path).map_or(&self.command_schema, |decision| &decision.schema)
     }
 
@@ -116,7 +116,7 @@ impl AggregateDef {
     }
 
     /// A request body as a command. The outer error is the caller's fault, the inner the domain's.
-    pub fn parse(&self, route: &Route, body: &str) -> Result<Result<Command, String>, Invalid> {
+    pub fn parse(&self, route: &CommandRoute, body: &str) -> Result<Result<Command, String>, Invalid> {
         match self.decision(&route.path) {
             Some(decision) => (decision.parse)(body, &decision.schema),
             None => (self.parse)(route, &self.command_schema, body),

@@ -53,19 +53,19 @@ pub enum Action {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Step {
+pub struct NamedStep {
     pub name: String,
     pub action: Action,
 }
 
 /// Gives none if the saga has no answer to the refusal.
-type Compensate = fn(&str, &Refusal, &dyn Any, &dyn Any) -> Result<Option<Vec<Step>>, String>;
+type Compensate = fn(&str, &Refusal, &dyn Any, &dyn Any) -> Result<Option<Vec<NamedStep>>, String>;
 
 pub struct SagaDef {
     pub name: &'static str,
     pub source: &'static str,
     pub since: Option<Timestamp>,
-    pub react: Follow<Step>,
+    pub react: Follow<NamedStep>,
     pub refused: Compensate,
 }
 
@@ -103,7 +103,7 @@ pub struct EffectInput {
     pub tracestate: Option<String>,
 }
 
-type Running = Pin<Box<dyn Future<Output = Result<Vec<Step>, String>> + Send>>;
+type Running = Pin<Box<dyn Future<Output = Result<Vec<NamedStep>, String>> + Send>>;
 type Prepare = fn(&dyn Any, &dyn Any) -> Result<Option<EffectInput>, String>;
 
 pub struct EffectDef {
@@ -181,7 +181,7 @@ impl EffectDef {
 pub type ErasureHandler =
     Box<dyn Fn(Erasure) -> Pin<Box<dyn Future<Output = Result<(), EffectError>> + Send>> + Send + Sync>;
 
-type Handle = fn(&Message, &str) -> Result<Result<Vec<Step>, Refusal>, String>;
+type Handle = fn(&Message, &str) -> Result<Result<Vec<NamedStep>, Refusal>, String>;
 
 pub struct InboxDef {
     pub kind: &'static str,

@@ -1,6 +1,6 @@
 //! Decisions over several streams behind trait objects.
 
-use super::{Addressed, Command, Route, Undecided, body_schema, cast, guarded};
+use super::{Addressed, Command, CommandRoute, Undecided, body_schema, cast, guarded};
 use crate::{
     Aggregate, Ask, Caller, Invalid, Joint, JointDecision, Permit, StreamId, Tenant, Timestamp, joint::failed, request,
     stream::is_name,
@@ -45,13 +45,13 @@ impl DecisionDef {
         })
     }
 
-    pub(super) fn route(&self) -> Route {
-        Route { path: self.name.into(), variant: self.name.into(), body: body_schema(self.schema.clone()) }
+    pub(super) fn route(&self) -> CommandRoute {
+        CommandRoute { path: self.name.into(), variant: self.name.into(), body: body_schema(self.schema.clone()) }
     }
 }
 
 /// What one run of a decision can see.
-pub struct Known<'a> {
+pub struct KnownStreams<'a> {
     pub tenant: &'a Tenant,
     pub home: &'a StreamId,
     pub time: Timestamp,
@@ -61,7 +61,7 @@ pub struct Known<'a> {
     pub peeked: BTreeMap<&'a StreamId, &'a dyn Any>,
 }
 
-/// What one run of a decision came to. Its commands count only if every stream that it names was [`Known`].
+/// What one run of a decision came to. Its commands count only if every stream that it names was [`KnownStreams`].
 pub struct Plan {
     /// The streams that it reads or sends to, its home included.
     pub checked: BTreeSet<StreamId>,
@@ -72,7 +72,7 @@ pub struct Plan {
 /// Some [`JointDecision`].
 pub trait Planner: Send + Sync {
     fn permit(&self, ask: &Ask<'_>, home: &dyn Any) -> Result<Permit, String>;
-    fn plan(&self, known: &Known<'_>) -> Plan;
+    fn plan(&self, known: &KnownStreams<'_>) -> Plan;
 }
 
 impl<D: JointDecision> Planner for D {
@@ -80,7 +80,7 @@ impl<D: JointDecision> Planner for D {
         guarded(|| Ok(if ask.caller.is_system() { Permit::Allow } else { D::permit(self, ask, cast(home)?) }))
     }
 
-    fn plan(&self, known: &Known<'_>) -> Plan {
+    fn plan(&self, known: &KnownStreams<'_>) -> Plan {
         let mut joint = Joint::new(known);
         let ending = guarded(|| Ok(joint.read(known.home.id()).and_then(|home| self.decide(home, &mut joint))));
         joint.finish(ending.unwrap_or_else(|panic| Err(failed(panic))))

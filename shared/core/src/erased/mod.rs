@@ -12,7 +12,7 @@ mod rules;
 mod view;
 
 pub use crate::claim::{Claimed, Take, Taken, UniqueChange};
-pub use crate::codec::{Codec, NO_CHANGE, REFUSED, Route, StoredEvent, UNCHANGED, body_schema};
+pub use crate::codec::{Codec, CommandRoute, NO_CHANGE, REFUSED, StoredEvent, UNCHANGED, body_schema};
 pub use crate::json::{Fields, Node, canonical, replace_markers, text};
 pub use crate::listing::{ListingPlace, SortKey, SortKind};
 pub use crate::personal::MARKERS;
@@ -23,9 +23,9 @@ pub use crate::time::{is_between_millis, time_bound, time_from};
 pub use aggregate::{AggregateDef, Decided, Folded, Occasion, Occurrence, Undecided};
 pub use command::{Addressed, Command};
 pub use consumer::{
-    Action, EffectDef, EffectInput, ErasureHandler, InboxDef, Order, PublisherDef, SagaDef, Step, message_data,
+    Action, EffectDef, EffectInput, ErasureHandler, InboxDef, NamedStep, Order, PublisherDef, SagaDef, message_data,
 };
-pub use decision::{DecisionDef, Known, Plan, Planner};
+pub use decision::{DecisionDef, KnownStreams, Plan, Planner};
 pub use past::{RawEvent, Transformation};
 pub use restating::Restated;
 pub use rules::{Guarded, Rules};

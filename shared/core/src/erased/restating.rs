@@ -1,6 +1,6 @@
 //! Reading an event that this store did not write as strictly as a request, and writing it as a command would have.
 
-use super::{Codec, Route, StoredEvent, guarded, quoted, replace_markers};
+use super::{Codec, CommandRoute, StoredEvent, guarded, quoted, replace_markers};
 use crate::{Aggregate, codec, request};
 use serde::de::IgnoredAny;
 use serde_json::{Value, value::RawValue};
@@ -16,7 +16,7 @@ pub struct Restated {
 
 pub(super) struct Restater {
     /// The event enum's schema, and each variant's. Only an operator's command needs them.
-    schemas: OnceLock<Result<(Value, Vec<Route>), String>>,
+    schemas: OnceLock<Result<(Value, Vec<CommandRoute>), String>>,
     restate: Restate,
 }
 

@@ -3,7 +3,7 @@
 use super::failing::{or_fail, parsed};
 use crate::{
     Aggregate, Inbox, JointDecision, Message, Refusal, Steps,
-    erased::{Action, Step, consumer::message_data},
+    erased::{Action, NamedStep, consumer::message_data},
 };
 
 /// Gives an inbox handler a message's data, read as the inbox reads it.
@@ -39,12 +39,12 @@ pub fn received_as<I: Inbox>(message: &Message, json: &str) -> Result<Planned, R
 #[derive(Debug)]
 #[must_use = "check the steps, and end with `and_no_more`"]
 pub struct Planned {
-    steps: Vec<Step>,
+    steps: Vec<NamedStep>,
     checked: usize,
 }
 
 impl Planned {
-    pub(super) fn new(steps: Vec<Step>) -> Self {
+    pub(super) fn new(steps: Vec<NamedStep>) -> Self {
         Self { steps, checked: 0 }
     }
 
@@ -106,7 +106,7 @@ impl Planned {
     }
 
     #[track_caller]
-    fn compare(&self, expected: Option<&Step>) {
+    fn compare(&self, expected: Option<&NamedStep>) {
         let all: String =
             (1..).zip(&self.steps).map(|(number, step)| format!("\n    {number}. {}", shown(step))).collect();
         assert!(
@@ -119,7 +119,7 @@ impl Planned {
     }
 }
 
-fn shown(Step { name, action }: &Step) -> String {
+fn shown(NamedStep { name, action }: &NamedStep) -> String {
     match action {
         Action::Send(order) => format!("{name}: send {} to {}", order.command, order.stream),
         Action::SetTimer(due, order) => format!("{name}: at {due}, send {} to {}", order.command, order.stream),

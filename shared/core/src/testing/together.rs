@@ -3,7 +3,7 @@
 use super::{failing::or_fail, scenario::Scenario};
 use crate::{
     Aggregate, Ask, JointDecision, Permit, Refusal, StreamId,
-    erased::{Addressed, Command, Known, Planner, Undecided, text},
+    erased::{Addressed, Command, KnownStreams, Planner, Undecided, text},
 };
 use std::{any::Any, collections::BTreeMap};
 
@@ -101,7 +101,7 @@ impl<H: Aggregate> Together<H> {
         let others = self.others.iter().map(|(stream, other)| (stream, other.any_state()));
         let checked: BTreeMap<_, _> = others.chain([(&self.home.stream, self.home.any_state())]).collect();
         let Scenario { stream: home, time, caller, .. } = &self.home;
-        let plan = decision.plan(&Known {
+        let plan = decision.plan(&KnownStreams {
             tenant: &Default::default(),
             home,
             time: *time,

@@ -71,7 +71,8 @@ impl Browser {
         let exact: Vec<StreamId> = std::iter::once(text.parse()).chain(by_id).flatten().collect();
         let wanted = text.to_lowercase();
         let mut after: Option<TenantStream> = cursor.map(str::parse).transpose()?;
-        let (mut names, mut searched) = (Vec::new(), 0);
+        let mut names = Vec::new();
+        let mut searched = 0;
         let mut pages = self.log.stream_pages(after.clone()).take(MAX_PAGES);
         'scan: while let Some(page) = pages.try_next().await? {
             for stream in self.log.own(page.streams) {
@@ -112,8 +113,10 @@ impl Browser {
     /// Events with this correlation id, in the table's order and with personal values revealed.
     /// Archived commits are not searched.
     pub async fn follow_correlation(&self, id: &str, cursor: Option<&str>) -> Result<Found<Event>, Error> {
-        let (history, mut after) = (&self.history, cursor.map(read_cursor).transpose()?);
-        let (mut items, mut searched) = (Vec::new(), 0);
+        let history = &self.history;
+        let mut after = cursor.map(read_cursor).transpose()?;
+        let mut items = Vec::new();
+        let mut searched = 0;
         'scan: for _ in 0..MAX_PAGES {
             let page = self.log.scan(ScanSegment::WHOLE_TABLE, after.as_ref(), COMMITS_A_PAGE).await?;
             for item in page.items {

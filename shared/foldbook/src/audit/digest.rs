@@ -72,7 +72,8 @@ impl DigestCheck {
     /// all history up to those heads unchanged.
     pub async fn verify_against(&self, only: Option<&StreamId>, digest: impl BufRead) -> Result<Verified, Error> {
         let mut file = DigestFile { lines: Lines::new(digest), heads: 0 };
-        let (mut verified, mut checks) = (Verified::default(), Vec::new());
+        let mut verified = Verified::default();
+        let mut checks = Vec::new();
         while let Some(line) = file.read()? {
             if only.map_or(self.aws.sees(&line.stream.tenant), |only| self.log.name_of(only) == line.stream) {
                 checks.push(self.find_head(line).boxed());
@@ -88,7 +89,8 @@ impl DigestCheck {
     async fn find_head(&self, DigestHead { stream, head }: DigestHead) -> Result<Verified> {
         // A removal is on record, and so is no rewriting of history.
         let Some(handles) = self.walker.open(&stream.tenant).await? else { return Ok(Verified::default()) };
-        let (log, mut found) = (&handles.log, Verified { digest_heads: 1, ..Verified::default() });
+        let log = &handles.log;
+        let mut found = Verified { digest_heads: 1, ..Verified::default() };
         match log.commit_holding(&stream.stream, head.version).await {
             Ok(Some(commit)) if commit.head() == head => {}
             Ok(Some(_)) => {

@@ -105,7 +105,8 @@ impl EventLister {
         mut sink: impl FnMut(Event) -> Result<(), E>,
     ) -> Result<(), E> {
         self.check_filter(filter)?;
-        let (mut streams, mut found_any) = (self.walker.walk(filter.stream.as_ref()), false);
+        let mut streams = self.walker.walk(filter.stream.as_ref());
+        let mut found_any = false;
         let mut sink = |event| {
             found_any = true;
             sink(event)
@@ -146,7 +147,8 @@ impl EventLister {
             );
         }
         for partition in 0..partitions {
-            let (position, mut more) = (followed.positions.entry(partition).or_default(), true);
+            let position = followed.positions.entry(partition).or_default();
+            let mut more = true;
             while more {
                 let page = self.feed.sealed_page(partition, *position, EVENTS_A_PAGE).await.map_err(public::<E>)?;
                 (*position, more) = (page.position, page.more);
@@ -164,7 +166,8 @@ impl EventLister {
         filter: &EventFilter,
         sink: &mut impl FnMut(Event) -> Result<(), E>,
     ) -> Result<u64, E> {
-        let (history, mut met) = (&self.history, 0);
+        let history = &self.history;
+        let mut met = 0;
         let mut commits = self.log.read(stream, after.next(), NO_END).commits();
         while let Some(commit) = commits.try_next().await.map_err(public::<E>)? {
             met += 1;

@@ -126,7 +126,8 @@ impl LagSurvey {
                 }
                 Distance::Diverged => (None, Some(DIVERGED.into())),
             };
-            let (stream, consumer) = (stream.clone(), consumer.to_string());
+            let stream = stream.clone();
+            let consumer = consumer.to_string();
             found.push(Behind {
                 tenant: head.tenant.clone(),
                 stream,

@@ -194,7 +194,8 @@ impl Health {
 
     /// Lag takes a Scan and two reads a stream, so it is measured on at most `streams` streams.
     pub async fn status(&self, streams: usize) -> Result<Status, Error> {
-        let (registry, time) = (self.registrar.read().await?, self.aws.now());
+        let registry = self.registrar.read().await?;
+        let time = self.aws.now();
         let mut lag = BTreeMap::<String, Lag>::new();
         let mut late = BTreeMap::new();
         let add = |behind: Behind| {
@@ -255,7 +256,8 @@ impl Health {
         timers.truncate(LIST_LIMIT);
 
         let registry = self.registrar.read().await?;
-        let (mut behind, mut behind_count) = (Vec::new(), 0);
+        let mut behind = Vec::new();
+        let mut behind_count = 0;
         let add = |found: Behind| {
             if found.since.is_none_or(|since| since <= through) {
                 behind_count += 1;

@@ -12,7 +12,7 @@ use crate::{
     feed::FeedRepair,
     handles::Handles,
     lines::{unwritten, write_line},
-    log::chain::{self, Flaw},
+    log::chain::{self, ChainFlaw},
     log::{Commit, Head, Log, ScanSegment, TenantStream},
     operate::{Visit, Walker},
     store::Store,
@@ -72,11 +72,11 @@ impl StreamCheck {
     }
 }
 
-fn kind_of(flaw: &Flaw) -> &'static str {
+fn kind_of(flaw: &ChainFlaw) -> &'static str {
     match flaw {
-        Flaw::UnknownFormat(_) | Flaw::WrongSize => "unreadable",
-        Flaw::Changed => "changed",
-        Flaw::OutOfPlace(_) | Flaw::Unlinked | Flaw::BackInTime => "broken-chain",
+        ChainFlaw::UnknownFormat(_) | ChainFlaw::WrongSize => "unreadable",
+        ChainFlaw::Changed => "changed",
+        ChainFlaw::OutOfPlace(_) | ChainFlaw::Unlinked | ChainFlaw::BackInTime => "broken-chain",
     }
 }
 
@@ -114,7 +114,8 @@ impl Verifier {
     /// Checks every stream, or `only` one, and writes their heads to `digest`.
     pub async fn verify(&self, only: Option<&StreamId>, mut digest: impl Write) -> Result<Verified, Error> {
         self.walker.require_tenant_has_data().await?;
-        let (mut verified, mut heads) = (Verified::default(), 0);
+        let mut verified = Verified::default();
+        let mut heads = 0;
         let ties = (only.is_none() && !self.allows_torn).then(Mutex::default);
         let mut by_tenant = BTreeMap::<Tenant, Vec<StreamId>>::new();
         let mut groups = self.walker.walk(only).chunks(STREAMS_AT_ONCE);

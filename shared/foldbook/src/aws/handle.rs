@@ -68,7 +68,8 @@ impl Deref for Aws {
 impl Aws {
     /// A handle on the whole stack.
     pub fn new(platform: Platform, tenancy: Tenancy) -> Self {
-        let (platform, tenancy) = (Arc::new(platform), Arc::new(tenancy));
+        let platform = Arc::new(platform);
+        let tenancy = Arc::new(tenancy);
         Self { platform, tenancy, gate: None, tenant: Tenant::default(), sees_all: true }
     }
 

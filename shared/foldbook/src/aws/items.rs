@@ -70,7 +70,8 @@ impl Aws {
     pub(crate) async fn delete_items_of(&self, owner: &Self, table: &str, shape: KeyShape) -> Result<u64> {
         let key = if let KeyShape::Commit = shape { "s, v" } else { "pk, sk" };
         let request = self.dynamodb.scan().table_name(table).consistent_read(true).projection_expression(key);
-        let (mut pages, mut deleted) = (self.scan(owner.own_scan(request, shape)), 0);
+        let mut pages = self.scan(owner.own_scan(request, shape));
+        let mut deleted = 0;
         while let Some(keys) = pages.try_next().await? {
             let mut deletes = Vec::new();
             for key in keys {

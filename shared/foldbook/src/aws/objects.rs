@@ -33,7 +33,8 @@ impl Aws {
 
     /// Deletes every version of the objects that start with `prefix`, and says how many those were.
     pub(crate) async fn delete_objects_for_good(&self, prefix: &str) -> Result<u64> {
-        let (bucket, mut deleted) = (&self.resources.bucket, 0);
+        let bucket = &self.resources.bucket;
+        let mut deleted = 0;
         loop {
             let request = self.s3().list_object_versions().bucket(bucket).prefix(prefix);
             let listed = self.call("ListObjectVersions", || request.clone().send()).await?;

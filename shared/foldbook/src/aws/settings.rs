@@ -62,7 +62,7 @@ impl SettingsOf {
 }
 
 /// A setting's name, and its name in SSM and Secrets Manager.
-struct Wanted<'a> {
+struct SettingName<'a> {
     of: SettingsOf,
     name: &'a str,
     path: String,
@@ -101,13 +101,13 @@ impl SettingStore {
         let Some(root) = &self.aws.resources.settings_path else {
             return Err(SettingError::wrong(name, format!("the environment variable {name} is not set")));
         };
-        let wanted = Wanted { of, name, path: format!("{root}/{}/{name}", of.folder()) };
+        let wanted = SettingName { of, name, path: format!("{root}/{}/{name}", of.folder()) };
         let nowhere =
             || format!("there is no variable {name}, and neither SSM nor Secrets Manager has {}", wanted.path);
         self.look_up(&wanted).await?.ok_or_else(|| SettingError::wrong(name, nowhere()))
     }
 
-    async fn look_up(&self, wanted: &Wanted<'_>) -> Lookup {
+    async fn look_up(&self, wanted: &SettingName<'_>) -> Lookup {
         match self.kept(wanted) {
             Some(fresh) if self.aws.now() < fresh.until => fresh.lookup,
             Some(Fetched { lookup: Ok(Some(old)), .. }) => self.renew(wanted, old).await,
@@ -116,7 +116,7 @@ impl SettingStore {
     }
 
     /// With a value at hand, one caller tries once and the others do not wait for it.
-    async fn renew(&self, wanted: &Wanted<'_>, old: String) -> Lookup {
+    async fn renew(&self, wanted: &SettingName<'_>, old: String) -> Lookup {
         let Some(_turn) = self.fetching.take_if_free(wanted.path.clone()) else { return Ok(Some(old)) };
         let lookup = match self.fetch(wanted, Repeat::Never).await {
             Err(error) if error.is_transient() => {
@@ -129,7 +129,7 @@ impl SettingStore {
     }
 
     /// With no value at hand, the first caller fetches and the others wait for its result.
-    async fn wait_for(&self, wanted: &Wanted<'_>) -> Lookup {
+    async fn wait_for(&self, wanted: &SettingName<'_>) -> Lookup {
         let turn = self.fetching.wait_for([wanted.path.clone()].into()).await;
         let _turn = turn.map_err(|_| SettingError::unavailable(wanted.name, "it is still being fetched"))?;
         match self.kept(wanted) {
@@ -138,17 +138,17 @@ impl SettingStore {
         }
     }
 
-    fn kept(&self, wanted: &Wanted<'_>) -> Option<Fetched> {
+    fn kept(&self, wanted: &SettingName<'_>) -> Option<Fetched> {
         lock(&self.fetched).get(&wanted.path).cloned()
     }
 
-    fn keep(&self, wanted: &Wanted<'_>, lookup: Lookup) -> Lookup {
+    fn keep(&self, wanted: &SettingName<'_>, lookup: Lookup) -> Lookup {
         let until = self.aws.now() + wanted.of.keeps_for(&lookup);
         lock(&self.fetched).insert(wanted.path.clone(), Fetched { lookup: lookup.clone(), until });
         lookup
     }
 
-    async fn fetch(&self, Wanted { name, path, .. }: &Wanted<'_>, retry: Repeat) -> Lookup {
+    async fn fetch(&self, SettingName { name, path, .. }: &SettingName<'_>, retry: Repeat) -> Lookup {
         let no_text = || SettingError::wrong(name, format!("{path} does not hold text"));
         let request = self.aws.ssm().get_parameter().name(path).with_decryption(true);
         let outcome = self.aws.call_with("GetParameter", retry, |_| false, || request.clone().send()).await;

@@ -12,10 +12,10 @@ use tokio::{
 };
 
 /// A first-come, first-served queue for each key that is in use.
-pub(crate) struct Turns<K>(Mutex<BTreeMap<K, Line>>);
+pub(crate) struct Turns<K>(Mutex<BTreeMap<K, TurnQueue>>);
 
 #[derive(Default)]
-struct Line {
+struct TurnQueue {
     queue: Arc<Queue<()>>,
     /// Those who wait, and the one whose turn it is.
     members: usize,
@@ -37,7 +37,8 @@ impl<K> Default for Turns<K> {
 impl<K: Ord + Clone> Turns<K> {
     /// Waits for the turn of every key. All take them in the set's order, so none waits in a circle.
     pub async fn wait_for(&self, keys: BTreeSet<K>) -> Result<Vec<Turn<'_, K>>> {
-        let (give_up, mut turns) = (end_of_patience(), Vec::new());
+        let give_up = end_of_patience();
+        let mut turns = Vec::new();
         for key in keys {
             let (mut turn, queue) = self.join(key);
             turn._held = Some(timeout_at(give_up, queue.lock_owned()).await.map_err(|_| Failure::contention())?);

@@ -72,7 +72,8 @@ impl Decider {
         commands: &[Addressed],
         mut drafts: Drafts<'_>,
     ) -> Result<Proposal> {
-        let may_return = |subject: &StreamId| self.snapshots.aggregates.may_return(subject, &submission.request.caller);
+        let may_return =
+            |subject: &StreamId| self.snapshots.aggregates().may_return(subject, &submission.request.caller);
         let sealer = self.vault.sealer().letting_return(may_return);
         let mut gathered = Gathered { sealer, claims: Vec::new(), unique_values: Vec::new() };
         let mut outcomes = Vec::new();

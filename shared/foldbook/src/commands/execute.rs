@@ -6,7 +6,7 @@ use super::{
     decide::Decider,
     fingerprint::Fingerprint,
     held::HeldStreams,
-    planning::{Planned, Planning},
+    planning::{PlannedRequest, Planning},
     proposal::{CommandOutcome, Folds, Proposal, Submission},
     replay::Replayer,
     request::Request,
@@ -14,7 +14,7 @@ use super::{
     unique_values::UniqueValues,
 };
 use crate::{
-    aws::Aws,
+    aws::{Aws, Records},
     failure::{Failure, Result},
     log::{Commit, Log},
     streams::{Aggregates, Snapshots, Streams},
@@ -38,10 +38,10 @@ pub(crate) struct Commands {
 
 impl Commands {
     pub fn new(aws: &Arc<Aws>, snapshots: &Snapshots, streams: &Arc<Streams>, vault: &Arc<Vault>) -> Self {
-        let log = &snapshots.log;
+        let log = snapshots.log();
         Self {
             aws: aws.clone(),
-            aggregates: snapshots.aggregates.clone(),
+            aggregates: snapshots.aggregates().clone(),
             log: log.clone(),
             streams: streams.clone(),
             vault: vault.clone(),
@@ -57,10 +57,7 @@ impl Commands {
                 snapshots: snapshots.clone(),
                 streams: streams.clone(),
                 vault: vault.clone(),
-                unique_values: UniqueValues {
-                    records: snapshots.records.clone(),
-                    aggregates: snapshots.aggregates.clone(),
-                },
+                unique_values: UniqueValues::new(&Records::new(aws), snapshots.aggregates()),
             },
             appender: Appender { aws: aws.clone(), log: log.clone() },
         }
@@ -154,8 +151,10 @@ impl Commands {
         };
         let planning = Planning { aws: &self.aws, streams: &self.streams, replayer: &self.replayer };
         Ok(match planning.plan(submission, decision, held).await? {
-            Planned::Answered(answer) => Verdict { proposal: answer.map(Proposal::to_answer), spans_streams: false },
-            Planned::Commands { commands, now } => Verdict {
+            PlannedRequest::Answered(answer) => {
+                Verdict { proposal: answer.map(Proposal::to_answer), spans_streams: false }
+            }
+            PlannedRequest::Commands { commands, now } => Verdict {
                 proposal: self
                     .decider
                     .decide(submission, commands.as_deref().map_err(Clone::clone), &held.folds, now)

@@ -16,7 +16,7 @@ use crate::{
 };
 use foldbook_core::{
     StreamId, Timestamp,
-    erased::{Addressed, Folded, Known, Plan},
+    erased::{Addressed, Folded, KnownStreams, Plan},
 };
 use futures::future::try_join_all;
 use std::collections::BTreeMap;
@@ -27,7 +27,7 @@ const MAX_COMMANDS: usize = 100;
 /// A run that changes nothing but the streams adds at least one. Further runs follow other requests' writes.
 const MAX_RUNS: usize = 3 * MAX_STREAMS;
 
-pub(super) enum Planned {
+pub(super) enum PlannedRequest {
     /// The home stream alone gives the answer: to a repeat, to a caller who may not, or to a failed precondition.
     Answered(Result<Vec<CommandOutcome>>),
     /// What the decision answers, on all the folds that are now held.
@@ -52,7 +52,7 @@ impl Planning<'_> {
         submission: &Submission<'_>,
         decision: SubmittedDecision<'_>,
         held: &mut HeldStreams<'_>,
-    ) -> Result<Planned> {
+    ) -> Result<PlannedRequest> {
         let new_inputs = || PlanInputs { now: self.aws.now(), peeked: BTreeMap::new() };
         let mut inputs = new_inputs();
         let mut admitted_at = None;
@@ -61,13 +61,13 @@ impl Planning<'_> {
             // If the home has moved, a twin of this request may have been stored there.
             if admitted_at != Some(home.head) {
                 if let Some(answer) = self.admit(submission, home, &held.folds).await.transpose() {
-                    return Ok(Planned::Answered(answer));
+                    return Ok(PlannedRequest::Answered(answer));
                 }
                 admitted_at = Some(home.head);
             }
             let plan = run(submission, decision, home, &held.folds, &inputs);
             if let Err(too_large) = check_size(&plan) {
-                return Ok(Planned::Commands { commands: Err(too_large), now: inputs.now });
+                return Ok(PlannedRequest::Commands { commands: Err(too_large), now: inputs.now });
             }
             // A run that ends at a peek has not named all its streams, so none is let go for it.
             if self.peek(&plan, &mut inputs).await? {
@@ -75,7 +75,7 @@ impl Planning<'_> {
             }
             if plan.checked.iter().eq(held.folds.keys()) {
                 let commands = plan.commands.map_err(undecided_in(decision.home));
-                return Ok(Planned::Commands { commands, now: inputs.now });
+                return Ok(PlannedRequest::Commands { commands, now: inputs.now });
             }
             let has_waited = held.hold(plan.checked).await?;
             if has_waited {
@@ -118,7 +118,7 @@ fn run(
     folds: &Folds,
     inputs: &PlanInputs,
 ) -> Plan {
-    decision.planner.plan(&Known {
+    decision.planner.plan(&KnownStreams {
         tenant: submission.tenant,
         home: decision.home,
         time: inputs.now.max(home.head.time),

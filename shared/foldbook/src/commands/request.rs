@@ -16,7 +16,7 @@ pub struct Request {
     pub(crate) caller: Caller,
     /// The idempotency key, with the prefix of its origin, so that a client cannot take a saga's.
     pub(crate) key: Option<String>,
-    pub(crate) expected: Expected,
+    pub(crate) expected: Preconditions,
     pub(crate) trace: Trace,
     /// What to fingerprint in place of the commands, as JSON.
     pub(crate) asked: Option<String>,
@@ -27,7 +27,7 @@ pub struct Request {
 
 /// The versions at which a command may run: `If-Match` and `If-None-Match`.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Expected {
+pub(crate) struct Preconditions {
     pub one_of: Option<Versions>,
     pub none_of: Option<Versions>,
 }
@@ -39,7 +39,7 @@ pub(crate) enum Versions {
     Listed(Vec<Version>),
 }
 
-impl Expected {
+impl Preconditions {
     pub fn is_set(&self) -> bool {
         self.one_of.is_some() || self.none_of.is_some()
     }
@@ -60,7 +60,7 @@ impl Request {
         Self {
             caller,
             key: None,
-            expected: Expected::default(),
+            expected: Preconditions::default(),
             trace: Trace::default(),
             asked: None,
             is_step: false,
@@ -166,7 +166,7 @@ mod tests {
             (listed(&[2]), 2, false, true),
             (listed(&[1]), 2, false, false),
         ] {
-            let holds = |one_of, none_of| Expected { one_of, none_of }.holds(Version::new(head), exists);
+            let holds = |one_of, none_of| Preconditions { one_of, none_of }.holds(Version::new(head), exists);
             let case = format!("{versions:?} at {head}, exists: {exists}");
             assert_eq!(holds(Some(versions.clone()), None), matches, "{case}");
             assert_eq!(holds(None, Some(versions.clone())), !matches, "{case}");

@@ -23,7 +23,7 @@ const MAX_CHANGED: usize = 99;
 /// The record of one value. It stays once the value is released, so that a repeat of an import cannot give the
 /// value back.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Holding {
+pub(crate) struct UniqueRecord {
     name: String,
     within: String,
     value: String,
@@ -35,11 +35,11 @@ pub(crate) struct Holding {
     imported: u64,
 }
 
-impl Record for Holding {
+impl Record for UniqueRecord {
     const KIND: RecordKind = RecordKind { table: Table::State, prefix: "unique", export: Export::Always };
 }
 
-impl Holding {
+impl UniqueRecord {
     /// The record of a value that no stream has ever held.
     fn unused(unique: &Unique) -> Self {
         let Unique { name, within, value, .. } = unique.clone();
@@ -79,20 +79,25 @@ pub(crate) struct StreamChange<'a> {
 }
 
 pub(crate) struct UniqueValues {
-    pub records: Records,
-    pub aggregates: Aggregates,
+    records: Records,
+    aggregates: Aggregates,
 }
 
 impl UniqueValues {
+    pub fn new(records: &Records, aggregates: &Aggregates) -> Self {
+        Self { records: records.clone(), aggregates: aggregates.clone() }
+    }
+
     pub async fn holder(&self, value: &Unique, caller: &Caller) -> Result<Option<StreamId>> {
         self.aggregates.authorize_lookup(value, caller)?;
         Ok(self.records.get(&key_of(value)?).await?.and_then(|holding| holding.holder))
     }
 
     /// Says whether it wrote the record.
-    pub async fn import(&self, key: &Key<Holding>, theirs: &Holding) -> Result<bool> {
+    pub async fn import(&self, key: &Key<UniqueRecord>, theirs: &UniqueRecord) -> Result<bool> {
         let mut is_newer = false;
-        let merge = |ours: Option<&Holding>| theirs.imported_over(ours).inspect(|merged| is_newer = merged.is_some());
+        let merge =
+            |ours: Option<&UniqueRecord>| theirs.imported_over(ours).inspect(|merged| is_newer = merged.is_some());
         self.records.update(key, merge).await?;
         Ok(is_newer)
     }
@@ -116,14 +121,14 @@ impl UniqueValues {
     async fn plan_one(&self, unique: &Unique, changes: &[TakeOrRelease<'_>]) -> Result<PlannedWrite> {
         let key = key_of(unique)?;
         let Revised { record, revision } = self.records.get_revised(&key).await?;
-        match record.unwrap_or_else(|| Holding::unused(unique)).after(changes)? {
+        match record.unwrap_or_else(|| UniqueRecord::unused(unique)).after(changes)? {
             Some(changed) => self.records.plan_swap(&key, &changed, revision),
             None => self.records.plan_check(&key, revision),
         }
     }
 }
 
-fn key_of(Unique { name, within, value, .. }: &Unique) -> Result<Key<Holding>> {
+fn key_of(Unique { name, within, value, .. }: &Unique) -> Result<Key<UniqueRecord>> {
     if !is_name(name, '-') {
         return Err(Failure::invalid(format!("a unique value's name is 1 to 40 of a-z 0-9 -, not {}", quoted(name))));
     }
@@ -139,12 +144,17 @@ mod tests {
     use crate::{encoding::json_text, error::Error};
     use foldbook_core::Refusal;
 
-    fn record(holder: Option<&str>, changes: u64, imported: u64) -> Holding {
+    fn record(holder: Option<&str>, changes: u64, imported: u64) -> UniqueRecord {
         let holder = holder.map(|id| StreamId::new("product", id).unwrap());
-        Holding { holder, changes, imported, ..Holding::unused(&Unique::new("sku", "MUG-1").within("shop-7")) }
+        UniqueRecord {
+            holder,
+            changes,
+            imported,
+            ..UniqueRecord::unused(&Unique::new("sku", "MUG-1").within("shop-7"))
+        }
     }
 
-    fn stored(record: Option<Holding>) -> Option<String> {
+    fn stored(record: Option<UniqueRecord>) -> Option<String> {
         record.map(|record| json_text(&record).unwrap())
     }
 

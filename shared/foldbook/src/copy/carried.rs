@@ -2,14 +2,14 @@
 
 use crate::{
     aws::{Export, Raw, Record, Table},
-    commands::Holding,
+    commands::UniqueRecord,
     failure::Result,
-    inbox::{Part, Received},
+    inbox::{BodyPart, Received},
     progress::Positions,
     reactions::{StepRefusal, Timer},
     relay::Skip,
     tasks::Task,
-    vault::{Holder, Subject},
+    vault::{ClaimRecord, Subject},
 };
 
 /// A type of record that an export can hold.
@@ -27,12 +27,12 @@ const CARRIED: &[Carried] = &[
     carried::<Timer>(),
     carried::<StepRefusal>(),
     carried::<Received>(),
-    carried::<Part>(),
+    carried::<BodyPart>(),
     carried::<Task>(),
     carried::<Skip>(),
-    carried::<Holding>(),
+    carried::<UniqueRecord>(),
     carried::<Subject>(),
-    carried::<Holder>(),
+    carried::<ClaimRecord>(),
 ];
 
 const fn carried<T: Record>() -> Carried {

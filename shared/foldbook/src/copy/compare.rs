@@ -1,6 +1,6 @@
 //! Folding an export into states and rows, to see what a change to the code would make of real history. It needs no store.
 
-use super::export_file::{ExportFile, Line};
+use super::export_file::{ExportFile, ExportLine};
 use crate::{
     encoding::raw_json,
     error::Error,
@@ -28,7 +28,7 @@ type Results = BTreeMap<String, String>;
 /// A line of a recording. Streams come in the export's order, and the rows that they share last.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Recorded {
+enum RecordingLine {
     Recording { app: String, export: Timestamp },
     Result { of: String, what: String, json: String },
 }
@@ -45,13 +45,14 @@ pub struct Difference {
 
 /// Writes what this build makes of an export. Gives the number of results.
 pub fn record(domain: &Domain, export: impl BufRead, mut recording: impl Write) -> Result<u64, Error> {
-    let (export, mut count) = (ExportFile::open(export)?, 0);
-    write_line(&mut recording, &Recorded::Recording { app: domain.name.into(), export: export.header.time })?;
+    let export = ExportFile::open(export)?;
+    let mut count = 0;
+    write_line(&mut recording, &RecordingLine::Recording { app: domain.name.into(), export: export.header.time })?;
     fold_export(domain, export, |of, results| {
         count += results.len() as u64;
-        results
-            .into_iter()
-            .try_for_each(|(what, json)| write_line(&mut recording, &Recorded::Result { of: of.into(), what, json }))
+        results.into_iter().try_for_each(|(what, json)| {
+            write_line(&mut recording, &RecordingLine::Result { of: of.into(), what, json })
+        })
     })?;
     recording.flush().map_err(unwritten)?;
     Ok(count)
@@ -64,24 +65,27 @@ pub fn compare(
     recording: impl BufRead,
     mut each: impl FnMut(Difference),
 ) -> Result<u64, Error> {
-    let (export, mut recording, mut count) = (ExportFile::open(export)?, Lines::new(recording), 0);
+    let export = ExportFile::open(export)?;
+    let mut recording = Lines::new(recording);
+    let mut count = 0;
     let unread = |failure: Failure| Failure::invalid(format!("the recording does not read: {failure}"));
     match recording.read().map_err(unread)? {
-        Some(Recorded::Recording { export: time, .. }) if time == export.header.time => {}
+        Some(RecordingLine::Recording { export: time, .. }) if time == export.header.time => {}
         _ => return Err(Error::Invalid("the recording was not made from this export".into())),
     }
     let mut next = recording.read().map_err(unread)?;
     fold_export(domain, export, |of, after| {
         let mut before = Results::new();
-        while let Some(Recorded::Result { what, json, .. }) =
-            next.take_if(|next| matches!(next, Recorded::Result { of: own, .. } if own == of))
+        while let Some(RecordingLine::Result { what, json, .. }) =
+            next.take_if(|next| matches!(next, RecordingLine::Result { of: own, .. } if own == of))
         {
             before.insert(what, json);
             next = recording.read().map_err(unread)?;
         }
         for what in BTreeSet::from_iter(before.keys().chain(after.keys())) {
             let [before, after] = [&before, &after].map(|side| side.get(what).map(|json| comparable(json)).transpose());
-            let (before, after) = (before.map_err(unread)?, after?);
+            let before = before.map_err(unread)?;
+            let after = after?;
             count += 1;
             if before.as_deref().map(RawValue::get) != after.as_deref().map(RawValue::get) {
                 each(Difference { of: of.into(), what: what.clone(), before, after });
@@ -97,7 +101,7 @@ fn comparable(json: &str) -> Result<Box<RawValue>> {
 }
 
 /// A stream as far as it has been folded.
-struct Folding {
+struct ExportedStream {
     name: TenantStream,
     /// Or why the fold has stopped.
     state: Result<Box<dyn Folded>>,
@@ -118,14 +122,15 @@ fn fold_export(
     }
     let is_newest =
         |view: &&ViewDef| domain.views.iter().all(|other| other.name != view.name || other.version <= view.version);
-    let (views, mut shared, mut current) =
-        (Vec::from_iter(domain.views.iter().filter(is_newest)), Results::new(), None::<Folding>);
+    let views = Vec::from_iter(domain.views.iter().filter(is_newest));
+    let mut shared = Results::new();
+    let mut current = None::<ExportedStream>;
     while let Some((_, line)) = export.read()? {
-        let Line::Commit(commit) = line else { continue };
+        let ExportLine::Commit(commit) = line else { continue };
         if let Some(ended) = current.take_if(|folding| folding.name != commit.name()) {
             each(&ended.name.to_string(), ended.finish())?;
         }
-        current.get_or_insert_with(|| Folding::new(commit.name(), domain)).add(&commit, &views, &mut shared);
+        current.get_or_insert_with(|| ExportedStream::new(commit.name(), domain)).add(&commit, &views, &mut shared);
     }
     if let Some(ended) = current {
         each(&ended.name.to_string(), ended.finish())?;
@@ -133,7 +138,7 @@ fn fold_export(
     each(SHARED, shared)
 }
 
-impl Folding {
+impl ExportedStream {
     fn new(name: TenantStream, domain: &Domain) -> Self {
         let aggregate = domain
             .aggregate(name.stream.aggregate())

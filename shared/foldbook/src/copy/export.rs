@@ -3,7 +3,7 @@
 use super::{
     carried::Carried,
     copier::Copier,
-    export_file::{EXPORT_FORMAT, ExportWriter, Header, Line},
+    export_file::{EXPORT_FORMAT, ExportLine, ExportWriter, Header},
 };
 use crate::{
     audit::Ties,
@@ -80,8 +80,9 @@ impl Copier {
         let header = self.header(registry, with_keys);
         let before = self.cut().await?;
         tokio::time::sleep(landing).await;
-        let (mut file, mut exported) = (ExportWriter::new(output), Exported::default());
-        file.write(&Line::Export(header))?;
+        let mut file = ExportWriter::new(output);
+        let mut exported = Exported::default();
+        file.write(&ExportLine::Export(header))?;
         // Consumers may still be at work. Positions come first, so that none has passed a timer that the file lacks.
         self.export_positions(&mut file).await?;
         self.export_other_state(&mut file, with_keys).await?;
@@ -112,8 +113,8 @@ impl Copier {
 
     async fn cut(&self) -> Result<Cut> {
         let read = |Visit { handles, name }| async move { handles.log.head_commit(&name.stream).await };
-        let (mut cut, mut heads) =
-            (Cut::default(), self.walker.walk(None).map_ok(read).try_buffer_unordered(HEADS_AT_ONCE).boxed());
+        let mut cut = Cut::default();
+        let mut heads = self.walker.walk(None).map_ok(read).try_buffer_unordered(HEADS_AT_ONCE).boxed();
         while let Some(head) = heads.try_next().await? {
             head.inspect(|commit| cut.add(commit.head()));
         }
@@ -128,7 +129,7 @@ impl Copier {
                 && let positions = raw.read::<Positions>()?.of_side_effects()
                 && !positions.consumers.is_empty()
             {
-                file.write(&Line::State(self.handles.records.raw(&raw.key(), &positions)?))?;
+                file.write(&ExportLine::State(self.handles.records.raw(&raw.key(), &positions)?))?;
             }
         }
         Ok(())
@@ -139,7 +140,7 @@ impl Copier {
         while let Some(raw) = records.try_next().await? {
             let is_wanted = Carried::type_of(Table::State, &raw).is_some_and(|carried| carried.is_wanted(with_keys));
             if is_wanted && !Positions::is_type_of(&raw) {
-                file.write(&Line::State(raw))?;
+                file.write(&ExportLine::State(raw))?;
             }
         }
         Ok(())
@@ -147,7 +148,8 @@ impl Copier {
 
     /// Gives how many data keys it left out.
     async fn export_keys(&self, file: &mut ExportWriter<impl Write>, with_keys: bool) -> Result<u64> {
-        let (mut records, mut left_out) = (self.records(Table::Keys), 0);
+        let mut records = self.records(Table::Keys);
+        let mut left_out = 0;
         while let Some(raw) = records.try_next().await? {
             // Nothing in the keys table can be worked out again, so none of it may be passed over in silence.
             let unknown = || Failure::fault(format!("this code does not know the record {}", quoted(&raw.pk)));
@@ -155,7 +157,7 @@ impl Copier {
             let subject = Subject::is_type_of(&raw).then(|| raw.read::<Subject>()).transpose()?.unwrap_or_default();
             // A tombstone always travels, or the subject could be given personal data again.
             if carried.is_wanted(with_keys) || subject.forgotten.is_some() {
-                file.write(&Line::Keys(raw))?;
+                file.write(&ExportLine::Keys(raw))?;
             } else if subject.key.is_some() {
                 left_out += 1;
             }
@@ -165,17 +167,19 @@ impl Copier {
 
     /// Gives the heads at which the streams ended.
     async fn export_commits(&self, file: &mut ExportWriter<impl Write>, exported: &mut Exported) -> Result<Cut> {
-        let (mut cut, mut ties) = (Cut::default(), Ties::default());
+        let mut cut = Cut::default();
+        let mut ties = Ties::default();
         let mut streams = self.walker.walk(None);
         while let Some(Visit { handles, name }) = streams.try_next().await? {
             exported.streams += 1;
-            let (mut commits, mut head) = (handles.log.read_all(&name.stream).commits(), Head::default());
+            let mut commits = handles.log.read_all(&name.stream).commits();
+            let mut head = Head::default();
             while let Some(commit) = commits.try_next().await? {
                 // An import checks the chain too, but that day is too late to learn that it refuses the file.
                 head = chain::extend(head, &commit)?;
                 ties.add(&commit);
                 exported.events += commit.events.len() as u64;
-                file.write(&Line::Commit(Box::new(commit)))?;
+                file.write(&ExportLine::Commit(Box::new(commit)))?;
             }
             cut.add(head);
         }

@@ -23,7 +23,7 @@ const MAX_RECORD_BYTES: usize = 400 * 1024;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Line {
+pub(super) enum ExportLine {
     Export(Header),
     State(Raw),
     Keys(Raw),
@@ -60,14 +60,14 @@ struct Tally {
 }
 
 impl Tally {
-    fn add(&mut self, line: &Line) -> Result<()> {
+    fn add(&mut self, line: &ExportLine) -> Result<()> {
         match line {
-            Line::Commit(commit) => {
+            ExportLine::Commit(commit) => {
                 self.commits += 1;
                 self.hasher.update(commit.hash);
             }
             other => {
-                self.records += u64::from(!matches!(other, Line::Export(_)));
+                self.records += u64::from(!matches!(other, ExportLine::Export(_)));
                 self.hasher.update(json_text(other)?);
             }
         }
@@ -90,7 +90,7 @@ impl<W: Write> ExportWriter<W> {
         Self { output, tally: Tally::default() }
     }
 
-    pub fn write(&mut self, line: &Line) -> Result<()> {
+    pub fn write(&mut self, line: &ExportLine) -> Result<()> {
         self.tally.add(line)?;
         write_line(&mut self.output, line)
     }
@@ -98,7 +98,7 @@ impl<W: Write> ExportWriter<W> {
     /// Writes the footer, without which no import takes the file.
     pub fn finish(mut self, keys_left_out: u64) -> Result<Footer> {
         let footer = Footer { keys_left_out, ..self.tally.footer() };
-        write_line(&mut self.output, &Line::End(footer.clone()))?;
+        write_line(&mut self.output, &ExportLine::End(footer.clone()))?;
         self.output.flush().map_err(unwritten)?;
         Ok(footer)
     }
@@ -117,7 +117,7 @@ pub(super) struct ExportFile<R> {
 impl<R: BufRead> ExportFile<R> {
     pub fn open(input: R) -> Result<Self> {
         let mut lines = Lines::new(input);
-        let Some(Line::Export(header)) = lines.read()? else {
+        let Some(ExportLine::Export(header)) = lines.read()? else {
             return Err(at_line(lines.number.max(1), r#"an export starts with its header, {"export": …}"#));
         };
         if header.format != EXPORT_FORMAT {
@@ -127,50 +127,52 @@ impl<R: BufRead> ExportFile<R> {
             ));
         }
         let mut tally = Tally::default();
-        tally.add(&Line::Export(header.clone()))?;
+        tally.add(&ExportLine::Export(header.clone()))?;
         Ok(Self { lines, header, lacks_keys: false, tally, last: None })
     }
 
     /// The next record or commit with its line's number; none once the footer has held.
-    pub fn read(&mut self) -> Result<Option<(u64, Line)>> {
+    pub fn read(&mut self) -> Result<Option<(u64, ExportLine)>> {
         let line = self.lines.read()?;
         let number = self.lines.number;
         let line = line.ok_or_else(|| at_line(number, "the file ends here with no footer: it is cut"))?;
         self.check(&line).map_err(|cause| at_line(number, cause))?;
         self.lacks_keys |= match &line {
             _ if self.header.with_keys => false,
-            Line::Commit(commit) => commit.events.iter().any(|event| event.data.contains("{\"$sealed\":")),
-            Line::End(footer) => footer.keys_left_out > 0,
+            ExportLine::Commit(commit) => commit.events.iter().any(|event| event.data.contains("{\"$sealed\":")),
+            ExportLine::End(footer) => footer.keys_left_out > 0,
             _ => false,
         };
-        if let Line::End(_) = line {
-            return match self.lines.read::<Line>()? {
+        if let ExportLine::End(_) = line {
+            return match self.lines.read::<ExportLine>()? {
                 Some(_) => Err(at_line(self.lines.number, "nothing may follow the footer")),
                 None => Ok(None),
             };
         }
         self.tally.add(&line)?;
         match line {
-            Line::State(record) => {
+            ExportLine::State(record) => {
                 let record = in_newest_format(record).map_err(|cause| at_line(number, cause))?;
-                Ok(Some((number, Line::State(record))))
+                Ok(Some((number, ExportLine::State(record))))
             }
             line => Ok(Some((number, line))),
         }
     }
 
-    fn check(&mut self, line: &Line) -> Result<(), String> {
+    fn check(&mut self, line: &ExportLine) -> Result<(), String> {
         match line {
-            Line::Export(_) => Err("a second header: import one export at a time".into()),
-            Line::State(_) | Line::Keys(_) if self.last.is_some() => Err("records must come before commits".into()),
-            Line::State(record) => check_record(Table::State, record),
-            Line::Keys(record) => check_record(Table::Keys, record),
-            Line::Commit(commit) => {
+            ExportLine::Export(_) => Err("a second header: import one export at a time".into()),
+            ExportLine::State(_) | ExportLine::Keys(_) if self.last.is_some() => {
+                Err("records must come before commits".into())
+            }
+            ExportLine::State(record) => check_record(Table::State, record),
+            ExportLine::Keys(record) => check_record(Table::Keys, record),
+            ExportLine::Commit(commit) => {
                 let before = self.last.replace((commit.name(), commit.head()));
                 let head = before.filter(|(stream, _)| *stream == commit.name()).map(|(_, head)| head);
                 chain::extend(head.unwrap_or_default(), commit).map(drop).map_err(|failure| failure.to_string())
             }
-            Line::End(footer) => check_footer(footer, &self.tally.footer()),
+            ExportLine::End(footer) => check_footer(footer, &self.tally.footer()),
         }
     }
 }

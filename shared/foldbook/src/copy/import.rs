@@ -5,13 +5,13 @@
 
 use super::{
     copier::Copier,
-    export_file::{ExportFile, Header, Line},
+    export_file::{ExportFile, ExportLine, Header},
     import_keys::KeysCheck,
 };
 use crate::{
     audit::{Tear, Ties},
     aws::{Raw, Record, Table, Written, all_of},
-    commands::Holding,
+    commands::UniqueRecord,
     error::Error,
     failure::{Failure, Result},
     handles::Handles,
@@ -65,13 +65,13 @@ struct CommitLine {
 /// Some lines of the file, by tenant.
 #[derive(Default)]
 struct Chunk {
-    parts: BTreeMap<Tenant, Part>,
+    parts: BTreeMap<Tenant, TenantLines>,
     is_last: bool,
 }
 
 /// One tenant's lines of a chunk.
 #[derive(Default)]
-struct Part {
+struct TenantLines {
     records: Vec<RecordLine>,
     commits: Vec<CommitLine>,
 }
@@ -81,29 +81,31 @@ type KeysChecks = BTreeMap<Tenant, KeysCheck>;
 
 impl Chunk {
     fn read(file: &mut ExportFile<impl BufRead>) -> Result<Self> {
-        let (mut chunk, mut lines, mut bytes) = (Self::default(), 0, 0);
+        let mut chunk = Self::default();
+        let mut lines = 0;
+        let mut bytes = 0;
         while lines < CHUNK_LINES && bytes < CHUNK_BYTES {
             let Some((number, line)) = file.read()? else { return Ok(Self { is_last: true, ..chunk }) };
-            let table = if matches!(line, Line::Keys(_)) { Table::Keys } else { Table::State };
+            let table = if matches!(line, ExportLine::Keys(_)) { Table::Keys } else { Table::State };
             lines += 1;
             match line {
-                Line::State(record) | Line::Keys(record) => {
+                ExportLine::State(record) | ExportLine::Keys(record) => {
                     bytes += record.body.len();
                     chunk.parts.entry(record.tenant()).or_default().records.push(RecordLine { number, table, record });
                 }
-                Line::Commit(commit) => {
+                ExportLine::Commit(commit) => {
                     bytes += commit.size();
                     let part = chunk.parts.entry(commit.tenant.clone()).or_default();
                     part.commits.push(CommitLine { number, commit: *commit });
                 }
-                Line::Export(_) | Line::End(_) => {}
+                ExportLine::Export(_) | ExportLine::End(_) => {}
             }
         }
         Ok(chunk)
     }
 }
 
-impl Part {
+impl TenantLines {
     /// The commits, a stream at a time.
     fn runs(&self) -> impl Iterator<Item = &[CommitLine]> {
         self.commits.chunk_by(|a, b| a.commit.stream == b.commit.stream)
@@ -139,15 +141,18 @@ impl Copier {
 impl Copier {
     async fn check_file(&self, mut file: ExportFile<impl BufRead>) -> Result<KeysChecks> {
         if file.header.app != self.handles.domain.name {
-            let (theirs, ours) = (quoted(&file.header.app), quoted(self.handles.domain.name));
+            let theirs = quoted(&file.header.app);
+            let ours = quoted(self.handles.domain.name);
             return Err(Failure::invalid(format!("the export is of the app {theirs}, and this is {ours}")));
         }
-        let (mut keys, mut ties) = (KeysChecks::new(), Ties::default());
+        let mut keys = KeysChecks::new();
+        let mut ties = Ties::default();
         loop {
             let chunk = Chunk::read(&mut file)?;
             let commits = chunk.parts.values().flat_map(|part| &part.commits);
             commits.filter(|_| !self.allows_torn).for_each(|line| ties.add(&line.commit));
-            let (header, mut checks) = (&file.header, Vec::new());
+            let header = &file.header;
+            let mut checks = Vec::new();
             for (tenant, part) in &chunk.parts {
                 let mut own = keys.remove(tenant).unwrap_or_default();
                 let check = async move {
@@ -205,11 +210,11 @@ impl Copier {
         self.walker.open(tenant).await?.ok_or_else(|| refusal("which has been removed from this store for good"))
     }
 
-    async fn check_part(&self, part: &Part, header: &Header, keys: &mut KeysCheck) -> Result<()> {
+    async fn check_part(&self, part: &TenantLines, header: &Header, keys: &mut KeysCheck) -> Result<()> {
         let of_keys = part.records.iter().filter(|line| line.table == Table::Keys);
         let checks = of_keys.map(|line| self.check_key(line.number, &line.record, header.time).boxed());
         all_of(checks.collect()).await?.into_iter().for_each(|check| keys.add(check));
-        let holdings = part.records.iter().filter(|line| Holding::is_type_of(&line.record));
+        let holdings = part.records.iter().filter(|line| UniqueRecord::is_type_of(&line.record));
         all_of(holdings.map(|line| self.check_holding(line).boxed()).collect()).await?;
         for line in &part.commits {
             if !self.allows_torn {
@@ -221,8 +226,8 @@ impl Copier {
     }
 
     async fn check_holding(&self, RecordLine { number, record, .. }: &RecordLine) -> Result<()> {
-        let ours = self.handles.records.get::<Holding>(&record.key()).await?;
-        record.read::<Holding>()?.imported_over(ours.as_ref()).map(drop).map_err(|clash| at_line(*number, clash))
+        let ours = self.handles.records.get::<UniqueRecord>(&record.key()).await?;
+        record.read::<UniqueRecord>()?.imported_over(ours.as_ref()).map(drop).map_err(|clash| at_line(*number, clash))
     }
 
     async fn check_has_keys(&self, commit: &Commit, header: &Header, keys: &mut KeysCheck) -> Result<()> {
@@ -287,9 +292,11 @@ impl Copier {
 
     /// Gives the counts.
     async fn write_file(&self, file: &mut ExportFile<impl BufRead>, keys: &KeysChecks) -> Result<Imported> {
-        let (mut counts, mut records_in_file) = (Imported::default(), 0);
+        let mut counts = Imported::default();
+        let mut records_in_file = 0;
         loop {
-            let (chunk, mut writes) = (Chunk::read(file)?, Vec::new());
+            let chunk = Chunk::read(file)?;
+            let mut writes = Vec::new();
             for (tenant, part) in &chunk.parts {
                 records_in_file += part.records.len() as u64;
                 let keys =
@@ -312,7 +319,7 @@ impl Copier {
         Ok(counts)
     }
 
-    async fn write_part(&self, part: &Part, keys: &KeysCheck) -> Result<Imported> {
+    async fn write_part(&self, part: &TenantLines, keys: &KeysCheck) -> Result<Imported> {
         let records = part.records.iter().map(|line| match line.table {
             Table::Keys => self.add_key(&line.record, keys).boxed(),
             Table::State => self.add_state(&line.record).map(|wrote| Ok(wrote?.into())).boxed(),
@@ -348,7 +355,7 @@ impl Copier {
         } else if Timer::is_type_of(record) {
             // A saga's position may have moved past the event that set or cancelled this timer anew.
             Timers::new(&self.handles).store_if_newer(&record.key(), &record.read()?).await
-        } else if Holding::is_type_of(record) {
+        } else if UniqueRecord::is_type_of(record) {
             self.handles.unique_values().import(&record.key(), &record.read()?).await
         } else {
             self.handles.records.adopt(Table::State, record).await
@@ -357,7 +364,8 @@ impl Copier {
 
     /// The store's record may exist and lack these consumers, or be behind. Each only ever moves forward.
     async fn add_positions(&self, record: &Raw) -> Result<bool> {
-        let (theirs, mut moved) = (record.read::<Positions>()?.of_side_effects(), false);
+        let theirs = record.read::<Positions>()?.of_side_effects();
+        let mut moved = false;
         let merge = |ours: Option<&Positions>| {
             let mut merged = ours.cloned().unwrap_or_default();
             moved = false;
@@ -380,6 +388,7 @@ fn torn(stream: &TenantStream, version: Version, detail: &str) -> Failure {
 }
 
 fn another_history(CommitLine { number, commit }: &CommitLine) -> Failure {
-    let (stream, version) = (commit.name(), commit.version);
+    let stream = commit.name();
+    let version = commit.version;
     at_line(*number, format!("{stream} version {version}: the store has another history, and import never overwrites"))
 }

@@ -9,7 +9,7 @@ use crate::{
     failure::{Failure, Result},
     lines::at_line,
     log::Commit,
-    vault::{HASH_SUBJECT, Holder, Subject, subjects_in},
+    vault::{ClaimRecord, HASH_SUBJECT, Subject, subjects_in},
 };
 use foldbook_core::{Timestamp, erased::quoted};
 use std::collections::HashSet;
@@ -43,17 +43,19 @@ impl KeysCheck {
 impl Copier {
     /// Compares one record. Keeping the store's must not undo a `forget`, or give a value two holders.
     pub(super) async fn check_key(&self, line: u64, record: &Raw, exported: Timestamp) -> Result<KeysCheck> {
-        let (keys, mut check) = (&self.handles.records, KeysCheck::default());
+        let keys = &self.handles.records;
+        let mut check = KeysCheck::default();
         let refusal = |cause: &str| at_line(line, format!("{} {cause}", quoted(&record.pk)));
-        if Holder::is_type_of(record) {
-            let Holder(theirs) = record.read()?;
-            return match keys.get::<Holder>(&record.key()).await? {
-                Some(Holder(ours)) if ours != theirs => Err(refusal("is held by another stream in this store")),
+        if ClaimRecord::is_type_of(record) {
+            let ClaimRecord(theirs) = record.read()?;
+            return match keys.get::<ClaimRecord>(&record.key()).await? {
+                Some(ClaimRecord(ours)) if ours != theirs => Err(refusal("is held by another stream in this store")),
                 _ => Ok(check),
             };
         }
         let Some(name) = &subject_of(record) else { return Ok(check) };
-        let (theirs, ours) = (record.read::<Subject>()?, keys.get::<Subject>(&record.key()).await?);
+        let theirs = record.read::<Subject>()?;
+        let ours = keys.get::<Subject>(&record.key()).await?;
         let brings_a_key =
             theirs.wrapped_keys().any(|key| ours.iter().flat_map(Subject::wrapped_keys).all(|known| known != key));
         check.sample = theirs.key.clone().map(|key| (name.into(), key));
@@ -109,7 +111,7 @@ impl Copier {
     /// Gives how many records it wrote. A claim's record is written with its subject's, if that still holds it.
     pub(super) async fn add_key(&self, record: &Raw, check: &KeysCheck) -> Result<u64> {
         match subject_of(record).as_deref() {
-            None if Holder::is_type_of(record) => Ok(0),
+            None if ClaimRecord::is_type_of(record) => Ok(0),
             None => Ok(self.handles.records.adopt(Table::Keys, record).await?.into()),
             Some(HASH_SUBJECT) => Ok(0),
             Some(name) => self.handles.vault.merge_subject(name, &record.read()?, check.new_secret.is_some()).await,

@@ -9,7 +9,7 @@ use crate::{
     aws::{Raw, Record, Table},
     error::Error,
     failure::{Failure, Result},
-    inbox::{Bodies, Part, Received},
+    inbox::{Bodies, BodyPart, Received},
     lines::{unwritten, write_line},
     log::Head,
     migrate::in_newest_format,
@@ -41,7 +41,7 @@ pub struct Rewritten {
 /// A line of the report's file.
 #[derive(Serialize)]
 #[serde(rename_all = "kebab-case")]
-enum Line<'a> {
+enum ReportLine<'a> {
     Stream {
         name: &'a StreamId,
         old: Head,
@@ -92,14 +92,15 @@ impl Copier {
             rewritten.timers_pending = self.copy_open_work(source, &mut report).await?;
             rewritten.streams_moved_on = source.count_moved_on(&old).await?;
         }
-        unfinished.iter().try_for_each(|behind| write_line(&mut report, &Line::Unfinished(behind)))?;
+        unfinished.iter().try_for_each(|behind| write_line(&mut report, &ReportLine::Unfinished(behind)))?;
         report_streams(&old, &checked, &mut rewritten, &mut report)?;
         report.flush().map_err(unwritten)?;
         Ok(Rewritten { adopted: checked.report, ..rewritten })
     }
 
     async fn unfinished_side_effects(&self) -> Result<Vec<Behind>> {
-        let (registry, mut unfinished) = (self.handles.registrar.read().await?, Vec::new());
+        let registry = self.handles.registrar.read().await?;
+        let mut unfinished = Vec::new();
         if registry.importing {
             return Err(Failure::invalid("an import into the source has not finished: run it again first"));
         }
@@ -122,7 +123,8 @@ impl Copier {
 
     /// Before any event, so that a value which the rewrite seals is not brought back for a subject that is forgotten.
     async fn copy_tombstones(&self, source: &Copier) -> Result<()> {
-        let (vault, mut records) = (&self.handles.vault, source.handles.records.scan(Table::Keys));
+        let vault = &self.handles.vault;
+        let mut records = source.handles.records.scan(Table::Keys);
         while let Some(raw) = records.try_next().await? {
             let Some(forgotten) = read_if::<Subject>(&raw)?.and_then(|subject| subject.forgotten) else { continue };
             let subject: StreamId = raw.key::<Subject>().owner().parse()?;
@@ -136,17 +138,18 @@ impl Copier {
     /// Timers, inbox messages, tasks and refused steps. They go last, since their commands need the streams. Gives how
     /// many timers are pending.
     async fn copy_open_work(&self, source: &Copier, report: &mut impl Write) -> Result<u64> {
-        let (mut records, mut pending) = (source.handles.records.scan(Table::State), 0);
+        let mut records = source.handles.records.scan(Table::State);
+        let mut pending = 0;
         while let Some(raw) = records.try_next().await?.map(in_newest_format).transpose()? {
             if let Some(timer) = read_if::<Timer>(&raw)? {
                 if let Some(due) = timer.pending.as_ref().map(|pending| pending.due) {
-                    write_line(report, &Line::Timer { stream: &timer.stream, name: &raw.sk, due })?;
+                    write_line(report, &ReportLine::Timer { stream: &timer.stream, name: &raw.sk, due })?;
                     pending += 1;
                 }
                 Timers::new(&self.handles)
                     .take_over(&raw.key(), timer, &source.handles.vault, &self.handles.domain)
                     .await?;
-            } else if Received::is_type_of(&raw) || Part::is_type_of(&raw) {
+            } else if Received::is_type_of(&raw) || BodyPart::is_type_of(&raw) {
                 // A later run must bring what has been dismissed since. Steps have keys, so none can count twice.
                 Bodies::new(&self.handles).take_over(&raw, &source.handles.vault).await?;
             } else if StepRefusal::is_type_of(&raw) || Task::is_type_of(&raw) {
@@ -158,7 +161,8 @@ impl Copier {
 
     async fn count_moved_on(&self, old: &[OldStream]) -> Result<u64> {
         let heads = BTreeMap::from_iter(old.iter().map(|old| (&old.name, old.head.version)));
-        let (mut names, mut moved_on) = (self.handles.log.streams(None), 0);
+        let mut names = self.handles.log.streams(None);
+        let mut moved_on = 0;
         while let Some(name) = names.try_next().await? {
             moved_on += u64::from(heads.get(&name.stream) != Some(&self.handles.log.head_version(&name.stream).await?));
         }
@@ -171,11 +175,12 @@ fn read_if<T: Record>(raw: &Raw) -> Result<Option<T>> {
 }
 
 fn report_streams(old: &[OldStream], checked: &Checked, totals: &mut Rewritten, report: &mut impl Write) -> Result<()> {
-    for OldStream { name, head, heirs, keeps_versions, keys_dropped } in old {
+    for OldStream { name, head, successors, keeps_versions, keys_dropped } in old {
         let has_same_length = checked.courses.get(name).is_some_and(|course| course.end.version == head.version);
         let keeps_versions = *keeps_versions && has_same_length;
-        let new = heirs.iter().filter_map(|heir| Some((heir, checked.courses.get(heir)?.head))).collect();
-        write_line(report, &Line::Stream { name, old: *head, new, keeps_versions, keys_dropped: *keys_dropped })?;
+        let new =
+            successors.iter().filter_map(|successor| Some((successor, checked.courses.get(successor)?.head))).collect();
+        write_line(report, &ReportLine::Stream { name, old: *head, new, keeps_versions, keys_dropped: *keys_dropped })?;
         totals.streams_renumbered += u64::from(!keeps_versions);
         totals.keys_dropped += *keys_dropped as u64;
     }

@@ -2,8 +2,8 @@
 //! them, its own or not, so that no background task is needed.
 
 use super::{
-    entries::{FeedLog, Pointer},
-    writer::{Appending, Entered, FeedWriter, Run},
+    entries::Pointer,
+    writer::{Appending, Entered, FeedRun, FeedWriter},
 };
 use crate::{
     aws::{Revised, lock},
@@ -36,7 +36,7 @@ pub(crate) struct FeedBatch<'a> {
 #[derive(Default)]
 struct Partition {
     appending: tokio::sync::Mutex<Option<Result<Appending>>>,
-    waiting: Mutex<Vec<(Run, oneshot::Sender<Result<Entered>>)>>,
+    waiting: Mutex<Vec<(FeedRun, oneshot::Sender<Result<Entered>>)>>,
     /// Streams that have started and have yet to bring a run.
     expected: AtomicUsize,
     all_have_come: Notify,
@@ -61,7 +61,8 @@ impl<'w> FeedBatch<'w> {
 
     /// The stream's positions must be read after this. A pass that does not feed the feed makes no call here.
     pub async fn join<'a>(&'a self, stream: &'a StreamId, feeds: bool) -> FeedPlace<'a> {
-        let (writer, number) = (self.writer, self.writer.log().partition_of(stream));
+        let writer = self.writer;
+        let number = self.writer.log().partition_of(stream);
         let partition = lock(&self.partitions).entry(number).or_default().clone();
         partition.expected.fetch_add(usize::from(feeds), SeqCst);
         let mut place = FeedPlace { writer, stream, partition: partition.clone(), is_expected: feeds, opening: None };
@@ -127,8 +128,9 @@ impl FeedPlace<'_> {
 
     /// Puts the stream's events from its position in `seen` up to `to` into the feed.
     pub async fn enter(&self, to: Position, seen: Revised<Positions>) -> Result<Entered> {
-        let ((reply, answer), partition) = (oneshot::channel(), &self.partition);
-        let run = Run { stream: self.stream.clone(), to, seen, read_under: self.opening, entered: None };
+        let (reply, answer) = oneshot::channel();
+        let partition = &self.partition;
+        let run = FeedRun { stream: self.stream.clone(), to, seen, read_under: self.opening, entered: None };
         lock(&partition.waiting).push((run, reply));
         let all_have_come = partition.all_have_come.notified();
         if partition.expected.load(SeqCst) > 0 {

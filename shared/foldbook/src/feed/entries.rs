@@ -9,7 +9,7 @@ use crate::{
     migrate::OlderFeedEntry,
     progress::{ConsumerId, Position},
 };
-use foldbook_core::{StreamId, Timestamp, Version};
+use foldbook_core::{StreamId, Version};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -46,7 +46,7 @@ impl From<Pointer> for (StreamId, Version, Position) {
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "StoredEntry")]
-pub(super) struct Entry {
+pub(super) struct FeedEntry {
     /// The feed position of its first event, which is the record's sort key.
     #[serde(skip)]
     pub first: u64,
@@ -70,7 +70,7 @@ enum StoredEntry {
     Newest { p: Vec<Pointer>, u: Vec<u64>, t: u64 },
 }
 
-impl From<StoredEntry> for Entry {
+impl From<StoredEntry> for FeedEntry {
     fn from(stored: StoredEntry) -> Self {
         match stored {
             StoredEntry::Newest { p, u, t } => Self { pointers: p, unsettled: u, millis: t, ..Self::default() },
@@ -86,11 +86,11 @@ impl From<StoredEntry> for Entry {
     }
 }
 
-impl Record for Entry {
+impl Record for FeedEntry {
     const KIND: RecordKind = RecordKind { table: Table::State, prefix: "feed", export: Export::Never };
 }
 
-impl Entry {
+impl FeedEntry {
     /// The entries that streams' positions may trail while this one is the tail, oldest first.
     pub fn trailed(&self) -> impl Iterator<Item = u64> {
         self.unsettled.iter().copied().chain((!self.is_settled).then_some(self.first))
@@ -127,7 +127,7 @@ impl FeedLog {
         u32::from(u16::from_be_bytes([hash[0], hash[1]])) % self.partitions.max(1)
     }
 
-    fn key(&self, partition: u32, position: u64) -> Key<Entry> {
+    fn key(&self, partition: u32, position: u64) -> Key<FeedEntry> {
         Key::new(format!("{}#{partition}", self.partitions), sortable(position))
     }
 
@@ -142,27 +142,27 @@ impl FeedLog {
         feed.end(feed.partition_of(stream)).await
     }
 
-    pub(super) async fn entry_at(&self, partition: u32, first: u64) -> Result<Option<Entry>> {
-        Ok(self.records.get(&self.key(partition, first)).await?.map(|entry| Entry { first, ..entry }))
+    pub(super) async fn entry_at(&self, partition: u32, first: u64) -> Result<Option<FeedEntry>> {
+        Ok(self.records.get(&self.key(partition, first)).await?.map(|entry| FeedEntry { first, ..entry }))
     }
 
     /// The last entry that starts at `position` or before.
-    pub(super) async fn last_entry_up_to(&self, partition: u32, position: u64) -> Result<Option<Entry>> {
+    pub(super) async fn last_entry_up_to(&self, partition: u32, position: u64) -> Result<Option<FeedEntry>> {
         Ok(self.list(&self.key(partition, position), Span::Down, 1).await?.pop())
     }
 
     /// Up to `limit` entries that start at `from`, at `to` or between them.
-    pub(super) async fn entries(&self, partition: u32, from: u64, to: u64, limit: usize) -> Result<Vec<Entry>> {
+    pub(super) async fn entries(&self, partition: u32, from: u64, to: u64, limit: usize) -> Result<Vec<FeedEntry>> {
         self.list(&self.key(partition, from), Span::UpTo(&sortable(to)), limit).await
     }
 
-    async fn list(&self, from: &Key<Entry>, span: Span<'_>, limit: usize) -> Result<Vec<Entry>> {
+    async fn list(&self, from: &Key<FeedEntry>, span: Span<'_>, limit: usize) -> Result<Vec<FeedEntry>> {
         let records = self.records.list(from, span, limit).await?;
-        records.iter().map(|raw| Ok(Entry { first: raw.sk.parse().unwrap_or_default(), ..raw.read()? })).collect()
+        records.iter().map(|raw| Ok(FeedEntry { first: raw.sk.parse().unwrap_or_default(), ..raw.read()? })).collect()
     }
 
     /// A put that holds only if no entry starts at the same position.
-    pub(super) fn plan_append(&self, partition: u32, entry: &Entry) -> Result<PlannedWrite> {
+    pub(super) fn plan_append(&self, partition: u32, entry: &FeedEntry) -> Result<PlannedWrite> {
         self.records.plan_swap(&self.key(partition, entry.first), entry, Revision::ABSENT)
     }
 

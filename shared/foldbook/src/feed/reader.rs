@@ -1,6 +1,6 @@
 //! Reading the feed: from its pointers to their events.
 
-use super::entries::{Entry, FeedLog, Pointer};
+use super::entries::{FeedEntry, FeedLog};
 use crate::{
     aws::all_of,
     failure::{Failure, Result},
@@ -31,14 +31,14 @@ pub struct FeedPage {
 }
 
 /// The pointers to the events of one page.
-struct Wanted {
-    parts: Vec<Part>,
+struct PageParts {
+    parts: Vec<PagePart>,
     /// Whether the feed goes on after them.
     more: bool,
 }
 
 /// The part of a pointer that lies in the page, and the feed position at which that starts.
-struct Part {
+struct PagePart {
     position: u64,
     stream: StreamId,
     first: Version,
@@ -78,10 +78,11 @@ impl<'a> Stretch<'a> {
 }
 
 /// The stretches in the order of their first pointers, and for each part the index of its own.
-fn stretches(parts: &[Part]) -> (Vec<Stretch<'_>>, Vec<usize>) {
-    let (mut all, mut indexes) = (Vec::<Stretch<'_>>::new(), Vec::new());
+fn stretches(parts: &[PagePart]) -> (Vec<Stretch<'_>>, Vec<usize>) {
+    let mut all = Vec::<Stretch<'_>>::new();
+    let mut indexes = Vec::new();
     let mut latest = BTreeMap::<&StreamId, usize>::new();
-    for &Part { ref stream, first, last, .. } in parts {
+    for &PagePart { ref stream, first, last, .. } in parts {
         // After a restore, a stream's versions recur.
         let index = latest.get(stream).copied().filter(|index| all[*index].last.next() == first).unwrap_or_else(|| {
             all.push(Stretch { stream, first, last, reader: None, unshown: VecDeque::new(), ended: false });
@@ -126,9 +127,10 @@ impl FeedReader {
 
     /// It leaves personal values sealed, and so needs no key.
     pub async fn sealed_page(&self, partition: u32, after: u64, limit: usize) -> Result<FeedPage> {
-        let Wanted { parts, more } = self.wanted(partition, after, limit.clamp(1, MAX_PAGE_EVENTS) as u64).await?;
+        let PageParts { parts, more } = self.wanted(partition, after, limit.clamp(1, MAX_PAGE_EVENTS) as u64).await?;
         let (mut stretches, indexes) = stretches(&parts);
-        let (mut page, mut bytes) = (FeedPage { items: Vec::new(), position: after, more }, 0);
+        let mut page = FeedPage { items: Vec::new(), position: after, more };
+        let mut bytes = 0;
         for (part, index) in parts.iter().zip(indexes) {
             for offset in 0..=part.last.get() - part.first.get() {
                 if bytes > MAX_PAGE_BYTES {
@@ -140,7 +142,8 @@ impl FeedReader {
                 }
                 // An event that a restore has lost is left out. If a later event has taken its
                 // version, the pointer's time shows that, and that event has a position of its own.
-                let (unshown, version) = (&mut stretches[index].unshown, Version::new(part.first.get() + offset));
+                let unshown = &mut stretches[index].unshown;
+                let version = Version::new(part.first.get() + offset);
                 let Some(commit) = unshown.front() else { continue };
                 if let Some(at) = commit.occurrence(version).filter(|at| at.time <= part.time) {
                     let event = Event { position: Some(page.position), ..self.history.shown(commit, at)? };
@@ -161,10 +164,11 @@ impl FeedReader {
         all_of(next.map(|stretch| stretch.read_on(&self.log).boxed()).collect()).await.map(drop)
     }
 
-    async fn wanted(&self, partition: u32, after: u64, limit: u64) -> Result<Wanted> {
-        let (from, to) = (after.saturating_add(1), after.saturating_add(limit));
+    async fn wanted(&self, partition: u32, after: u64, limit: u64) -> Result<PageParts> {
+        let from = after.saturating_add(1);
+        let to = after.saturating_add(limit);
         let mut entries = Vec::from_iter(self.feed.last_entry_up_to(partition, from).await?);
-        let known_end = entries.first().map_or(0, Entry::last);
+        let known_end = entries.first().map_or(0, FeedEntry::last);
         if after > known_end {
             let end = self.feed.end(partition).await?;
             if after > end {
@@ -180,7 +184,7 @@ impl FeedReader {
 }
 
 /// The parts of these entries from one position to another, both included.
-fn cut_to(entries: Vec<Entry>, from: u64, to: u64) -> Wanted {
+fn cut_to(entries: Vec<FeedEntry>, from: u64, to: u64) -> PageParts {
     let mut position = entries.first().map_or(from, |entry| entry.first.min(from));
     let mut parts = Vec::new();
     for entry in entries {
@@ -190,15 +194,16 @@ fn cut_to(entries: Vec<Entry>, from: u64, to: u64) -> Wanted {
         }
         for pointer in entry.pointers {
             let events = pointer.events();
-            let (start, end) = (position.max(from), (position + events - 1).min(to));
+            let start = position.max(from);
+            let end = (position + events - 1).min(to);
             if start <= end {
                 let [first, last] = [start, end].map(|at| Version::new(pointer.first.get() + at - position));
-                parts.push(Part { position: start, stream: pointer.stream, first, last, time: pointer.end.time() });
+                parts.push(PagePart { position: start, stream: pointer.stream, first, last, time: pointer.end.time() });
             }
             position += events;
         }
     }
-    Wanted { parts, more: position - 1 > to }
+    PageParts { parts, more: position - 1 > to }
 }
 
 #[cfg(test)]
@@ -209,18 +214,20 @@ mod tests {
     use proptest::{collection::vec, prelude::*};
 
     /// Entries for one stream, so that each event's version is its feed position.
-    fn entries(sizes: &[Vec<u64>]) -> Vec<Entry> {
+    fn entries(sizes: &[Vec<u64>]) -> Vec<FeedEntry> {
         let mut end = 0;
         let mut pointer = |size: &u64| {
             end += size;
-            let (first, last) = (Version::new(end + 1 - size), Version::new(end));
+            let first = Version::new(end + 1 - size);
+            let last = Version::new(end);
             Pointer {
                 stream: "account-1".parse().unwrap(),
                 first,
                 end: Head { version: last, ..Head::default() }.into(),
             }
         };
-        let entry = |pointers: Vec<Pointer>| Entry { first: pointers[0].first.get(), pointers, ..Entry::default() };
+        let entry =
+            |pointers: Vec<Pointer>| FeedEntry { first: pointers[0].first.get(), pointers, ..FeedEntry::default() };
         sizes.iter().map(|sizes| entry(sizes.iter().map(&mut pointer).collect())).collect()
     }
 
@@ -229,8 +236,9 @@ mod tests {
 
         #[test]
         fn a_page_has_exactly_the_positions_asked_for(sizes in vec(vec(1..5u64, 1..4), 1..5), from in 1..30u64, limit in 1..9u64) {
-            let (to, end) = (from + limit - 1, sizes.iter().flatten().sum::<u64>());
-            let Wanted { parts, more } = cut_to(entries(&sizes), from, to);
+            let to = from + limit - 1;
+            let end = sizes.iter().flatten().sum::<u64>();
+            let PageParts { parts, more } = cut_to(entries(&sizes), from, to);
             prop_assert!(parts.iter().all(|part| part.position == part.first.get()));
             let versions = parts.iter().flat_map(|part| part.first.get()..=part.last.get());
             prop_assert_eq!((Vec::from_iter(versions), more), (Vec::from_iter(from..=to.min(end)), end > to));

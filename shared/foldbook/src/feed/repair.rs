@@ -4,7 +4,7 @@
 //! hole, at which readers stop, or it lacks or repeats a stream's events.
 
 use super::{
-    entries::{Entry, FeedLog, Pointer},
+    entries::{FeedEntry, FeedLog, Pointer},
     writer::FeedWriter,
 };
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
 };
 use foldbook_core::{StreamId, Timestamp, Version};
 use futures::{FutureExt, future::try_join_all};
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 const ENTRIES_AT_ONCE: usize = 500;
 const LACKING: &str = "the feed lacks this event, and counts it as added";
@@ -43,7 +43,7 @@ pub(crate) struct Mended {
 
 /// A stream's last event in the feed.
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Reach {
+struct FeedReach {
     version: Version,
     time: Timestamp,
     /// The position of the entry that has it.
@@ -53,7 +53,7 @@ struct Reach {
 /// What the entries say, as far as they have been read and are sound.
 #[derive(Default)]
 struct FeedSurvey {
-    reaches: BTreeMap<StreamId, Reach>,
+    reaches: BTreeMap<StreamId, FeedReach>,
     ends: BTreeMap<u32, u64>,
     /// Each partition's last entry and those that it lists.
     unsettled: BTreeMap<u32, Vec<u64>>,
@@ -62,7 +62,7 @@ struct FeedSurvey {
 }
 
 impl FeedSurvey {
-    fn reach(&self, stream: &StreamId) -> Reach {
+    fn reach(&self, stream: &StreamId) -> FeedReach {
         self.reaches.get(stream).copied().unwrap_or_default()
     }
 
@@ -72,10 +72,10 @@ impl FeedSurvey {
 }
 
 /// A stream whose position differs from where the entries have it.
-struct Mismatch {
+struct FeedMismatch {
     stream: StreamId,
     position: Version,
-    reach: Reach,
+    reach: FeedReach,
 }
 
 pub(crate) struct FeedRepair {
@@ -102,7 +102,7 @@ impl FeedRepair {
         self.read_on(&mut survey).await?;
         let mut mismatches = self.mismatches(streams, &survey).await?;
         // A position may trail an entry that the log's tail still lists.
-        mismatches.retain(|Mismatch { stream, position, reach }| {
+        mismatches.retain(|FeedMismatch { stream, position, reach }| {
             let unsettled = survey.unsettled.get(&self.feed.partition_of(stream));
             *position > reach.version || !unsettled.is_some_and(|entries| entries.contains(&reach.entry))
         });
@@ -111,7 +111,7 @@ impl FeedRepair {
             return Ok(survey.tears.into_values().collect());
         }
         let mut tears = Vec::new();
-        for Mismatch { stream, position, reach } in mismatches {
+        for FeedMismatch { stream, position, reach } in mismatches {
             let highest = survey.reach(&stream).version.max(reach.version);
             if position > highest {
                 tears.push(tear(&stream, highest.next(), LACKING));
@@ -127,7 +127,8 @@ impl FeedRepair {
     /// No relay may run meanwhile: its new positions would look wrong beside the entries read before
     /// them. So a sound feed is left alone, and nothing is changed if the feed is seen to grow.
     pub async fn mend(&self, streams: &[StreamId]) -> Result<Mended> {
-        let (mut survey, mut mended) = (FeedSurvey::default(), Mended::default());
+        let mut survey = FeedSurvey::default();
+        let mut mended = Mended::default();
         let ends = self.ends().await?;
         if self.tears(streams).await?.is_empty() {
             return Ok(mended);
@@ -141,14 +142,14 @@ impl FeedRepair {
             self.writer.cut(partition, survey.end(partition)).await?;
             mended.cut_after.insert(partition, survey.end(partition));
         }
-        for Mismatch { stream, reach, .. } in mismatches {
+        for FeedMismatch { stream, reach, .. } in mismatches {
             self.set_position(&stream, reach).await?;
             mended.streams += 1;
         }
         Ok(mended)
     }
 
-    async fn set_position(&self, stream: &StreamId, Reach { version, time, .. }: Reach) -> Result<()> {
+    async fn set_position(&self, stream: &StreamId, FeedReach { version, time, .. }: FeedReach) -> Result<()> {
         let head = match self.log.commit_holding(stream, version).await? {
             Some(commit) if commit.time == time => commit.head(),
             // The restore lost that commit. With a hash that no commit has, the next catch-up rewinds the position.
@@ -189,7 +190,7 @@ impl FeedRepair {
             for Pointer { stream, end, .. } in &entry.pointers {
                 survey
                     .reaches
-                    .insert(stream.clone(), Reach { version: end.version, time: end.time(), entry: entry.first });
+                    .insert(stream.clone(), FeedReach { version: end.version, time: end.time(), entry: entry.first });
             }
             survey.unsettled.insert(partition, entry.trailed().collect());
             survey.ends.insert(partition, entry.last());
@@ -197,7 +198,7 @@ impl FeedRepair {
         Ok(!entries.is_empty())
     }
 
-    async fn tear_in(&self, entry: &Entry, hole_before: u64, survey: &FeedSurvey) -> Result<Option<FeedTear>> {
+    async fn tear_in(&self, entry: &FeedEntry, hole_before: u64, survey: &FeedSurvey) -> Result<Option<FeedTear>> {
         for &Pointer { ref stream, first, .. } in &entry.pointers {
             let reach = survey.reach(stream);
             if hole_before > 0 {
@@ -216,14 +217,14 @@ impl FeedRepair {
     }
 
     /// Whether the feed had an event by `reach`. After a restore its version alone does not say so.
-    async fn is_within(&self, stream: &StreamId, version: Version, reach: Reach) -> Result<bool> {
+    async fn is_within(&self, stream: &StreamId, version: Version, reach: FeedReach) -> Result<bool> {
         if version > reach.version {
             return Ok(false);
         }
         Ok(self.log.commit_holding(stream, version).await?.is_some_and(|commit| commit.time <= reach.time))
     }
 
-    async fn mismatches(&self, streams: &[StreamId], survey: &FeedSurvey) -> Result<Vec<Mismatch>> {
+    async fn mismatches(&self, streams: &[StreamId], survey: &FeedSurvey) -> Result<Vec<FeedMismatch>> {
         if self.feed.partitions() == 0 {
             return Ok(Vec::new());
         }
@@ -235,9 +236,9 @@ impl FeedRepair {
         Ok(found)
     }
 
-    async fn compare(&self, stream: StreamId, survey: &FeedSurvey) -> Result<Option<Mismatch>> {
+    async fn compare(&self, stream: StreamId, survey: &FeedSurvey) -> Result<Option<FeedMismatch>> {
         let position = self.positions.get(&stream).await?.of(&self.feed.consumer()).version;
         let reach = survey.reach(&stream);
-        Ok((position != reach.version).then_some(Mismatch { stream, position, reach }))
+        Ok((position != reach.version).then_some(FeedMismatch { stream, position, reach }))
     }
 }

@@ -1,6 +1,6 @@
 //! The entries that streams' positions may not reflect yet, and what a process remembers of them.
 
-use super::entries::{Entry, Pointer};
+use super::entries::{FeedEntry, Pointer};
 use crate::aws::lock;
 use foldbook_core::{StreamId, Tenant, Timestamp};
 use lru::LruCache;
@@ -20,7 +20,7 @@ const SETTLED_KEPT: usize = 16;
 /// A partition's tail at some time, the entries that it lists as unsettled, and every later one that has been read.
 /// Positions that are read after that time reflect all other entries.
 #[derive(Clone, Default)]
-pub(super) struct Window(BTreeMap<u64, Arc<Entry>>);
+pub(super) struct Window(BTreeMap<u64, Arc<FeedEntry>>);
 
 /// A stream's newest pointer in a window.
 #[derive(Clone, Copy)]
@@ -31,11 +31,11 @@ pub(super) struct Newest<'a> {
 }
 
 impl Window {
-    pub fn add(&mut self, entry: Entry) {
+    pub fn add(&mut self, entry: FeedEntry) {
         self.0.insert(entry.first, Arc::new(entry));
     }
 
-    fn tail(&self) -> Option<&Arc<Entry>> {
+    fn tail(&self) -> Option<&Arc<FeedEntry>> {
         self.0.values().next_back()
     }
 
@@ -44,7 +44,7 @@ impl Window {
     }
 
     /// What the next entry must list, unless it knows them to be settled. The oldest comes first.
-    pub fn unsettled(&self) -> Vec<Arc<Entry>> {
+    pub fn unsettled(&self) -> Vec<Arc<FeedEntry>> {
         let trailed = self.tail().into_iter().flat_map(|tail| tail.trailed());
         trailed.filter_map(|first| self.0.get(&first)).cloned().collect()
     }
@@ -68,14 +68,14 @@ impl Window {
 pub(super) struct Tail {
     /// Held for an append, so that the process does not race itself.
     pub turn: tokio::sync::Mutex<()>,
-    known: Mutex<Known>,
+    known: Mutex<TailMemory>,
 }
 
 #[derive(Default)]
-struct Known {
+struct TailMemory {
     window: Option<(Window, Timestamp)>,
     cautious_appends: u8,
-    settled: VecDeque<Arc<Entry>>,
+    settled: VecDeque<Arc<FeedEntry>>,
 }
 
 impl Tail {
@@ -88,7 +88,7 @@ impl Tail {
     }
 
     pub fn forget(&self) {
-        *lock(&self.known) = Known::default();
+        *lock(&self.known) = TailMemory::default();
     }
 
     /// Whether entries may well have come after this window.
@@ -103,11 +103,11 @@ impl Tail {
             if found_a_rival { CAUTIOUS_APPENDS } else { known.cautious_appends.saturating_sub(1) };
     }
 
-    pub fn is_settled(&self, entry: &Arc<Entry>) -> bool {
+    pub fn is_settled(&self, entry: &Arc<FeedEntry>) -> bool {
         lock(&self.known).settled.contains(entry)
     }
 
-    pub fn note_settled(&self, entry: Arc<Entry>) {
+    pub fn note_settled(&self, entry: Arc<FeedEntry>) {
         let mut known = lock(&self.known);
         known.settled.truncate(SETTLED_KEPT - 1);
         known.settled.push_front(entry);

@@ -4,7 +4,7 @@
 //! position may trail it: docs/how-it-works.md has the rules.
 
 use super::{
-    entries::{Entry, FeedLog, Pointer},
+    entries::{FeedEntry, FeedLog, Pointer},
     window::{Newest, Tail, Tails, Window},
 };
 use crate::{
@@ -37,7 +37,7 @@ pub(crate) enum Entered {
 }
 
 /// A stream's events up to `to`, on their way into the feed.
-pub(super) struct Run {
+pub(super) struct FeedRun {
     pub stream: StreamId,
     pub to: Position,
     pub seen: Revised<Positions>,
@@ -96,7 +96,7 @@ impl FeedWriter {
     }
 
     /// Says in each run what has become of it.
-    pub(super) async fn append(&self, to: &mut Appending, runs: &mut [Run]) -> Result<()> {
+    pub(super) async fn append(&self, to: &mut Appending, runs: &mut [FeedRun]) -> Result<()> {
         let tail = to.tail.clone();
         let _turn = tail.turn.lock().await;
         let mut tries = self.aws.tries(RACE_FOR_THE_END);
@@ -136,8 +136,10 @@ impl FeedWriter {
     }
 
     /// A stream is in the feed up to the higher of its position and its newest pointer in the window.
-    async fn leave_out_the_overtaken(&self, to: &Appending, runs: &mut [Run]) -> Result<()> {
-        let (newest, feed, mut reads) = (to.window.newest_pointers(), &self.log.consumer(), Vec::new());
+    async fn leave_out_the_overtaken(&self, to: &Appending, runs: &mut [FeedRun]) -> Result<()> {
+        let newest = to.window.newest_pointers();
+        let feed = &self.log.consumer();
+        let mut reads = Vec::new();
         for run in runs.iter_mut().filter(|run| run.entered.is_none()) {
             let from = run.seen.record.of(feed);
             // A save of the other consumers may have read positions that another worker had moved on.
@@ -170,13 +172,13 @@ impl FeedWriter {
         entry > positions.rewound_at.get(&feed).copied().unwrap_or(0) && pointer.last() > positions.of(&feed).version
     }
 
-    fn pointer(&self, Run { stream, to, seen, .. }: &Run) -> Pointer {
+    fn pointer(&self, FeedRun { stream, to, seen, .. }: &FeedRun) -> Pointer {
         let first = seen.record.of(&self.log.consumer()).version.next();
         Pointer { stream: stream.clone(), first, end: *to }
     }
 
-    async fn next_entry(&self, to: &Appending, runs: &[&mut Run]) -> Result<Entry> {
-        Ok(Entry {
+    async fn next_entry(&self, to: &Appending, runs: &[&mut FeedRun]) -> Result<FeedEntry> {
+        Ok(FeedEntry {
             first: to.window.end() + 1,
             pointers: runs.iter().map(|run| self.pointer(run)).collect(),
             millis: self.aws.now().millis(),
@@ -186,7 +188,7 @@ impl FeedWriter {
     }
 
     /// False if another entry has taken the position.
-    async fn put(&self, to: &mut Appending, runs: &mut [&mut Run]) -> Result<bool> {
+    async fn put(&self, to: &mut Appending, runs: &mut [&mut FeedRun]) -> Result<bool> {
         let entry = self.next_entry(to, runs).await?;
         let is_put = self.aws.write(vec![self.log.plan_append(to.partition, &entry)?]).await.held()?;
         if is_put {
@@ -200,7 +202,8 @@ impl FeedWriter {
     async fn still_unsettled(&self, to: &Appending) -> Result<Vec<u64>> {
         let mut unsettled = to.window.unsettled();
         unsettled.retain(|entry| !to.tail.is_settled(entry));
-        let (surplus, mut listed) = (unsettled.len().saturating_sub(MAX_UNSETTLED), Vec::new());
+        let surplus = unsettled.len().saturating_sub(MAX_UNSETTLED);
+        let mut listed = Vec::new();
         for (index, entry) in unsettled.into_iter().enumerate() {
             let written = Timestamp::from_millis(entry.millis);
             if index >= surplus && self.aws.now().since(written) < SETTLED_BY_OTHERS_AFTER {

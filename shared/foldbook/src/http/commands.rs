@@ -20,7 +20,7 @@ use axum::{
 };
 use foldbook_core::{
     StreamId,
-    erased::{self, Addressed, AggregateDef, Domain, Route, quoted},
+    erased::{self, Addressed, AggregateDef, CommandRoute, Domain, quoted},
 };
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{json, value::RawValue};
@@ -29,7 +29,7 @@ use serde_json::{json, value::RawValue};
 pub(super) struct CommandPath<'a> {
     pub aggregate: &'a AggregateDef,
     pub id: &'a str,
-    pub route: &'a Route,
+    pub route: &'a CommandRoute,
 }
 
 impl CommandPath<'_> {
@@ -50,7 +50,7 @@ pub(super) async fn command(handles: &Handles, path: CommandPath<'_>, parts: &Pa
 pub(super) async fn create(
     handles: &Handles,
     aggregate: &AggregateDef,
-    route: &Route,
+    route: &CommandRoute,
     parts: &Parts,
     body: Body,
 ) -> Result<Response> {

@@ -3,7 +3,7 @@
 
 use super::problem::problem;
 use crate::{
-    commands::{Expected, Versions},
+    commands::{Preconditions, Versions},
     error::Error,
     failure::{Failure, Result},
 };
@@ -14,11 +14,11 @@ use axum::{
 use foldbook_core::{Version, erased::quoted};
 
 /// What a request that writes to one stream expects of it.
-pub(super) fn of_a_write(headers: &HeaderMap) -> Result<Expected> {
+pub(super) fn of_a_write(headers: &HeaderMap) -> Result<Preconditions> {
     if headers.contains_key(header::IF_UNMODIFIED_SINCE) {
         return Err(Failure::invalid("If-Unmodified-Since does not apply to a write: use If-Match"));
     }
-    Ok(Expected { one_of: versions(headers, "If-Match")?, none_of: versions(headers, "If-None-Match")? })
+    Ok(Preconditions { one_of: versions(headers, "If-Match")?, none_of: versions(headers, "If-None-Match")? })
 }
 
 /// For a write that has no version to compare.
@@ -36,7 +36,7 @@ pub(super) struct Erasable;
 /// Answers a read as its preconditions say, given the answer that it would get without them.
 pub(super) fn on_a_read(headers: &HeaderMap, answer: Response) -> Result<Response> {
     // A cache may send a tag that it made up. That matches nothing, so it gets the whole answer.
-    let expected = Expected {
+    let expected = Preconditions {
         one_of: versions(headers, "If-Match")?,
         none_of: versions(headers, "If-None-Match").unwrap_or(None),
     };
@@ -74,7 +74,8 @@ fn versions(headers: &HeaderMap, name: &str) -> Result<Option<Versions>> {
 /// swallow quotes, so `W/"3"` and `3` count as `"3"`.
 fn tags_as_versions(list: &str) -> Option<Vec<Version>> {
     const BETWEEN: [char; 3] = [',', ' ', '\t'];
-    let (mut rest, mut versions) = (Some(list.trim_matches(BETWEEN)).filter(|list| !list.is_empty())?, Vec::new());
+    let mut rest = Some(list.trim_matches(BETWEEN)).filter(|list| !list.is_empty())?;
+    let mut versions = Vec::new();
     while !rest.is_empty() {
         rest = rest.trim_start_matches("W/");
         let (tag, after) = match rest.strip_prefix('"') {

@@ -1,7 +1,7 @@
 //! What the segments of a path name.
 
 use crate::failure::{Failure, Result};
-use foldbook_core::erased::{AggregateDef, Domain, Route, quoted};
+use foldbook_core::erased::{AggregateDef, CommandRoute, Domain, quoted};
 
 /// A path's segments, decoded. One slash at the end is ignored.
 pub(super) fn segments(path: &str) -> Vec<String> {
@@ -14,7 +14,7 @@ pub(super) fn aggregate_of<'a>(domain: &'a Domain, collection: &str) -> Option<&
     domain.aggregates.iter().find(|aggregate| aggregate.collection == collection)
 }
 
-pub(super) fn route<'a>(aggregate: &'a AggregateDef, name: &str) -> Result<&'a Route> {
+pub(super) fn route<'a>(aggregate: &'a AggregateDef, name: &str) -> Result<&'a CommandRoute> {
     aggregate.routes.iter().find(|route| route.path == name).ok_or_else(|| {
         let known = aggregate.routes.iter().map(|route| route.path.as_str()).collect::<Vec<_>>().join(", ");
         Failure::not_found(format!("{} have no command {}; they have {known}", aggregate.collection, quoted(name)))

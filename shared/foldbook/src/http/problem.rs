@@ -87,7 +87,7 @@ impl IntoResponse for Error {
 }
 
 fn logged(response: Response, error: &impl Display) -> Response {
-    if let Some(Code(code)) = response.extensions().get().filter(|_| response.status().is_server_error()) {
+    if let Some(ProblemCode(code)) = response.extensions().get().filter(|_| response.status().is_server_error()) {
         tracing::error!(code, %error, "a request failed");
     }
     response
@@ -113,9 +113,9 @@ pub fn whole_problem(error: &Error) -> Response {
         Error::Rejected(_) | Error::Setting(_) => (StatusCode::INTERNAL_SERVER_ERROR, "misconfigured"),
     };
     let version = if let Error::VersionMismatch(current) = error { Some(*current) } else { None };
-    (Extension(Code(code)), problem(status, code, &error.to_string(), version)).into_response()
+    (Extension(ProblemCode(code)), problem(status, code, &error.to_string(), version)).into_response()
 }
 
 /// A problem's `code`, kept beside the answer for the log.
 #[derive(Clone, Copy)]
-struct Code(&'static str);
+struct ProblemCode(&'static str);

@@ -8,11 +8,11 @@ use super::{
 use crate::{
     encoding::raw_json,
     failure::{Failure, Result},
-    feed::FeedPage,
-    modules::Modules,
+    feed::{FeedPage, FeedReader},
+    handles::Handles,
     streams::{Event, Past, State},
     vault::OpenFor,
-    views::{Bound, RowSelection, ViewQuery},
+    views::{Bound, RowSelection, ViewQuery, ViewReader},
 };
 use axum::{
     Extension,
@@ -31,7 +31,7 @@ struct Events {
     position: Option<u64>,
 }
 
-pub(super) async fn state(modules: &Modules, stream: StreamId, parts: &Parts) -> Result<Response> {
+pub(super) async fn state(handles: &Handles, stream: StreamId, parts: &Parts) -> Result<Response> {
     #[derive(Serialize)]
     struct Answer {
         stream: StreamId,
@@ -44,7 +44,7 @@ pub(super) async fn state(modules: &Modules, stream: StreamId, parts: &Parts) ->
         (Some(version), None) => Some(Past::Version(Version::new(version))),
         (None, time) => time.map(Past::Time),
     };
-    let State { folded, version, .. } = match (modules.streams.read(&stream, past, caller(parts)?).await?, past) {
+    let State { folded, version, .. } = match (handles.streams.read(&stream, past, caller(parts)?).await?, past) {
         (Some(found), Some(Past::Version(wanted))) if found.version < wanted => {
             return Err(Failure::not_found(format!("{stream} has no version {wanted}; it is at {}", found.version)));
         }
@@ -53,22 +53,22 @@ pub(super) async fn state(modules: &Modules, stream: StreamId, parts: &Parts) ->
         (None, None) => return Err(Failure::no_stream(&stream)),
     };
     let sealed = folded.json().map_err(Failure::inner)?;
-    let state = raw_json(modules.vault.opener().reveal(&sealed).await?)?;
+    let state = raw_json(handles.vault.opener().reveal(&sealed).await?)?;
     let erasable = (state.get() != sealed).then_some(Extension(Erasable));
     Ok((erasable, with_etag(json(&Answer { stream, version, state }), version)).into_response())
 }
 
-pub(super) async fn events(modules: &Modules, stream: StreamId, parts: &Parts) -> Result<Response> {
+pub(super) async fn events(handles: &Handles, stream: StreamId, parts: &Parts) -> Result<Response> {
     let parameters = Parameters::of(parts, &["limit", "cursor"])?;
     let from = Version::new(parameters.number("cursor")?.unwrap_or(1));
     let limit = parameters.limit()?;
-    modules.streams.authorize_history(&stream, caller(parts)?).await?;
-    let page = modules.history().page(&stream, from, limit).await?;
+    handles.streams.authorize_history(&stream, caller(parts)?).await?;
+    let page = handles.history().page(&stream, from, limit).await?;
     let next = page.next().map(|version| version.to_string());
     Ok(json(&Events { items: page.events, next, position: None }))
 }
 
-pub(super) async fn view(modules: &Modules, name: &str, key: &[&str], parts: &Parts) -> Result<Response> {
+pub(super) async fn view(handles: &Handles, name: &str, key: &[&str], parts: &Parts) -> Result<Response> {
     let known = [
         "limit",
         "cursor",
@@ -98,13 +98,13 @@ pub(super) async fn view(modules: &Modules, name: &str, key: &[&str], parts: &Pa
     if key.is_empty() {
         let selection = selection(&parameters)?;
         if parameters.choice("count", "false", "true")? {
-            return Ok(json(&modules.view_reader().count(&selection, query).await?));
+            return Ok(json(&ViewReader::new(handles).count(&selection, query).await?));
         }
-        return Ok(json(&modules.view_reader().rows(&selection, query).await?));
+        return Ok(json(&ViewReader::new(handles).rows(&selection, query).await?));
     }
     let key = key.join("/");
     let missing = || Failure::not_found(format!("the view {name} has no row {}", quoted(&key)));
-    Ok(json(&modules.view_reader().row(&key, query).await?.ok_or_else(missing)?))
+    Ok(json(&ViewReader::new(handles).row(&key, query).await?.ok_or_else(missing)?))
 }
 
 fn selection(parameters: &Parameters) -> Result<RowSelection> {
@@ -121,19 +121,19 @@ fn selection(parameters: &Parameters) -> Result<RowSelection> {
     })
 }
 
-pub(super) async fn holder(modules: &Modules, name: &str, parts: &Parts) -> Result<Response> {
+pub(super) async fn holder(handles: &Handles, name: &str, parts: &Parts) -> Result<Response> {
     let parameters = Parameters::of(parts, &["value", "within"])?;
     let value = parameters.text("value").ok_or_else(|| Failure::invalid("the parameter value is missing"))?;
     let value = Unique::new(name, value).within(parameters.text("within").unwrap_or_default());
-    let holder = modules.unique_values().holder(&value, caller(parts)?).await?;
+    let holder = handles.unique_values().holder(&value, caller(parts)?).await?;
     let stream = holder.ok_or_else(|| Failure::not_found(format!("no stream holds {value}")))?;
     Ok(json(&serde_json::json!({"stream": stream, "id": stream.id()})))
 }
 
-pub(super) async fn feed(modules: &Modules, parts: &Parts) -> Result<Response> {
+pub(super) async fn feed(handles: &Handles, parts: &Parts) -> Result<Response> {
     let parameters = Parameters::of(parts, &["after", "cursor", "limit", "partition"])?;
     let after = parameters.number("cursor")?.or(parameters.number("after")?).unwrap_or(0);
-    let partition = match (parameters.number("partition")?, modules.aws.resources.feed_partitions) {
+    let partition = match (parameters.number("partition")?, handles.aws.resources.feed_partitions) {
         (Some(partition), _) => partition.try_into().unwrap_or(u32::MAX),
         (None, 0 | 1) => 0,
         (None, count) => {
@@ -141,6 +141,6 @@ pub(super) async fn feed(modules: &Modules, parts: &Parts) -> Result<Response> {
         }
     };
     let FeedPage { items, position, more } =
-        modules.feed_reader().page(partition, after, parameters.limit()?, caller(parts)?).await?;
+        FeedReader::new(handles).page(partition, after, parameters.limit()?, caller(parts)?).await?;
     Ok(json(&Events { items, next: more.then(|| position.to_string()), position: Some(position) }))
 }

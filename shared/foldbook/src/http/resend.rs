@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 #[derive(Serialize, Deserialize)]
-struct Wanted {
+struct ResendBody {
     stream: Option<StreamId>,
     from: Option<String>,
     to: Option<String>,
@@ -37,7 +37,7 @@ pub(super) async fn ask(handles: &Handles, parts: &Parts, body: Body) -> Result<
     let request = terms(parts)?;
     request.check()?;
     let schema = json!({"type": "object", "properties": {"stream": true, "from": true, "to": true}});
-    let wanted: Wanted = erased::parse(erased::body_text(&body_bytes(body).await?)?, &schema)?;
+    let wanted: ResendBody = erased::parse(erased::body_text(&body_bytes(body).await?)?, &schema)?;
     handles.aggregates.authorize(Guarded::Resend, &request.caller, wanted.stream.as_ref())?;
 
     let times = times_between(

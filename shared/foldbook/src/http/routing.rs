@@ -70,7 +70,8 @@ async fn refuse_a_tenant(State(store): State<Store>, request: Request, next: Nex
 }
 
 fn on_store(store: Store) -> Router {
-    let (mut public, mut guarded) = (Router::new(), Router::new());
+    let mut public = Router::new();
+    let mut guarded = Router::new();
     for route in OwnRoutes::of(&store.handles().domain) {
         let handler = route.handler.clone();
         let handler = if route.only_reads { handler.with_state(store.for_reading()) } else { handler };
@@ -128,7 +129,8 @@ async fn finish(request: Request, next: Next) -> Response {
 }
 
 async fn built_in(store: &Store, request: Request, no_route: fn(Failure) -> Result<Response>) -> Result<Response> {
-    let (handles, (parts, body)) = (store.handles(), request.into_parts());
+    let handles = store.handles();
+    let (parts, body) = request.into_parts();
     let path = segments(parts.uri.path());
     let path: Vec<&str> = path.iter().map(String::as_str).collect();
     let reads = matches!(parts.method, Method::GET | Method::HEAD);

@@ -1,7 +1,7 @@
 //! Keeping a message's body: its start in the message's record, and the rest in parts. Each piece is sealed
 //! or erased in its place, so any process can finish what another has begun.
 
-use super::received::{MessageId, Part, Piece, Received};
+use super::received::{BodyPart, MessageId, Piece, Received};
 use crate::{
     aws::{Aws, Raw, Record, Records, Span},
     failure::Result,
@@ -33,7 +33,7 @@ impl Bodies {
         while !rest.is_empty() {
             let (part, after) = rest.split_at(rest.floor_char_boundary(PIECE_BYTES));
             let sort_key = format!("part#{}", hex::encode(self.aws.random::<8>()));
-            self.records.put(&id.key_of_part(&sort_key), &Part(Piece::Clear(part.into()))).await?;
+            self.records.put(&id.key_of_part(&sort_key), &BodyPart(Piece::Clear(part.into()))).await?;
             sort_keys.push(sort_key);
             rest = after;
         }
@@ -45,8 +45,9 @@ impl Bodies {
         let Some(start) = message.body.clone() else { return Ok(None) };
         let mut pieces = vec![start];
         for sort_key in &message.parts {
-            pieces
-                .extend(self.records.get(&message.message_id().key_of_part(sort_key)).await?.map(|Part(piece)| piece));
+            pieces.extend(
+                self.records.get(&message.message_id().key_of_part(sort_key)).await?.map(|BodyPart(piece)| piece),
+            );
         }
         let mut body = String::new();
         for piece in pieces {
@@ -69,9 +70,9 @@ impl Bodies {
         for sort_key in &message.parts {
             let key = message.message_id().key_of_part(sort_key);
             let seen = self.records.get_revised(&key).await?;
-            if let Some(piece) = self.sealed(seen.record.map(|Part(piece)| piece), subjects).await? {
+            if let Some(piece) = self.sealed(seen.record.map(|BodyPart(piece)| piece), subjects).await? {
                 // If this fails, whoever has written it meanwhile has sealed or erased it.
-                self.records.swap(&key, &Part(piece), seen.revision).await?;
+                self.records.swap(&key, &BodyPart(piece), seen.revision).await?;
             }
         }
         message.body = self.sealed(message.body, subjects).await?;
@@ -96,10 +97,10 @@ impl Bodies {
     /// Erases every part that is not of the message's body: a repeat's, and any that a dead delivery has left.
     pub(super) async fn erase_unused(&self, message: &Received) -> Result<()> {
         let is_used = |raw: &Raw| message.body.is_some() && message.parts.contains(&raw.sk);
-        let is_erased = |raw: &Raw| matches!(raw.read(), Ok(Part(Piece::Clear(text))) if text.is_empty());
+        let is_erased = |raw: &Raw| matches!(raw.read(), Ok(BodyPart(Piece::Clear(text))) if text.is_empty());
         for raw in self.records.list(&message.message_id().key(), Span::All, usize::MAX).await? {
-            if Part::is_type_of(&raw) && !is_used(&raw) && !is_erased(&raw) {
-                self.records.put(&raw.key(), &Part(Piece::ERASED)).await?;
+            if BodyPart::is_type_of(&raw) && !is_used(&raw) && !is_erased(&raw) {
+                self.records.put(&raw.key(), &BodyPart(Piece::ERASED)).await?;
             }
         }
         Ok(())
@@ -107,9 +108,9 @@ impl Bodies {
 
     /// Copies a message or a part from a store that has other keys.
     pub async fn take_over(&self, raw: &Raw, theirs: &Vault) -> Result<()> {
-        if Part::is_type_of(raw) {
-            let piece = self.resealed(Some(raw.read::<Part>()?.0), theirs).await?;
-            return self.records.put(&raw.key(), &Part(piece.unwrap_or(Piece::ERASED))).await;
+        if BodyPart::is_type_of(raw) {
+            let piece = self.resealed(Some(raw.read::<BodyPart>()?.0), theirs).await?;
+            return self.records.put(&raw.key(), &BodyPart(piece.unwrap_or(Piece::ERASED))).await;
         }
         let mut message: Received = raw.read()?;
         message.body = self.resealed(message.body, theirs).await?;

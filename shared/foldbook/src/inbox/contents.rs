@@ -53,3 +53,37 @@ fn hash(kind: &str, json: &str) -> String {
     let json = Fingerprint::of(json).map_or_else(|_| json.to_owned(), |fingerprint| fingerprint.open);
     derived_id(&[kind.as_bytes(), json.as_bytes()])[..DIGITS].to_owned()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn contents(data: &str, commands: Option<&str>, is_partial: bool) -> Contents {
+        Contents { data: data.into(), commands: commands.map(Into::into), is_partial }
+    }
+
+    #[test]
+    fn a_message_repeats_the_first_if_its_data_or_its_commands_are_the_same() {
+        let first = contents("d", Some("c"), false);
+        for (later, repeats) in [
+            (contents("d", Some("other"), false), true),
+            (contents("other", Some("c"), false), true),
+            (contents("d", None, false), true),
+            (contents("other", Some("other"), false), false),
+            (contents("other", None, false), false),
+            // Equal data proves nothing where fields were left out of it.
+            (contents("d", Some("other"), true), false),
+        ] {
+            assert_eq!(later.repeats(&first), repeats, "{later:?}");
+        }
+    }
+
+    #[test]
+    fn its_hash_covers_the_type_and_the_values_but_not_their_spelling() {
+        let hash = |kind, data| Contents::of(kind, data, None, None).data;
+        let first = hash("paid", r#"{"a":1,"b":2}"#);
+        let others =
+            [hash("paid", r#"{ "b": 2, "a": 1 }"#), hash("paid", r#"{"a":1,"b":3}"#), hash("sent", r#"{"a":1,"b":2}"#)];
+        assert_eq!(others.map(|other| other == first), [true, false, false]);
+    }
+}

@@ -23,11 +23,11 @@ pub(super) struct Delivery {
     pub source: String,
     pub id: String,
     pub kind: String,
-    pub events: Vec<Incoming>,
+    pub events: Vec<InboundEvent>,
 }
 
 /// What one handler is given.
-pub(super) struct Incoming {
+pub(super) struct InboundEvent {
     pub source: String,
     pub id: String,
     pub kind: String,
@@ -38,7 +38,7 @@ pub(super) struct Incoming {
     pub tenant: Option<String>,
 }
 
-impl Incoming {
+impl InboundEvent {
     pub fn new(source: String, id: String, kind: String, data: Result<String, String>) -> Self {
         let causation = Some(id.clone()).filter(|id| is_token(id));
         Self {
@@ -52,8 +52,8 @@ impl Incoming {
     }
 }
 
-impl From<Incoming> for Delivery {
-    fn from(event: Incoming) -> Self {
+impl From<InboundEvent> for Delivery {
+    fn from(event: InboundEvent) -> Self {
         Self { source: event.source.clone(), id: event.id.clone(), kind: event.kind.clone(), events: vec![event] }
     }
 }
@@ -99,7 +99,7 @@ impl Delivery {
                 .into()),
             [(kind, message)] => {
                 check_names(message)?;
-                Ok(Incoming::new(message.source.clone(), message.id.clone(), (*kind).into(), Ok(json)).into())
+                Ok(InboundEvent::new(message.source.clone(), message.id.clone(), (*kind).into(), Ok(json)).into())
             }
             [(first, _), (second, _), ..] => {
                 Err(format!("the handlers of {first} and {second} both identify the message"))

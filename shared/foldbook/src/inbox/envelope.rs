@@ -1,7 +1,7 @@
 //! Finding out what a queue message holds: a CloudEvent, an event of AWS's own, or plain JSON.
 
 use super::{
-    delivery::{Delivery, Incoming, MAX_NAME_BYTES},
+    delivery::{Delivery, InboundEvent, MAX_NAME_BYTES},
     s3_notification,
 };
 use crate::commands::is_token;
@@ -74,17 +74,17 @@ impl<'a> Object<'a> {
         text.ok_or_else(|| format!("the {whose}'s {field} must be one string of 1 to {MAX_NAME_BYTES} bytes"))
     }
 
-    fn event_bridge_event(&self, data: String) -> Result<Incoming, String> {
+    fn event_bridge_event(&self, data: String) -> Result<InboundEvent, String> {
         let name = |field| self.name("EventBridge event", field);
-        Ok(Incoming::new(name("source")?, name("id")?, name("detail-type")?, Ok(data)))
+        Ok(InboundEvent::new(name("source")?, name("id")?, name("detail-type")?, Ok(data)))
     }
 
-    fn cloud_event(&self) -> Result<Incoming, String> {
+    fn cloud_event(&self) -> Result<InboundEvent, String> {
         if self.text("specversion").as_deref() != Some("1.0") {
             return Err("the CloudEvent's specversion is not \"1.0\"".into());
         }
         let name = |field| self.name("CloudEvent", field);
-        let mut event = Incoming::new(name("source")?, name("id")?, name("type")?, self.data());
+        let mut event = InboundEvent::new(name("source")?, name("id")?, name("type")?, self.data());
         event.tenant = self.text("tenant").or(self.field("tenant").ok().flatten().map(|other| other.get().into()));
         let hops = self.field("hops")?.and_then(|hops| hops.get().trim_matches('"').parse::<u64>().ok());
         let trace = &mut event.trace;
@@ -105,6 +105,64 @@ impl<'a> Object<'a> {
                 let bytes = bytes.ok_or("the CloudEvent's data_base64 is not base64")?;
                 body_text(&bytes).map(Into::into).map_err(|error| format!("the CloudEvent's data_base64: {error}"))
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::{Value, json};
+
+    fn event() -> Value {
+        json!({"specversion": "1.0", "source": "bank", "id": "1", "type": "paid", "data": {"amount": 5}})
+    }
+
+    fn in_sns(inner: &Value) -> Value {
+        json!({"Type": "Notification", "Message": inner.to_string()})
+    }
+
+    fn in_event_bridge(inner: &Value) -> Value {
+        json!({"id": "e", "source": "bus", "detail-type": "payment", "detail": inner})
+    }
+
+    /// Its source, id, type and data, or its text if it has no name.
+    fn read(body: impl ToString) -> Result<String, String> {
+        Ok(match unwrap(&body.to_string())? {
+            Content::Named(Delivery { source, id, kind, mut events }) => {
+                format!("{source} {id} {kind} {}", events.remove(0).data?)
+            }
+            Content::Plain(text) => text,
+        })
+    }
+
+    #[test]
+    fn an_event_is_the_same_in_any_envelopes() {
+        let event = event();
+        for body in [in_sns(&event), in_event_bridge(&event), in_sns(&in_event_bridge(&event)), event] {
+            assert_eq!(read(format!("\u{feff}{body}")).unwrap(), r#"bank 1 paid {"amount":5}"#);
+        }
+    }
+
+    #[test]
+    fn plain_json_is_named_only_by_event_bridge() {
+        let plain = json!({"Message": "hello"});
+        assert_eq!(read(in_event_bridge(&plain)).unwrap(), format!("bus e payment {plain}"));
+        assert_eq!([read(in_sns(&plain)), read(&plain)], [Ok(plain.to_string()), Ok(plain.to_string())]);
+    }
+
+    #[test]
+    fn what_is_ambiguous_or_too_deep_is_an_error_that_says_so() {
+        let with = |field: &str| format!("{{{field},{}", &event().to_string()[1..]);
+        for (body, cause) in [
+            (with(r#""id":"2""#), "id must be one string"),
+            (with(r#""data":1"#), "has data twice"),
+            (with(r#""data_base64":"e30=""#), "both data and data_base64"),
+            ((0..4).fold(event(), |inner, _| in_sns(&inner)).to_string(), "more than 3 envelopes"),
+            ("[]".into(), "not a JSON object"),
+        ] {
+            let error = read(&body).unwrap_err();
+            assert!(error.contains(cause), "{body}: {error}");
         }
     }
 }

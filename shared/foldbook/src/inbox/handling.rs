@@ -3,7 +3,7 @@
 use super::{
     bodies::Bodies,
     contents::Contents,
-    delivery::{Delivery, Incoming, PROBE_TYPE, as_cloud_event},
+    delivery::{Delivery, InboundEvent, PROBE_TYPE, as_cloud_event},
     envelope::{self, Content},
     receipt::Receipt,
     received::{InboxStatus, MessageId, Received, UNKNOWN_TYPE},
@@ -13,7 +13,7 @@ use crate::{
     aws::Aws,
     commands::{Commands, Step, StepSender},
     error::Error,
-    failure::{Failure, Result, brief},
+    failure::{Failure, Result},
     handles::Handles,
     progress::Registrar,
     vault::subjects_of_command,
@@ -150,7 +150,7 @@ impl MessageHandler {
         let mut delivery = match (envelope::unwrap(body)?, recorded) {
             (Content::Named(delivery), _) => delivery,
             (Content::Plain(json), Some(Received { source, id, kind: Some(kind), .. })) => {
-                Incoming::new(source.clone(), id.clone(), kind.clone(), Ok(json)).into()
+                InboundEvent::new(source.clone(), id.clone(), kind.clone(), Ok(json)).into()
             }
             (Content::Plain(json), _) => Delivery::of_plain_json(json, &self.domain)?,
         };
@@ -222,13 +222,13 @@ impl MessageHandler {
     }
 
     /// What the handler would send; none if there is no handler, or it fails or refuses.
-    fn orders_for(&self, event: &Incoming) -> Option<Vec<Order>> {
+    fn orders_for(&self, event: &InboundEvent) -> Option<Vec<Order>> {
         let steps = (self.handler_of(&event.kind)?.handle)(&self.named(event), event.data.as_ref().ok()?).ok()?.ok()?;
-        let order = |step: erased::Step| if let Action::Send(order) = step.action { Some(order) } else { None };
+        let order = |step: erased::NamedStep| if let Action::Send(order) = step.action { Some(order) } else { None };
         Some(steps.into_iter().filter_map(order).collect())
     }
 
-    fn named(&self, event: &Incoming) -> Message {
+    fn named(&self, event: &InboundEvent) -> Message {
         let mut message = Message::new(&event.source, &event.id);
         message.tenant = self.aws.tenant.clone();
         message
@@ -254,7 +254,7 @@ impl MessageHandler {
     }
 
     /// Sends the handler's steps in order, and stops at the first refusal.
-    async fn handle(&self, event: &Incoming, round: u32) -> Result<Option<Refusal>> {
+    async fn handle(&self, event: &InboundEvent, round: u32) -> Result<Option<Refusal>> {
         let Some(handler) = self.handler_of(&event.kind) else {
             let refusal = Refusal::new(UNKNOWN_TYPE, format!("the app has no handler for {}", quoted(&event.kind)));
             return Ok(Some(refusal));
@@ -274,10 +274,11 @@ impl MessageHandler {
 
     /// A step has another key in each round. Going through the rounds in order replays the stored
     /// answers, so a new round is decided only if all earlier ones were refused.
-    async fn send(&self, event: &Incoming, step: erased::Step, last_round: u32) -> Result<Option<Refusal>> {
+    async fn send(&self, event: &InboundEvent, step: erased::NamedStep, last_round: u32) -> Result<Option<Refusal>> {
         let Action::Send(order) = &step.action else { return Err(Failure::fault("only a saga can set timers")) };
         let sender = StepSender::Inbox(&event.source);
-        let (sent_by, mut refusal) = (sender.to_string(), None);
+        let sent_by = sender.to_string();
+        let mut refusal = None;
         for round in 0..=last_round {
             let identity = [sent_by.as_bytes(), event.id.as_bytes(), step.name.as_bytes(), &round.to_be_bytes()];
             refusal = self

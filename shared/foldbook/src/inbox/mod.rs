@@ -20,6 +20,6 @@ pub(crate) use delivery::PROBE_TYPE;
 pub(crate) use handling::MessageHandler;
 pub use receipt::Receipt;
 pub use received::InboxStatus;
-pub(crate) use received::{MessageId, Part, Received};
+pub(crate) use received::{BodyPart, MessageId, Received};
 pub(crate) use router::InboxRouter;
 pub(crate) use store::InboxStore;

@@ -76,7 +76,7 @@ impl MessageId<'_> {
         Key::new(self.partition(), MESSAGE_SORT_KEY)
     }
 
-    pub(super) fn key_of_part(self, sort_key: &str) -> Key<Part> {
+    pub(super) fn key_of_part(self, sort_key: &str) -> Key<BodyPart> {
         Key::new(self.partition(), sort_key)
     }
 
@@ -190,9 +190,9 @@ impl Piece {
 
 /// A piece of a long body; empty once the body is dropped.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Part(pub(super) Piece);
+pub(crate) struct BodyPart(pub(super) Piece);
 
-impl Record for Part {
+impl Record for BodyPart {
     const KIND: RecordKind = INBOX;
 
     fn is_type_of(raw: &Raw) -> bool {

@@ -5,16 +5,11 @@ use super::{
     delivery::{PROBE_TYPE, as_cloud_event},
     handling::MessageHandler,
     receipt::Receipt,
-    received::{InboxStatus, MessageId, Received},
+    received::{MessageId, Received},
     store::InboxStore,
 };
 use crate::{
-    aws::{Aws, Deadline, all_of},
-    encoding::derived_id,
-    failure::Result,
-    handles::Handles,
-    progress::Signature,
-    tenants::PerTenant,
+    aws::Aws, encoding::derived_id, failure::Result, handles::Handles, progress::Signature, tenants::PerTenant,
 };
 use foldbook_core::{Message, Tenant, erased::Domain};
 use std::sync::Arc;

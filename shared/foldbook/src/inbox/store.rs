@@ -5,7 +5,7 @@ use super::{
     received::{InboxStatus, MessageId, Piece, Received},
 };
 use crate::{
-    aws::{Aws, Key, PlannedWrite, Record, Records, Revision, all_of},
+    aws::{Aws, Key, Record, Records, Revision, all_of},
     failure::{Failure, Result},
     handles::Handles,
     progress::Signature,
@@ -177,7 +177,8 @@ impl InboxStore {
     }
 
     async fn scan_for(&self, status: InboxStatus, limit: usize) -> Result<Vec<Received>> {
-        let (mut found, mut records) = (Vec::new(), self.records.scan(Received::KIND.table));
+        let mut found = Vec::new();
+        let mut records = self.records.scan(Received::KIND.table);
         while let Some(raw) = records.try_next().await? {
             if found.len() > limit.saturating_mul(2) {
                 keep_oldest(&mut found, limit);

@@ -36,12 +36,14 @@ pub async fn gateway(store: &Store, router: &Router, payload: Value, local: bool
     let started = Instant::now();
     let response = match request(&payload, local) {
         Ok(request) => {
-            let (method, path) = (request.method().clone(), request.uri().path().to_owned());
+            let method = request.method().clone();
+            let path = request.uri().path().to_owned();
             let correlation_id =
                 request.headers().get("x-correlation-id").and_then(|id| id.to_str().ok()).map(str::to_owned);
             let answering = async { router.clone().oneshot(request).await.into_response() };
             let response = in_time(deadline, &method, answering).await;
-            let (status, milliseconds) = (response.status().as_u16(), started.elapsed().as_millis() as u64);
+            let status = response.status().as_u16();
+            let milliseconds = started.elapsed().as_millis() as u64;
             tracing::info!(%method, path, status, milliseconds, correlation_id, "answered");
             response
         }

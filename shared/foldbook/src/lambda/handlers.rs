@@ -82,7 +82,8 @@ pub fn is_for_the_inbox(store: &Store, payload: &Value) -> bool {
     let Some(record) = payload["Records"].get(0) else { return false };
     let queue = record["eventSourceARN"].as_str().and_then(|arn| arn.rsplit(':').next());
     let resources = &store.handles().aws.resources;
-    ![&resources.work_queue_url].into_iter().chain(&resources.jobs_queue_url).any(|url| url.rsplit('/').next() == queue)
+    let mut own = std::iter::once(&resources.work_queue_url).chain(&resources.jobs_queue_url);
+    !own.any(|url| url.rsplit('/').next() == queue)
 }
 
 /// Handles a batch from the inbox queue, and names the messages that must come again.

@@ -32,7 +32,8 @@ const MARGIN: Duration = Duration::from_secs(1);
 pub async fn command(app: App) -> Result<(), Error> {
     let store = start(app).await?;
     handlers::check_tenancy(&store).await?;
-    let (router, local) = (allow_origins(router(store.clone()), &store, &origins()?, &[]), is_local());
+    let router = allow_origins(router(store.clone()), &store, &origins()?, &[]);
+    let local = is_local();
     let handle = async |payload, deadline| Ok(handlers::gateway(&store, &router, payload, local, deadline).await);
     serve(&store, handlers::probe_the_api, handle).await
 }

@@ -86,7 +86,8 @@ impl Archiver {
 
     /// False if another archiver has moved on meanwhile. A true gap between archive and table is a fault.
     async fn archive_ends_before(&self, first: &Commit) -> Result<bool> {
-        let (stream, version) = (&first.stream, first.version);
+        let stream = &first.stream;
+        let version = first.version;
         let end = self.log.archive.last_object_up_to(stream, NO_END).await?.map_or(Version::ZERO, |object| object.last);
         if end.next() == version {
             return Ok(true);

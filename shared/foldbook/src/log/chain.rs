@@ -6,7 +6,7 @@ use foldbook_core::Version;
 
 /// What is wrong with a commit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Flaw {
+pub(crate) enum ChainFlaw {
     #[error("the commit's format {0} is unknown to this code")]
     UnknownFormat(u64),
     #[error("a commit holds 1 to {MAX_EVENTS} events and at most {} KiB", MAX_BYTES / 1024)]
@@ -21,33 +21,33 @@ pub(crate) enum Flaw {
     BackInTime,
 }
 
-impl Flaw {
+impl ChainFlaw {
     pub fn at(self, commit: &Commit) -> Failure {
         Failure::fault(self.to_string()).at(&commit.stream, commit.version)
     }
 }
 
 /// All that can be checked of a commit, given the head before it.
-pub(crate) fn check(before: Head, commit: &Commit) -> Result<(), Flaw> {
+pub(crate) fn check(before: Head, commit: &Commit) -> Result<(), ChainFlaw> {
     if commit.format != FORMAT {
-        return Err(Flaw::UnknownFormat(commit.format));
+        return Err(ChainFlaw::UnknownFormat(commit.format));
     }
     if commit.hash != commit.computed_hash() {
-        return Err(Flaw::Changed);
+        return Err(ChainFlaw::Changed);
     }
     if !(1..=MAX_EVENTS).contains(&commit.events.len()) || commit.size() > MAX_BYTES {
-        return Err(Flaw::WrongSize);
+        return Err(ChainFlaw::WrongSize);
     }
     check_link(before, commit)?;
-    if commit.time < before.time { Err(Flaw::BackInTime) } else { Ok(()) }
+    if commit.time < before.time { Err(ChainFlaw::BackInTime) } else { Ok(()) }
 }
 
 /// The part of [`check`] that a fold relies on. It computes no hash, so every load can afford it.
-pub(crate) fn check_link(before: Head, commit: &Commit) -> Result<(), Flaw> {
+pub(crate) fn check_link(before: Head, commit: &Commit) -> Result<(), ChainFlaw> {
     if commit.version != before.version.next() {
-        return Err(Flaw::OutOfPlace(before.version.next()));
+        return Err(ChainFlaw::OutOfPlace(before.version.next()));
     }
-    if commit.previous != before.hash { Err(Flaw::Unlinked) } else { Ok(()) }
+    if commit.previous != before.hash { Err(ChainFlaw::Unlinked) } else { Ok(()) }
 }
 
 /// The head after a commit that passes [`check`].
@@ -107,16 +107,18 @@ mod tests {
 
         #[test]
         fn any_change_shows_even_if_the_hash_is_made_anew(sizes in vec(1..5usize, 2..8), at: Index, change: Index) {
-            let (mut commits, at) = (history(&sizes), at.index(sizes.len() - 1));
+            let mut commits = history(&sizes);
+            let at = at.index(sizes.len() - 1);
             change.get(&CHANGES)(&mut commits[at]);
-            prop_assert_eq!(check(follow(&commits[..at]).unwrap(), &commits[at]), Err(Flaw::Changed));
+            prop_assert_eq!(check(follow(&commits[..at]).unwrap(), &commits[at]), Err(ChainFlaw::Changed));
             commits[at].hash = commits[at].computed_hash();
             prop_assert!(follow(&commits).is_err());
         }
 
         #[test]
         fn a_missing_commit_is_reported_at_the_one_after_it(sizes in vec(1..5usize, 2..8), at: Index) {
-            let (mut commits, at) = (history(&sizes), at.index(sizes.len() - 1));
+            let mut commits = history(&sizes);
+            let at = at.index(sizes.len() - 1);
             commits.remove(at);
             prop_assert_eq!(follow(&commits).unwrap_err().version(), Some(commits[at].version));
         }
@@ -126,12 +128,12 @@ mod tests {
     fn time_may_stand_still_but_not_go_back() {
         let commit = Commit::after(Head::default(), 1);
         let before = |millis| Head { time: Timestamp::from_millis(millis), ..Head::default() };
-        assert_eq!((check(before(1000), &commit), check(before(1001), &commit)), (Ok(()), Err(Flaw::BackInTime)));
+        assert_eq!((check(before(1000), &commit), check(before(1001), &commit)), (Ok(()), Err(ChainFlaw::BackInTime)));
     }
 
     #[test]
     fn a_commit_holds_1_to_1000_events() {
         let checked = [0, 1000, 1001].map(|events| check(Head::default(), &Commit::after(Head::default(), events)));
-        assert_eq!(checked, [Err(Flaw::WrongSize), Ok(()), Err(Flaw::WrongSize)]);
+        assert_eq!(checked, [Err(ChainFlaw::WrongSize), Ok(()), Err(ChainFlaw::WrongSize)]);
     }
 }

@@ -3,7 +3,7 @@
 use super::{
     commit::Commit,
     pace::{Pace, Read},
-    table::{Log, NO_END, Page, missing},
+    table::{CommitPage, Log, NO_END, missing},
 };
 use crate::failure::Result;
 use foldbook_core::{StreamId, Version};
@@ -106,8 +106,8 @@ impl<'a> Reader<'a> {
         if self.ended || self.next > self.until {
             return Ok(Vec::new());
         }
-        let Page { mut commits, more } = match self.pace {
-            _ if !self.ready.is_empty() => Page { commits: std::mem::take(&mut self.ready), more: true },
+        let CommitPage { mut commits, more } = match self.pace {
+            _ if !self.ready.is_empty() => CommitPage { commits: std::mem::take(&mut self.ready), more: true },
             Some(pace) => pace.read(self.fetch()).await?,
             None => self.fetch().await?.found,
         };
@@ -128,7 +128,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads from the table, or from the archive if the table's commits start later.
-    async fn fetch(&mut self) -> Result<Read<Page>> {
+    async fn fetch(&mut self) -> Result<Read<CommitPage>> {
         let mut passed_over = 0;
         if self.next >= self.archived_before {
             let page = self.query().await?;
@@ -146,10 +146,10 @@ impl<'a> Reader<'a> {
             let page = self.query().await?;
             return Ok(Read { commits: read + page.commits.len(), found: page });
         }
-        Ok(Read { commits: read, found: Page { commits, more: true } })
+        Ok(Read { commits: read, found: CommitPage { commits, more: true } })
     }
 
-    async fn query(&mut self) -> Result<Page> {
+    async fn query(&mut self) -> Result<CommitPage> {
         // There is no upper bound in the key: an archived range must show as a gap, not as the end.
         let wanted = self.until.get().saturating_sub(self.next.get()).saturating_add(1).div_ceil(self.events_a_commit);
         let request = self.log.forwards_from(self.stream, self.next).limit(wanted.min(self.limit as u64) as i32);

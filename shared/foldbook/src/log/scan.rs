@@ -52,7 +52,8 @@ impl Log {
         if segment.of > 1 {
             request = request.segment(segment.number as i32).total_segments(segment.of as i32);
         }
-        let (mut request, mut items) = (self.aws.own_scan(request, KeyShape::Commit), Vec::new());
+        let mut request = self.aws.own_scan(request, KeyShape::Commit);
+        let mut items = Vec::new();
         loop {
             let page = self.aws.call("Scan", || request.clone().send()).await?;
             items.extend(page.items.into_iter().flatten().filter(|item| probe_in(item).is_none()));

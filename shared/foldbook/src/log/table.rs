@@ -23,7 +23,7 @@ pub(crate) struct Log {
 }
 
 /// Commits in the order of their query, and whether more may follow them.
-pub(super) struct Page {
+pub(super) struct CommitPage {
     pub commits: Vec<Commit>,
     pub more: bool,
 }
@@ -119,13 +119,13 @@ impl Log {
     }
 
     /// The first page that is not empty.
-    pub(super) async fn first_page(&self, mut request: QueryFluentBuilder) -> Result<Page> {
+    pub(super) async fn first_page(&self, mut request: QueryFluentBuilder) -> Result<CommitPage> {
         loop {
             let page = self.aws.call("Query", || request.clone().send()).await?;
             let items = page.items.unwrap_or_default();
             if !items.is_empty() || page.last_evaluated_key.is_none() {
                 let commits = items.into_iter().map(Commit::from_item).collect::<Result<_>>()?;
-                return Ok(Page { commits, more: page.last_evaluated_key.is_some() });
+                return Ok(CommitPage { commits, more: page.last_evaluated_key.is_some() });
             }
             request = request.set_exclusive_start_key(page.last_evaluated_key);
         }

@@ -56,7 +56,8 @@ impl ScheduledArchiver {
     pub async fn run(&self, age: MinimumAge, deadline: Deadline) -> Result<Archived> {
         let key = Key::unowned("cursor");
         let after = self.records.get(&key).await?.and_then(|ArchiverCursor(after)| after);
-        let (mut archived, mut failure) = (Archived::default(), None);
+        let mut archived = Archived::default();
+        let mut failure = None;
         let mut pages = self.log.stream_pages(after);
         while let Some(page) = pages.try_next().await? {
             let work: Vec<_> = page.streams.iter().map(|stream| self.archive(stream, age, deadline).boxed()).collect();

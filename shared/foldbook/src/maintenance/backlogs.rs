@@ -30,15 +30,11 @@ impl Backlogs {
     }
 
     /// Side by side, so that effects which hang on many streams cannot starve the rest. Each runs whatever becomes of
-    /// the others. Gives how much each has tried.
+    /// the others. Gives how much each has tried, if anything.
     pub(super) async fn try_due(&self, deadline: Deadline) -> Result<BTreeMap<&'static str, usize>> {
         let tried = join_all(self.0.iter().map(|backlog| backlog.try_due(deadline))).await;
-        self.0.iter().zip(tried).map(|(backlog, tried)| Ok((backlog.name(), tried?))).collect()
-    }
-
-    /// What `try_due` gives when nothing was due.
-    pub(super) fn nothing_tried(&self) -> BTreeMap<&'static str, usize> {
-        self.0.iter().map(|backlog| (backlog.name(), 0)).collect()
+        let tried = tried.into_iter().collect::<Result<Vec<_>>>()?;
+        Ok(self.0.iter().map(|backlog| backlog.name()).zip(tried).filter(|(_, count)| *count > 0).collect())
     }
 
     /// Reads the oldest `limit` entries of each queue.

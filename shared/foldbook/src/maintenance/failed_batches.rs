@@ -33,7 +33,8 @@ impl FailedBatches {
 
     /// Brings up each batch's streams and deletes it. Says how many batches it replayed.
     async fn replay(&self, deadline: Deadline) -> Result<usize> {
-        let (mut replayed, mut unreadable) = (0, None);
+        let mut replayed = 0;
+        let mut unreadable = None;
         for name in self.aws.list_objects(FAILED_BATCHES, BATCHES_A_TICK).await? {
             let Some(bytes) = self.aws.get_object(&name).await? else { continue };
             let Ok(batch) = read_batch(&bytes) else {

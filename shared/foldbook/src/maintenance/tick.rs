@@ -9,8 +9,7 @@ use crate::{
     migrate::{Migrator, OlderCode},
     progress::{Registrar, Registry},
     reactions::Timers,
-    relay::{Jobs, Relays, TimerRunner},
-    tenants::PerTenant,
+    relay::Jobs,
     work::{Alarm, Survey},
 };
 use futures::future::join;
@@ -31,11 +30,10 @@ pub(crate) enum Cadence {
 }
 
 /// What one tick dealt with.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Tick {
-    /// How much was due of each kind of waiting work, by its name.
     #[serde(flatten)]
-    pub tried: BTreeMap<&'static str, usize>,
+    tried: BTreeMap<&'static str, usize>,
     /// Jobs that were under way.
     pub jobs: usize,
     /// What its metrics count as needing attention.
@@ -44,9 +42,14 @@ pub struct Tick {
 }
 
 impl Tick {
+    /// How much it has tried of the backlog with this name.
+    pub fn tried(&self, backlog: &str) -> usize {
+        self.tried.get(backlog).copied().unwrap_or(0)
+    }
+
     /// Whether it found nothing to do.
     pub fn was_idle(&self) -> bool {
-        self.jobs + self.tried.values().sum::<usize>() == 0
+        self.jobs == 0 && self.tried.is_empty()
     }
 }
 
@@ -77,14 +80,16 @@ impl Maintenance {
 
     /// Each part runs whatever becomes of the others. The first failure is reported at the end.
     pub async fn tick(&self, cadence: Cadence, deadline: Deadline) -> Result<Tick> {
-        let idle = Tick { tried: self.backlogs.nothing_tried(), jobs: 0, concerns: 0 };
         let Some(registry) = self.registry_unless_waiting().await? else {
-            return Ok(Tick { concerns: self.measure_backlogs().await?.concerns.len(), ..idle });
+            return Ok(Tick { concerns: self.measure_backlogs().await?.concerns.len(), ..Tick::default() });
         };
         let migrated = Box::pin(self.migrator.go_on(registry.format)).await;
         let registry = self.jobs.start_needed(registry).await?;
-        let tried =
-            if registry.importing { Ok(idle.tried) } else { Box::pin(self.take_up_due_work(cadence, deadline)).await };
+        let tried = if registry.importing {
+            Ok(BTreeMap::new())
+        } else {
+            Box::pin(self.take_up_due_work(cadence, deadline)).await
+        };
         let driven =
             if cadence == Cadence::EveryMinute { self.jobs.drive_all(&registry, deadline).await } else { Ok(()) };
         let survey = self.measure_backlogs().await;

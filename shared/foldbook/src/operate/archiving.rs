@@ -49,7 +49,8 @@ impl ArchiveAdmin {
         if let Some(stream) = only {
             self.log.require(stream).await?;
         }
-        let (mut run, mut streams) = (ArchiveRun::default(), self.walker.walk(only));
+        let mut run = ArchiveRun::default();
+        let mut streams = self.walker.walk(only);
         while run.failed.len() < MAX_FAILURES
             && let Some(Visit { handles, name }) = streams.try_next().await?
         {

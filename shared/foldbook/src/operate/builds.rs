@@ -132,11 +132,12 @@ impl BuildAdmin {
     /// Builds a new generation of a view, or goes on with the one being built. Gives the job's id,
     /// which is empty if a generation to hold is complete already.
     pub async fn start_rebuild(&self, view: &str, options: Rebuild) -> Result<String, Error> {
-        let (registrar, terms) = (&self.registrar, options.terms()?);
+        let registrar = &self.registrar;
+        let terms = options.terms()?;
         let version = registrar.code().latest_version(view).ok_or_else(|| no_view(view))?;
         let start = |registry: &mut Registry| {
             let id = self.go_on_with_candidate(registry, view, version, options.hold, terms).unwrap_or_else(|| {
-                let generation = registry.add_generation(view, version, registrar.code.listings(view, version));
+                let generation = registry.add_generation(view, version, registrar.code().listings(view, version));
                 registrar.add_job(registry, Scope::Generation(generation), terms)
             });
             let generations = registry.views.entry(view.into()).or_default();
@@ -171,7 +172,8 @@ impl BuildAdmin {
 
     /// Starts to bring every consumer up to every stream's head. Gives the job's id.
     pub async fn start_reconcile(&self, options: Rebuild) -> Result<String, Error> {
-        let (registrar, terms) = (&self.registrar, options.terms()?);
+        let registrar = &self.registrar;
+        let terms = options.terms()?;
         // Never an older job: its Scan has passed streams that may have fallen behind since.
         Ok(registrar.amend_for(|registry| Ok(registrar.add_job(registry, Scope::Everything, terms))).await?)
     }

@@ -1,6 +1,6 @@
 //! Fixing a feed that a restore has torn.
 
-use crate::{aws::Aws, error::Error, feed::FeedRepair, log::Log, progress::GenerationId, store::Store};
+use crate::{aws::Aws, error::Error, feed::FeedRepair, log::Log, store::Store};
 use futures::TryStreamExt;
 use serde::Serialize;
 use std::{collections::BTreeMap, sync::Arc};

@@ -72,8 +72,8 @@ impl GenerationAdmin {
         Self {
             domain: handles.domain.clone(),
             registrar: handles.registrar.clone(),
-            rows: handles.rows_table(),
-            redo: handles.redo(),
+            rows: RowsTable::new(handles),
+            redo: Redo::new(handles),
             parked: ParkedAdmin::new(handles),
         }
     }
@@ -130,7 +130,8 @@ impl GenerationAdmin {
     /// Makes the generation that was served before the candidate again, and gives its job's id. It
     /// has missed events since, so it is served only once that job has caught it up.
     pub async fn start_switch_back(&self, view: &str, options: Rebuild) -> Result<String, Error> {
-        let (registrar, terms) = (&self.registrar, options.terms()?);
+        let registrar = &self.registrar;
+        let terms = options.terms()?;
         let start = |registry: &mut Registry| {
             let generations = generations_of(registry, view)?;
             let (number, version) = self.earlier_generation(view, generations)?;
@@ -169,8 +170,8 @@ impl GenerationAdmin {
         if let Some(live) = generations.live().find(|live| live.number == number && live.complete) {
             return Ok(if live.is_candidate { Built::Held } else { Built::Serving });
         }
-        let (consumer, mut failed) =
-            (GenerationId::new(view, number).to_string(), self.parked.parked(PARKED_STREAMS).await?);
+        let consumer = GenerationId::new(view, number).to_string();
+        let mut failed = self.parked.parked(PARKED_STREAMS).await?;
         failed.retain(|work| work.consumer == consumer);
         Ok(if failed.is_empty() { Built::Interrupted } else { Built::Failed(failed) })
     }

@@ -8,7 +8,7 @@ use crate::{
     failure::Result,
     handles::Handles,
     log::Log,
-    outbox::{Past, PastMessage, Resend, Resender, Resent, times_between},
+    outbox::{OutboxHistory, PastMessage, Resend, Resender, Resent, times_between},
     progress::ConsumerId,
     store::Store,
 };
@@ -60,11 +60,12 @@ impl OutboxAdmin {
     /// Up to `limit` messages, each stream's in order; with `unsent`, only those that still wait.
     pub async fn outbox(&self, selection: &Selection, unsent: bool, limit: usize) -> Result<Vec<Outgoing>, Error> {
         let times = self.checked(selection).await?;
-        let (mut found, mut streams) = (Vec::new(), self.walker.walk(selection.stream.as_ref()));
+        let mut found = Vec::new();
+        let mut streams = self.walker.walk(selection.stream.as_ref());
         while found.len() < limit
             && let Some(Visit { handles, name }) = streams.try_next().await?
         {
-            let past = Past::new(&handles);
+            let past = OutboxHistory::new(&handles);
             let stream = name.stream;
             if !past.has_a_publisher(&stream) || (unsent && !has_unsent(&handles, &stream).await?) {
                 continue;

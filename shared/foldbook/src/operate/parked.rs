@@ -171,7 +171,8 @@ impl ParkedAdmin {
         by: &str,
         why: &str,
     ) -> Result<Skipped, Error> {
-        let (consumer, signature) = (ConsumerId::from(consumer.to_owned()), Signature::new(by, why, self.aws.now())?);
+        let consumer = ConsumerId::from(consumer.to_owned());
+        let signature = Signature::new(by, why, self.aws.now())?;
         Ok(Skipped::of(self.skipping.skip(stream, &consumer, version, &signature).await?))
     }
 

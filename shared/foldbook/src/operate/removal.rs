@@ -2,10 +2,9 @@
 
 use super::walk::Walker;
 use crate::{
-    aws::{Aws, KeyShape, Table},
+    aws::{Aws, KeyShape},
     error::Error,
     failure::{Failure, Result},
-    handles::Handles,
     log::objects_of,
     store::Store,
     tenants::{Closed, LEASE, Leases, PerTenant},
@@ -80,8 +79,10 @@ impl TenantAdmin {
 
     /// Says whether it found anything. The keys go first, since that makes every copy of a personal value unreadable.
     async fn delete_once_over(&self, removed: &mut RemovedTenant) -> Result<bool> {
-        let (whole, before) = (&self.whole_stack, removed.items + removed.objects);
-        let (owner, names) = (whole.for_tenant(&removed.tenant), &whole.resources);
+        let whole = &self.whole_stack;
+        let before = removed.items + removed.objects;
+        let owner = whole.for_tenant(&removed.tenant);
+        let names = &whole.resources;
         for (table, shape) in [
             (&names.keys_table, KeyShape::Record),
             (&names.events_table, KeyShape::Commit),

@@ -42,7 +42,7 @@ struct CloudEvent<'a> {
 }
 
 #[derive(Clone)]
-pub(crate) struct Message {
+pub(crate) struct OutgoingMessage {
     pub(super) stream: TenantStream,
     /// None in an app without tenants.
     pub(super) tenant: Option<Tenant>,
@@ -52,7 +52,7 @@ pub(crate) struct Message {
     pub body: String,
 }
 
-impl Message {
+impl OutgoingMessage {
     pub fn of_no_event(group: &StreamId, kind: &'static str, deduplication_id: String, body: String) -> Self {
         Self { stream: TenantStream::new(&Tenant::default(), group), tenant: None, kind, deduplication_id, body }
     }
@@ -77,7 +77,7 @@ impl Messages {
         at: Occurrence<'_>,
         event: &dyn Any,
         state: &dyn Folded,
-    ) -> Result<Vec<Message>, String> {
+    ) -> Result<Vec<OutgoingMessage>, String> {
         self.of(commit, at, event, state, |publisher| registry.should_act(publisher.kind, publisher.since, at.time))
     }
 
@@ -89,7 +89,7 @@ impl Messages {
         at: Occurrence<'_>,
         event: &dyn Any,
         state: &dyn Folded,
-    ) -> Result<Vec<Message>, String> {
+    ) -> Result<Vec<OutgoingMessage>, String> {
         let acted =
             |publisher: &PublisherDef| Ok(registry.should_act(publisher.kind, publisher.since, at.time) == Ok(true));
         self.of(commit, at, event, state, acted)
@@ -102,7 +102,7 @@ impl Messages {
         event: &dyn Any,
         state: &dyn Folded,
         acts: impl Fn(&PublisherDef) -> Result<bool, String>,
-    ) -> Result<Vec<Message>, String> {
+    ) -> Result<Vec<OutgoingMessage>, String> {
         let mut messages = Vec::new();
         let follows = |publisher: &&PublisherDef| !commit.adopted && publisher.source == at.stream.aggregate();
         for publisher in self.domain.publishers.iter().filter(follows) {
@@ -124,7 +124,7 @@ impl Messages {
         at: Occurrence<'_>,
         index: u64,
         data: &str,
-    ) -> Result<Message, String> {
+    ) -> Result<OutgoingMessage, String> {
         let id = derived_id(&[&commit.id, &at.version.get().to_be_bytes(), kind.as_bytes(), &index.to_be_bytes()]);
         let tenant = Some(at.tenant).filter(|tenant| self.has_tenants || !tenant.is_default());
         let envelope = CloudEvent {
@@ -149,6 +149,6 @@ impl Messages {
         if body.len() > MAX_BYTES {
             return Err(format!("a {kind} message is over the limit of {} KiB", MAX_BYTES / 1024));
         }
-        Ok(Message { stream: commit.name(), tenant: tenant.cloned(), kind, deduplication_id: id, body })
+        Ok(OutgoingMessage { stream: commit.name(), tenant: tenant.cloned(), kind, deduplication_id: id, body })
     }
 }

@@ -5,8 +5,8 @@ mod past;
 mod resend;
 mod sending;
 
-pub(crate) use messages::{Message, Messages};
-pub(crate) use past::{Past, PastMessage};
+pub(crate) use messages::{Messages, OutgoingMessage};
+pub(crate) use past::{OutboxHistory, PastMessage};
 pub use resend::Resent;
 pub(crate) use resend::{Resend, ResendRound, Resender, times_between};
 pub(crate) use sending::Outbox;

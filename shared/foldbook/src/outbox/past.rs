@@ -1,6 +1,6 @@
 //! Working out a stream's past messages again, to list them or to send them a second time.
 
-use super::messages::{Message, Messages};
+use super::messages::{Messages, OutgoingMessage};
 use crate::{
     failure::Result,
     handles::Handles,
@@ -16,12 +16,12 @@ use futures::{TryStreamExt, stream::BoxStream};
 use std::{collections::VecDeque, ops::RangeInclusive, sync::Arc};
 
 pub(crate) struct PastMessage {
-    pub message: Message,
+    pub message: OutgoingMessage,
     /// Whether the outbox has passed it.
     pub sent: bool,
 }
 
-pub(crate) struct Past {
+pub(crate) struct OutboxHistory {
     domain: Arc<Domain>,
     log: Log,
     aggregates: Aggregates,
@@ -30,7 +30,7 @@ pub(crate) struct Past {
     messages: Messages,
 }
 
-impl Past {
+impl OutboxHistory {
     pub fn new(handles: &Handles) -> Self {
         Self {
             domain: handles.domain.clone(),

@@ -1,7 +1,7 @@
 //! Sending past messages a second time.
 
 use super::{
-    past::{Past, PastMessage},
+    past::{OutboxHistory, PastMessage},
     sending::Outbox,
 };
 use crate::{
@@ -21,14 +21,14 @@ use tokio::time::Instant;
 pub(crate) struct Resend {
     times: RangeInclusive<Timestamp>,
     /// The streams that have been found and are not finished: at most a page of them.
-    streams: Vec<Unfinished>,
+    streams: Vec<ResendPlace>,
     further: Further,
     /// Of the streams that are finished.
     pub sent: Resent,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Unfinished {
+struct ResendPlace {
     stream: StreamId,
     /// How many of its messages have been sent.
     done: u64,
@@ -55,7 +55,7 @@ impl Resend {
     /// Of one stream or of all. Both times are inclusive.
     pub fn new(stream: Option<StreamId>, times: RangeInclusive<Timestamp>) -> Self {
         let further = if stream.is_some() { Further::None } else { Further::All };
-        let streams = Vec::from_iter(stream.map(|stream| Unfinished { stream, done: 0 }));
+        let streams = Vec::from_iter(stream.map(|stream| ResendPlace { stream, done: 0 }));
         Self { times, streams, further, sent: Resent::default() }
     }
 
@@ -93,7 +93,7 @@ pub(crate) fn times_between(
 pub(crate) struct Resender {
     aws: Arc<Aws>,
     log: Log,
-    past: Past,
+    past: OutboxHistory,
     outbox: Arc<Outbox>,
 }
 
@@ -110,14 +110,15 @@ impl Resender {
         Self {
             aws: handles.aws.clone(),
             log: handles.log.clone(),
-            past: Past::new(handles),
+            past: OutboxHistory::new(handles),
             outbox: Outbox::of(handles),
         }
     }
 
     /// Goes on with a resend for about this long, or to the end of a page in which a stream fails.
     pub async fn resend_for(&self, span: Duration, resend: Resend) -> ResendRound {
-        let (until, mut round) = (Instant::now() + span, ResendRound { left: resend, sent_any: false, failure: None });
+        let until = Instant::now() + span;
+        let mut round = ResendRound { left: resend, sent_any: false, failure: None };
         loop {
             if round.left.streams.is_empty() {
                 round.failure = self.find_streams(&mut round.left).await.err();
@@ -132,7 +133,8 @@ impl Resender {
     async fn resend_page(&self, round: &mut ResendRound, until: Instant) {
         let mut work = Vec::new();
         for mut place in round.left.streams.drain(..) {
-            let (times, before) = (round.left.times.clone(), place.done);
+            let times = round.left.times.clone();
+            let before = place.done;
             let advance = async move {
                 let finished = self.resend_stream(&mut place, times, until).await;
                 Advanced { sent_any: place.done > before, place, finished }
@@ -163,7 +165,7 @@ impl Resender {
             // A page may end in another tenant's stream, whose name must not be stored in this tenant's task.
             let Some(last) = page.streams.last().cloned() else { continue };
             let streams = self.log.own(page.streams).filter(|stream| self.past.has_a_publisher(stream));
-            resend.streams = streams.map(|stream| Unfinished { stream, done: 0 }).collect();
+            resend.streams = streams.map(|stream| ResendPlace { stream, done: 0 }).collect();
             resend.further = page.next.map_or(Further::None, |_| Further::After(last));
             return Ok(());
         }
@@ -175,12 +177,13 @@ impl Resender {
     /// would put first deliveries out of order.
     async fn resend_stream(
         &self,
-        place: &mut Unfinished,
+        place: &mut ResendPlace,
         times: RangeInclusive<Timestamp>,
         until: Instant,
     ) -> Result<bool> {
         let occasion = hex::encode(self.aws.random::<8>());
-        let (mut messages, mut seen) = (self.past.of(&place.stream, times).await?, 0);
+        let mut messages = self.past.of(&place.stream, times).await?;
+        let mut seen = 0;
         while let Some(PastMessage { mut message, sent: true }) = messages.next().await? {
             seen += 1;
             if seen > place.done {
@@ -200,7 +203,7 @@ impl Resender {
 
 /// How far one stream has come in a round.
 struct Advanced {
-    place: Unfinished,
+    place: ResendPlace,
     sent_any: bool,
     finished: Result<bool>,
 }

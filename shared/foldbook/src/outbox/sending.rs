@@ -1,6 +1,6 @@
 //! Sending messages to SNS. Those of different streams share calls.
 
-use super::messages::{MAX_BYTES, Message};
+use super::messages::{MAX_BYTES, OutgoingMessage};
 use crate::{
     aws::{Aws, Limit, lock, unbuilt},
     encoding::derived_id,
@@ -24,7 +24,7 @@ const MAX_ENTRIES: usize = 10;
 const FAILED_ENTRY: Limit = Limit::of(4);
 
 struct Queued {
-    message: Message,
+    message: OutgoingMessage,
     /// Is told whether SNS accepted it.
     reply: oneshot::Sender<Result<bool>>,
 }
@@ -41,7 +41,7 @@ impl Outbox {
     }
 
     /// Returns once SNS has the message.
-    pub async fn publish(&self, message: Message) -> Result<()> {
+    pub async fn publish(&self, message: OutgoingMessage) -> Result<()> {
         let mut tries = self.aws.tries(FAILED_ENTRY);
         while !self.try_publishing(message.clone()).await? {
             let gave_up = |_| Failure::unavailable("SNS kept failing the message's entry in PublishBatch");
@@ -51,7 +51,7 @@ impl Outbox {
     }
 
     /// Whoever finds messages waiting sends them, its own or not, so that no background task is needed.
-    async fn try_publishing(&self, message: Message) -> Result<bool> {
+    async fn try_publishing(&self, message: OutgoingMessage) -> Result<bool> {
         let (reply, answer) = oneshot::channel();
         lock(&self.queue).push_back(Queued { message, reply });
         // Lets the other streams of this batch add theirs.
@@ -70,7 +70,8 @@ impl Outbox {
     fn take_batch(&self) -> Vec<Queued> {
         let mut queue = lock(&self.queue);
         queue.retain(|queued| !queued.reply.is_closed());
-        let (mut batch, mut bytes) = (Vec::<Queued>::new(), 0);
+        let mut batch = Vec::<Queued>::new();
+        let mut bytes = 0;
         while let Some(Queued { message, .. }) = queue.front()
             && batch.len() < MAX_ENTRIES
             && bytes + message.body.len() <= MAX_BYTES
@@ -100,7 +101,7 @@ impl Outbox {
     }
 }
 
-fn entry(index: usize, message: &Message) -> Result<PublishBatchRequestEntry> {
+fn entry(index: usize, message: &OutgoingMessage) -> Result<PublishBatchRequestEntry> {
     let text =
         |text: &str| MessageAttributeValue::builder().data_type("String").string_value(text).build().map_err(unbuilt);
     let mut entry = (PublishBatchRequestEntry::builder().id(index.to_string()).message(&message.body))

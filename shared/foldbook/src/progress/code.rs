@@ -186,7 +186,9 @@ mod tests {
 
     #[test]
     fn after_a_rollback_the_newer_code_scans_for_what_was_missed() {
-        let (old, new, now) = (code(&[1], &[], 1), code(&[1, 2], &["mail"], 1), Some(Timestamp::default()));
+        let old = code(&[1], &[], 1);
+        let new = code(&[1, 2], &["mail"], 1);
+        let now = Some(Timestamp::default());
         let mut registry = Registry::default();
         assert_eq!(old.align(&mut registry, None), [generation(1), Scope::Feed(1)]);
         assert_eq!(new.align(&mut registry, now), [generation(2), Scope::Joined]);
@@ -241,7 +243,8 @@ mod tests {
         /// Every batch aligns the registry, and would otherwise pay for a write.
         #[test]
         fn aligning_again_changes_nothing(deploys in vec((vec(1..4u32, 0..3), 0..3usize, 0..3u32, 0..3usize), 1..6)) {
-            let (mut registry, now) = (Registry::default(), Some(Timestamp::default()));
+            let mut registry = Registry::default();
+            let now = Some(Timestamp::default());
             for (versions, sagas, partitions, listings) in deploys {
                 let code = code(&versions, &["mail", "charge"][..sagas], partitions);
                 let code = with_listings(code, &["a", "b"][listings..]);

@@ -87,7 +87,8 @@ impl PositionRecords {
     }
 
     async fn stuck(&self, key: &Key<Positions>, now: Timestamp) -> Result<Option<ParkedStream>> {
-        let (mut positions, name) = (self.records.get(key).await?.unwrap_or_default(), key.stream()?);
+        let mut positions = self.records.get(key).await?.unwrap_or_default();
+        let name = key.stream()?;
         positions.parked.retain(|_, parked| parked.is_stuck(now));
         Ok((!positions.parked.is_empty()).then_some(ParkedStream { name, positions }))
     }

@@ -4,7 +4,6 @@ use super::consumer_id::ConsumerId;
 use crate::{
     aws::{Export, Queue, Record, RecordKind, Table, Waiting},
     encoding::UnknownFields,
-    failure::brief,
     log::{Commit, Hash, Head},
     work::{OVERDUE_AFTER, Retry},
 };
@@ -283,7 +282,8 @@ mod tests {
 
     #[test]
     fn work_is_stuck_while_its_workers_get_nowhere_and_no_longer_once_one_does() {
-        let (mut positions, start) = (Positions::default(), Timestamp::default());
+        let mut positions = Positions::default();
+        let start = Timestamp::default();
         let late = start + OVERDUE_AFTER * 2;
         positions.hand_off(OUTBOX, start);
         positions.keep_parked_until(OUTBOX, Version::new(9));
@@ -327,7 +327,9 @@ mod tests {
         /// Each try has a target, and fails if it does not get there, as a pass of the relay does.
         #[test]
         fn a_consumer_never_moves_back_and_is_parked_while_short_of_any_target(tries in vec((0..20u64, 0..20u64), 1..12)) {
-            let (mut positions, mut highest, mut owed) = (Positions::default(), 0, 0);
+            let mut positions = Positions::default();
+            let mut highest = 0;
+            let mut owed = 0;
             for (reached, target) in tries {
                 positions.advance(OUTBOX, at(reached));
                 highest = highest.max(reached);

@@ -88,7 +88,8 @@ impl Registrar {
     }
 
     pub async fn read_for_queries(&self) -> Result<Arc<Registry>> {
-        let (instant, time) = (Instant::now(), self.aws.now());
+        let instant = Instant::now();
+        let time = self.aws.now();
         let registry = Arc::new(self.read().await?);
         *lock(&self.recent) = Some(Recent { registry: registry.clone(), instant, time });
         Ok(registry)
@@ -212,7 +213,8 @@ impl Registrar {
     /// Adds a job to a registry that is being amended, and gives its id.
     pub fn add_job(&self, registry: &mut Registry, scope: Scope, JobTerms { segments, rate }: JobTerms) -> String {
         let usual = if self.aws.resources.jobs_queue_url.is_some() { SEGMENTS_WITH_A_QUEUE } else { 1 };
-        let (id, segments) = (hex::encode(self.aws.random::<6>()), segments.unwrap_or(usual));
+        let id = hex::encode(self.aws.random::<6>());
+        let segments = segments.unwrap_or(usual);
         registry.add_job(
             id.clone(),
             Job { scope, segments, rate, started: self.aws.now(), is_ending: false, unknown: UnknownFields::new() },

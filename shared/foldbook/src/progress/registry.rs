@@ -286,10 +286,12 @@ mod tests {
 
         #[test]
         fn a_generation_is_served_only_after_a_scan_that_nothing_voided(actions in vec((0..4, 1..6u32), 1..40)) {
-            let (mut registry, mut unvoided) = (Registry::default(), BTreeSet::new());
+            let mut registry = Registry::default();
+            let mut unvoided = BTreeSet::new();
             let active = |registry: &Registry| registry.views.get("total").and_then(|all| all.active);
             for (action, number) in actions {
-                let (generation, before) = (GenerationId::new("total", number), active(&registry));
+                let generation = GenerationId::new("total", number);
+                let before = active(&registry);
                 match action {
                     0 => drop(registry.add_generation("total", 1, &[])),
                     1 if registry.is_candidate(&generation) => {

@@ -26,12 +26,12 @@ use tokio::time::Instant;
 const WORKERS_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A call that an event gives an effect to make. Its personal values are still sealed.
-pub(crate) struct Call<'a> {
+pub(crate) struct EffectCall<'a> {
     effect: &'a EffectDef,
     input: EffectInput,
 }
 
-impl<'a> Call<'a> {
+impl<'a> EffectCall<'a> {
     /// None if the effect has nothing to do for this event. Only a replayable effect has a `generation`.
     pub fn for_event(
         effect: &'a EffectDef,
@@ -73,7 +73,7 @@ impl Effects {
         &self,
         cause: &Commit,
         trace: &Trace,
-        call: Call<'_>,
+        call: EffectCall<'_>,
         lane: Lane,
         deadline: Deadline,
     ) -> Result<(), Stop> {
@@ -96,9 +96,15 @@ impl Effects {
         called.map_err(Stop::Failed)
     }
 
-    async fn call(&self, cause: &Commit, trace: &Trace, Call { effect, mut input }: Call<'_>) -> Result<()> {
+    async fn call(
+        &self,
+        cause: &Commit,
+        trace: &Trace,
+        EffectCall { effect, mut input }: EffectCall<'_>,
+    ) -> Result<()> {
         let sender = StepSender::Effect(effect.name);
-        let (version, generation) = (input.event.version.get().to_be_bytes(), input.generation.to_be_bytes());
+        let version = input.event.version.get().to_be_bytes();
+        let generation = input.generation.to_be_bytes();
         let key = derived_id(&[&cause.id, &version, sender.to_string().as_bytes(), &generation]);
         input.key = key.clone();
         input.traceparent.clone_from(&trace.traceparent);
@@ -108,7 +114,7 @@ impl Effects {
         input.state = opener.unseal(&input.state).await?;
 
         let running = (effect.run)(input, self.settings.settings(SettingsOf::Effects));
-        for erased::Step { name, action } in run_within(effect.timeout, running).await? {
+        for erased::NamedStep { name, action } in run_within(effect.timeout, running).await? {
             let (Action::Send(order), None) = (action, effect.replayable) else {
                 return Err(Failure::fault("an effect may only send commands, and a replayable one not even those"));
             };

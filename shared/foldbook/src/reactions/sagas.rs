@@ -24,7 +24,7 @@ const MAX_COMPENSATIONS: usize = 8;
 pub(crate) struct Reaction<'a> {
     saga: &'a SagaDef,
     version: Version,
-    steps: Vec<erased::Step>,
+    steps: Vec<erased::NamedStep>,
     event: Arc<dyn Any + Send + Sync>,
     state: Box<dyn Folded>,
 }
@@ -60,9 +60,10 @@ impl Sagas {
     /// Runs the steps in order. When one is refused, the saga's answer to that replaces those that are left.
     pub async fn react(&self, cause: &Commit, trace: &Trace, reaction: Reaction<'_>) -> Result<()> {
         let Reaction { saga, version, steps, event, state } = reaction;
-        let (sender, mut steps) = (StepSender::Saga(saga.name), VecDeque::from(steps));
+        let sender = StepSender::Saga(saga.name);
+        let mut steps = VecDeque::from(steps);
         let mut refused: Vec<String> = Vec::new();
-        while let Some(erased::Step { name, action }) = steps.pop_front() {
+        while let Some(erased::NamedStep { name, action }) = steps.pop_front() {
             let set_by = SetBy { time: cause.time, version, refusals: refused.len() };
             let order = match action {
                 Action::Send(order) => order,
@@ -78,7 +79,8 @@ impl Sagas {
                 }
             };
             // The refusals that led here are part of the identity, so a compensation may reuse a step's name.
-            let (by, path) = (sender.to_string(), refused.join("\0"));
+            let by = sender.to_string();
+            let path = refused.join("\0");
             let identity =
                 [&cause.id[..], &version.get().to_be_bytes(), by.as_bytes(), path.as_bytes(), name.as_bytes()];
             let step = Step { sender, identity: &identity, order: &order, trace: trace.clone() };

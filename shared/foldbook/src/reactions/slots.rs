@@ -9,7 +9,7 @@ use crate::{
     failure::{Failure, Result},
 };
 use foldbook_core::{Tenant, Timestamp};
-use line::{Line, Place, Ticket};
+use line::{PlaceInLine, SlotLine, Ticket};
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout_at};
@@ -102,14 +102,14 @@ impl Slots {
     }
 
     async fn wait_in_line(&self, request: &SlotRequest<'_>, ticket: Ticket) -> Result<Slot> {
-        let stored = self.records.get(&Line::key(request.effect)).await?;
+        let stored = self.records.get(&SlotLine::key(request.effect)).await?;
         let mut line = stored.unwrap_or_default().without_lapsed(self.aws.now());
         for looks in 0.. {
             if let Some(slot) = self.try_taking(request, line.ahead_of(request.tenant)).await? {
                 return Ok(slot);
             }
             self.aws.pause(looks).await;
-            let place = Place { tenant: request.tenant.clone(), ticket, until: self.aws.now() + PLACE_KEPT };
+            let place = PlaceInLine { tenant: request.tenant.clone(), ticket, until: self.aws.now() + PLACE_KEPT };
             line = self.change_line(request.effect, |line| line.join(place.clone())).await?;
             if Instant::now() >= if line.holds(ticket) { request.give_up_in_line } else { request.give_up } {
                 break;
@@ -119,15 +119,15 @@ impl Slots {
     }
 
     /// Gives the line as it ends. It is written only if `change` has changed it.
-    async fn change_line(&self, effect: &str, change: impl Fn(&mut Line)) -> Result<Line> {
+    async fn change_line(&self, effect: &str, change: impl Fn(&mut SlotLine)) -> Result<SlotLine> {
         let now = self.aws.now();
-        let changed = |stored: Option<&Line>| {
+        let changed = |stored: Option<&SlotLine>| {
             let old = stored.cloned().unwrap_or_default();
             let mut new = old.clone().without_lapsed(now);
             change(&mut new);
             Ok((new != old).then_some(new))
         };
-        Ok(self.records.update(&Line::key(effect), changed).await?.unwrap_or_default())
+        Ok(self.records.update(&SlotLine::key(effect), changed).await?.unwrap_or_default())
     }
 
     /// Takes a slot if more than `reserved` are free.

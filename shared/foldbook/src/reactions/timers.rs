@@ -4,7 +4,7 @@ use super::refusals::Refusals;
 use crate::{
     aws::{Aws, Export, Key, Queue, Record, RecordKind, Records, Revised, Span, Table, Waiting, all_of},
     commands::{Commands, Step, StepSender, Trace},
-    failure::{Failure, Result, brief},
+    failure::Result,
     handles::Handles,
     log::{Commit, TenantStream},
     vault::Vault,
@@ -94,7 +94,8 @@ impl Timer {
     /// Sends its command, if it still has one. Whether that is accepted or refused, the timer has fired.
     pub async fn fire(&self, key: &Key<Self>, commands: &Commands, unanswered: &Refusals) -> Result<()> {
         let Some(Pending { order, trace, cause_is_elsewhere, due, .. }) = &self.pending else { return Ok(()) };
-        let (cause, SetBy { version, refusals, .. }) = (trace.causation.as_deref().unwrap_or_default(), self.set_by);
+        let cause = trace.causation.as_deref().unwrap_or_default();
+        let SetBy { version, refusals, .. } = self.set_by;
         let identity = [cause.as_bytes(), &version.get().to_be_bytes(), &[refusals as u8], key.sort_key().as_bytes()];
         let trace = Trace { causation: trace.causation.clone().filter(|_| !cause_is_elsewhere), ..trace.clone() };
         let step = Step { sender: StepSender::Timer(&self.saga), identity: &identity, order, trace };

@@ -26,8 +26,8 @@ use crate::{
     feed::{FeedBatch, FeedPlace},
     handles::Handles,
     log::Commit,
-    progress::{ConsumerId, PositionRecords, Registrar, Stop},
-    streams::{Fold, KeptFolds, Snapshots},
+    progress::{ConsumerId, Stop},
+    streams::Fold,
 };
 use foldbook_core::StreamId;
 use futures::future::join;

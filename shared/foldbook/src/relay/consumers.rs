@@ -1,6 +1,6 @@
 //! The kinds of consumer: which a stream has, the work that an event gives each, and doing that work.
 //!
-//! A new kind needs a `ConsumerId`, a [`Kind`], a [`Work`], and an arm in each of the three methods
+//! A new kind needs a `ConsumerId`, a [`ConsumerKind`], a [`Work`], and an arm in each of the three methods
 //! of [`Consumers`]. Its work must be harmless to repeat.
 
 use crate::{
@@ -9,9 +9,9 @@ use crate::{
     failure::Result,
     handles::Handles,
     log::Commit,
-    outbox::{Message, Messages, Outbox},
+    outbox::{Messages, Outbox, OutgoingMessage},
     progress::{ConsumerId, GenerationId, Partly, Position, Registry, Stop},
-    reactions::{Call, Effects, Reaction, Sagas},
+    reactions::{EffectCall, Effects, Reaction, Sagas},
     streams::failed_at,
     views::{CommitRows, ViewWriter},
     work::{Lane, QUICK},
@@ -27,7 +27,7 @@ use tokio::time::timeout;
 const QUICK_CALLS: usize = 10;
 
 #[derive(Clone, Copy)]
-enum Kind<'a> {
+enum ConsumerKind<'a> {
     View(&'a ViewDef),
     Effect(&'a EffectDef),
     Saga(&'a SagaDef),
@@ -39,7 +39,7 @@ enum Kind<'a> {
 /// One consumer on one stream.
 pub(crate) struct Consumer<'a> {
     pub id: ConsumerId,
-    kind: Kind<'a>,
+    kind: ConsumerKind<'a>,
     /// Whether it is a generation that is being built beside the one that is served.
     pub is_candidate: bool,
     pub at: Position,
@@ -48,7 +48,7 @@ pub(crate) struct Consumer<'a> {
 }
 
 impl<'a> Consumer<'a> {
-    fn new(id: ConsumerId, kind: Kind<'a>) -> Self {
+    fn new(id: ConsumerId, kind: ConsumerKind<'a>) -> Self {
         Self { id, kind, is_candidate: false, at: Position::default(), partly: None, stop: None }
     }
 
@@ -58,26 +58,26 @@ impl<'a> Consumer<'a> {
     }
 
     pub fn is_feed(&self) -> bool {
-        matches!(self.kind, Kind::Feed)
+        matches!(self.kind, ConsumerKind::Feed)
     }
 
     /// A view's candidate stays with the relay, so that it is never behind the generation that is served.
     pub fn may_be_handed_off(&self) -> bool {
-        !(self.is_candidate && matches!(self.kind, Kind::View(_)))
+        !(self.is_candidate && matches!(self.kind, ConsumerKind::View(_)))
     }
 
     /// A shared view does, in the transaction that writes its rows.
     pub fn saves_its_own_position(&self, stream: &StreamId) -> bool {
-        matches!(self.kind, Kind::View(view) if view.shared && view.source == stream.aggregate())
+        matches!(self.kind, ConsumerKind::View(view) if view.shared && view.source == stream.aggregate())
     }
 }
 
 /// One thing to do for an event. It has been worked out by the domain's pure code, and not done yet.
 pub(crate) enum Work<'a> {
     Row(RowChange),
-    Message(Message),
+    Message(OutgoingMessage),
     Reaction(Reaction<'a>),
-    Call(Call<'a>),
+    Call(EffectCall<'a>),
 }
 
 /// What one commit gives one consumer to do, in order.
@@ -118,11 +118,7 @@ impl Consumers {
         Self {
             aws: handles.aws.clone(),
             domain: handles.domain.clone(),
-            views: ViewWriter::new(
-                &handles.rows_table(),
-                &handles.positions,
-                &handles.per_process(|_| Default::default()),
-            ),
+            views: ViewWriter::new(handles),
             messages: Messages::new(handles),
             outbox: Outbox::of(handles),
             sagas: Sagas::new(handles),
@@ -132,33 +128,34 @@ impl Consumers {
 
     /// The consumers of a stream under `registry`, all at its start.
     pub fn of(&self, stream: &StreamId, registry: &Registry) -> Vec<Consumer<'_>> {
-        let (domain, source) = (&*self.domain, stream.aggregate());
+        let domain = &*self.domain;
+        let source = stream.aggregate();
         let effects = || domain.effects.iter().filter(|effect| effect.source == source);
         let mut all = Vec::new();
         for view in domain.views.iter().filter(|view| view.follows(source)) {
-            all.extend(live_generations(registry, view.name, view.version, Kind::View(view)));
+            all.extend(live_generations(registry, view.name, view.version, ConsumerKind::View(view)));
         }
         for effect in effects() {
             let Some(version) = effect.replayable else { continue };
-            all.extend(live_generations(registry, effect.name, version, Kind::Effect(effect)));
+            all.extend(live_generations(registry, effect.name, version, ConsumerKind::Effect(effect)));
         }
         if let partitions @ 1.. = self.aws.resources.feed_partitions
             && !registry.feed_is_paused
         {
-            all.push(Consumer::new(ConsumerId::Feed { partitions }, Kind::Feed));
+            all.push(Consumer::new(ConsumerId::Feed { partitions }, ConsumerKind::Feed));
         }
         // The rest have side effects, which wait for an import to end.
         if registry.importing {
             return all;
         }
         if domain.publishers.iter().any(|publisher| publisher.source == source) {
-            all.push(Consumer::new(ConsumerId::Outbox, Kind::Outbox));
+            all.push(Consumer::new(ConsumerId::Outbox, ConsumerKind::Outbox));
         }
         for saga in domain.sagas.iter().filter(|saga| saga.source == source) {
-            all.push(Consumer::new(ConsumerId::Saga(saga.name.into()), Kind::Saga(saga)));
+            all.push(Consumer::new(ConsumerId::Saga(saga.name.into()), ConsumerKind::Saga(saga)));
         }
         for effect in effects().filter(|effect| effect.replayable.is_none()) {
-            all.push(Consumer::new(ConsumerId::Effect(effect.name.into()), Kind::Effect(effect)));
+            all.push(Consumer::new(ConsumerId::Effect(effect.name.into()), ConsumerKind::Effect(effect)));
         }
         all
     }
@@ -175,16 +172,18 @@ impl Consumers {
     ) -> Result<Vec<Work<'a>>> {
         let work = match consumer.kind {
             _ if commit.adopted && consumer.id.has_side_effects() => Ok(Vec::new()),
-            Kind::View(view) => view
+            ConsumerKind::View(view) => view
                 .project(at.stream.aggregate(), &**event, state.state())
                 .map(|rows| rows.into_iter().map(Work::Row).collect()),
-            Kind::Outbox => (self.messages.to_send(registry, commit, at, &**event, state))
+            ConsumerKind::Outbox => (self.messages.to_send(registry, commit, at, &**event, state))
                 .map(|messages| messages.into_iter().map(Work::Message).collect()),
-            Kind::Saga(saga) => Reaction::to(saga, registry, at, event, state)
+            ConsumerKind::Saga(saga) => Reaction::to(saga, registry, at, event, state)
                 .map(|reaction| reaction.into_iter().map(Work::Reaction).collect()),
-            Kind::Effect(effect) => Call::for_event(effect, consumer.id.generation(), registry, at, &**event, state)
-                .map(|call| call.into_iter().map(Work::Call).collect()),
-            Kind::Feed => Ok(Vec::new()),
+            ConsumerKind::Effect(effect) => {
+                EffectCall::for_event(effect, consumer.id.generation(), registry, at, &**event, state)
+                    .map(|call| call.into_iter().map(Work::Call).collect())
+            }
+            ConsumerKind::Feed => Ok(Vec::new()),
         };
         work.map_err(failed_at(at))
     }
@@ -197,7 +196,7 @@ impl Consumers {
         lane: Lane,
         deadline: Deadline,
     ) -> Result<(), Stop> {
-        if let (Kind::View(view), ConsumerId::Generation(generation)) = (consumer.kind, &consumer.id) {
+        if let (ConsumerKind::View(view), ConsumerId::Generation(generation)) = (consumer.kind, &consumer.id) {
             // A view joins the changes of many commits, so as to write each row once.
             let spans: Vec<_> = tasks.iter().filter_map(|task| self.span(&consumer.id, task)).collect();
             let written =
@@ -208,7 +207,7 @@ impl Consumers {
         if lane != Lane::Quick {
             return self.perform_in_order(consumer, tasks, lane, deadline).await;
         }
-        let most = if let Kind::Effect(_) = consumer.kind { 0 } else { QUICK_CALLS };
+        let most = if let ConsumerKind::Effect(_) = consumer.kind { 0 } else { QUICK_CALLS };
         if tasks.iter().flat_map(|task| &task.events).map(|event| event.work.len()).sum::<usize>() > most {
             return Err(Stop::Handed);
         }
@@ -285,7 +284,7 @@ impl Consumers {
 }
 
 /// A consumer for each live generation that this version of a view or replayable effect feeds.
-fn live_generations<'a>(registry: &Registry, view: &str, version: u32, kind: Kind<'a>) -> Vec<Consumer<'a>> {
+fn live_generations<'a>(registry: &Registry, view: &str, version: u32, kind: ConsumerKind<'a>) -> Vec<Consumer<'a>> {
     let live = registry.views.get(view).into_iter().flat_map(|generations| generations.live());
     (live.filter(|live| live.version == version))
         .map(|live| Consumer {

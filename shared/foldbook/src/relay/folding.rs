@@ -7,7 +7,7 @@ use crate::{
     handles::Handles,
     log::{Commit, Log, Reader},
     progress::{Position, Positions},
-    streams::{Aggregates, Cache, Fold, KeptFolds, Past, Slot, Snapshots, shape},
+    streams::{Aggregates, Cache, Fold, KeptFolds, Past, SnapshotKind, Snapshots, shape},
 };
 use foldbook_core::{StreamId, Timestamp, Version};
 use std::{borrow::Cow, sync::Arc};
@@ -54,7 +54,9 @@ impl StartingStates {
         let mut fold = cached.filter(|fold| fold.head.version <= from).unwrap_or(Fold::empty(aggregate));
         // A snapshot or bookmark costs a read, so it is fetched only if we are far enough behind for it to help.
         let more_than_a_chunk = round.pace.page(CHUNK) as u64 + 1;
-        for (slot, shortest_way) in [(Slot::Newest, aggregate.snapshot_every), (Slot::Bookmark, more_than_a_chunk)] {
+        for (slot, shortest_way) in
+            [(SnapshotKind::Newest, aggregate.snapshot_every), (SnapshotKind::Bookmark, more_than_a_chunk)]
+        {
             let way = from.get() - fold.head.version.get();
             if (1..=way).contains(&shortest_way)
                 && let Some(stored) = self.snapshots.up_to(slot, stream, Past::Version(from)).await?
@@ -84,7 +86,9 @@ pub(super) struct Folding<'a> {
 
 impl<'a> Folding<'a> {
     pub fn new(states: &'a StartingStates, pass: &Pass<'a>, hints: &'a [Commit]) -> Self {
-        let (stream, round, started) = (pass.stream, pass.round, states.aws.now());
+        let stream = pass.stream;
+        let round = pass.round;
+        let started = states.aws.now();
         Self { states, stream, hints, round, started, fold: None, reader: None, bookmark: None }
     }
 
@@ -109,7 +113,8 @@ impl<'a> Folding<'a> {
             Some(fold) => fold,
             None => self.states.nearest(self.stream, from, positions, self.round).await?,
         };
-        let (hints, next) = (self.hints, self.fold.insert(fold).head.version.next());
+        let hints = self.hints;
+        let next = self.fold.insert(fold).head.version.next();
         let later = &hints[hints.partition_point(|hint| hint.version < next)..];
         match later.first() {
             // The state ends inside the last hint, so it is of another history. `gather` will see that.
@@ -123,7 +128,8 @@ impl<'a> Folding<'a> {
     }
 
     async fn read_from(&mut self, next: Version) -> Result<Vec<Commit>> {
-        let (log, stream) = (&self.states.log, self.stream);
+        let log = &self.states.log;
+        let stream = self.stream;
         let until = self.hints.last().map_or(next, Commit::last);
         let reader = self.reader.take().filter(|reader| reader.next_version() == next);
         let reader = reader.unwrap_or_else(|| log.read(stream, next, until).in_pages_of(CHUNK).at(self.round.pace));

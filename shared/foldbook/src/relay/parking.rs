@@ -4,7 +4,7 @@ use super::{
     positioning::DIVERGED_VIEW,
     round::{Only, Thoroughness},
     streams::Relay,
-    waiting::{Outcome, Transition, transition},
+    waiting::{PassOutcome, Transition, transition},
 };
 use crate::{
     aws::{Aws, Deadline, Key},
@@ -84,7 +84,7 @@ fn unpark_those_waiting_for_lost_commits(positions: &mut Positions, before: &Pos
 /// What is still due was not tried, such as a saga that this code lacks or a worker has.
 fn put_off_the_untried(positions: &mut Positions, now: Timestamp) {
     for (id, parked) in positions.parked.clone().into_iter().filter(|(_, parked)| parked.retry.is_due(now)) {
-        match transition(Some(parked.state(now)), Outcome::Untried) {
+        match transition(Some(parked.state(now)), PassOutcome::Untried) {
             Transition::Park => positions.park(&id, &parked.cause(), now),
             Transition::HandOff => positions.hand_off(&id, now),
             Transition::Stay => {}

@@ -10,7 +10,7 @@ use crate::{
     failure::Failure,
     handles::Handles,
     log::{Commit, Log},
-    progress::{ConsumerId, Parked, Position, PositionRecords, Stop},
+    progress::{ConsumerId, Position, PositionRecords, Stop},
     work::Lane,
 };
 use foldbook_core::StreamId;

@@ -6,11 +6,10 @@ use super::{
     streams::{Hints, Relay},
 };
 use crate::{
-    aws::{Aws, Deadline, all_of, side_by_side},
+    aws::{Deadline, all_of, side_by_side},
     failure::{Failure, Result},
     handles::Handles,
     log::{Commit, TenantStream},
-    progress::PositionRecords,
     tenants::PerTenant,
     work::Lane,
 };

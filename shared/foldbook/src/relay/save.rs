@@ -3,7 +3,7 @@
 use super::{
     consumers::Consumer,
     round::{Only, Pass, Sidelined},
-    waiting::{Outcome, Transition, transition},
+    waiting::{PassOutcome, Transition, transition},
 };
 use crate::{
     aws::{Aws, Limit, Revised},
@@ -33,7 +33,7 @@ pub(super) struct Saver {
 }
 
 /// A snapshot that has just been written. Its position says when the next is due.
-struct Taken {
+struct NewSnapshot {
     id: ConsumerId,
     at: Position,
 }
@@ -115,9 +115,10 @@ impl Saver {
     }
 
     /// A snapshot only saves time, so failing to take one is no reason to stop.
-    async fn snapshot_if_due(&self, pass: &Pass<'_>) -> Option<Taken> {
+    async fn snapshot_if_due(&self, pass: &Pass<'_>) -> Option<NewSnapshot> {
         let aggregate = self.aggregates.of(pass.stream).ok().filter(|_| pass.round.only == Only::All)?;
-        let (id, every) = (ConsumerId::Snapshot { shape: shape(aggregate) }, aggregate.snapshot_every);
+        let id = ConsumerId::Snapshot { shape: shape(aggregate) };
+        let every = aggregate.snapshot_every;
         if periods(pass.target.version, every) <= periods(pass.seen.record.of(&id).version, every) {
             return None;
         }
@@ -125,8 +126,17 @@ impl Saver {
         let share = pass.round.deadline.hard.saturating_duration_since(Instant::now()) / 4;
         let share = if pass.round.lane == Lane::Quick { share.min(QUICK) } else { share };
         let taking = timeout(share, Box::pin(self.snapshots.take(pass.stream, pass.round.pace)));
-        match taking.await.unwrap_or_else(|_| Err(Failure::out_of_time())) {
-            Ok(head) => Some(Taken { id, at: head.into() }),
+        let taken = match taking.await {
+            // No later batch may come to finish it. So it counts as taken, and a worker takes it.
+            Err(_) if pass.round.lane == Lane::Quick => {
+                self.queue.send(&WorkMessage::Snapshot { stream: self.log.name_of(pass.stream) }, Duration::ZERO).await;
+                Ok(pass.target)
+            }
+            Err(_) => Err(Failure::out_of_time()),
+            Ok(taken) => taken,
+        };
+        match taken {
+            Ok(head) => Some(NewSnapshot { id, at: head.into() }),
             Err(error) => {
                 tracing::warn!(tenant = %self.aws.tenant, stream = %pass.stream, %error, "the snapshot is left for the next batch");
                 None
@@ -145,7 +155,7 @@ struct Merged {
     handed: Vec<ConsumerId>,
 }
 
-fn merged(pass: &Pass<'_>, snapshot: Option<&Taken>, aws: &Aws) -> Merged {
+fn merged(pass: &Pass<'_>, snapshot: Option<&NewSnapshot>, aws: &Aws) -> Merged {
     let now = aws.now();
     let target = pass.target.version;
     let mut merged = Merged { positions: pass.seen.record.clone(), handed: Vec::new() };
@@ -175,8 +185,8 @@ impl Merged {
         let another_worker_got_through = stored >= target && stored > consumer.at.version;
         let (outcome, failure) = match &consumer.stop {
             _ if another_worker_got_through => return None,
-            Some(Stop::Failed(failure)) => (Outcome::Failed, Some(failure)),
-            Some(Stop::Handed) => (Outcome::TooSlow, None),
+            Some(Stop::Failed(failure)) => (PassOutcome::Failed, Some(failure)),
+            Some(Stop::Handed) => (PassOutcome::TooSlow, None),
             Some(Stop::Later(_) | Stop::Restart) | None => return None,
         };
         let next = transition(self.positions.parked.get(&consumer.id).map(|parked| parked.state(now)), outcome);

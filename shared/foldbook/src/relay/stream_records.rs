@@ -79,7 +79,8 @@ impl StreamRecords {
     }
 
     fn sort(&self, batch: Event) -> Sorted {
-        let (mut sorted, mut met) = (Sorted::default(), BTreeSet::new());
+        let mut sorted = Sorted::default();
+        let mut met = BTreeSet::new();
         for record in batch.records.into_iter().filter(|record| record.event_name == "INSERT") {
             let sequence_number = record.change.sequence_number;
             let key = CommitKey::of(&record.change.keys.into()).ok().filter(|key| !self.log.is_hidden(&key.name));

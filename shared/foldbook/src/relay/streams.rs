@@ -26,7 +26,7 @@ const MOST_PARTITIONS_A_WAVE: u32 = 16;
 /// Commits that are known to exist, by stream, in order and with any gaps.
 pub(super) type Hints<'a> = BTreeMap<&'a StreamId, &'a [Commit]>;
 /// The streams whose consumers have neither caught up nor been parked.
-type Unfinished = BTreeMap<StreamId, Failure>;
+type UnfinishedStreams = BTreeMap<StreamId, Failure>;
 
 pub(crate) struct Relay {
     log: Log,
@@ -48,7 +48,7 @@ impl Relay {
     }
 
     /// Catches up the streams side by side. They share the feed's entries.
-    pub(super) async fn catch_up_all(&self, hints: Hints<'_>, round: Round<'_>) -> Unfinished {
+    pub(super) async fn catch_up_all(&self, hints: Hints<'_>, round: Round<'_>) -> UnfinishedStreams {
         let feed = FeedBatch::new(&self.feed);
         let mut work = Vec::new();
         for (stream, commits) in hints {

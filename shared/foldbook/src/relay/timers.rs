@@ -5,13 +5,12 @@ use super::{
     streams::Relay,
 };
 use crate::{
-    aws::{Aws, Deadline, Key, Revised, all_of},
+    aws::{Aws, Deadline, Key, Revised},
     commands::Commands,
     failure::{Failure, Result},
     handles::Handles,
     progress::{ConsumerId, PositionRecords},
     reactions::{Refusals, Timer, Timers, Unfired},
-    tenants::PerTenant,
     work::{Alarm, Backlog, Concern, ConcernKind, DueWork, Lane, Survey},
 };
 use foldbook_core::{StreamId, Timestamp};

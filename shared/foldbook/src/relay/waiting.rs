@@ -8,7 +8,7 @@ use crate::{
 
 /// What a pass has found out about a consumer.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Outcome {
+pub(super) enum PassOutcome {
     Failed,
     /// Its work is too slow for the quick lane.
     TooSlow,
@@ -27,18 +27,18 @@ pub(super) enum Transition {
 }
 
 /// `state` is none for a consumer that does not wait yet.
-pub(super) fn transition(state: Option<WaitState>, outcome: Outcome) -> Transition {
+pub(super) fn transition(state: Option<WaitState>, outcome: PassOutcome) -> Transition {
     use WaitState::*;
     match (outcome, state) {
         // A try ahead of time, such as an operator's, must not lengthen the pause.
-        (Outcome::Failed, Some(BackingOff)) => Transition::Stay,
-        (Outcome::Failed, _) => Transition::Park,
-        (Outcome::TooSlow, None | Some(Unattended | Due)) => Transition::HandOff,
-        (Outcome::TooSlow, Some(Queued | Claimed | BackingOff)) => Transition::Stay,
+        (PassOutcome::Failed, Some(BackingOff)) => Transition::Stay,
+        (PassOutcome::Failed, _) => Transition::Park,
+        (PassOutcome::TooSlow, None | Some(Unattended | Due)) => Transition::HandOff,
+        (PassOutcome::TooSlow, Some(Queued | Claimed | BackingOff)) => Transition::Stay,
         // Left due, it would stay at the front of the queue and keep other streams from their turn.
-        (Outcome::Untried, Some(Due)) => Transition::Park,
-        (Outcome::Untried, Some(Unattended | Claimed)) => Transition::HandOff,
-        (Outcome::Untried, None | Some(Queued | BackingOff)) => Transition::Stay,
+        (PassOutcome::Untried, Some(Due)) => Transition::Park,
+        (PassOutcome::Untried, Some(Unattended | Claimed)) => Transition::HandOff,
+        (PassOutcome::Untried, None | Some(Queued | BackingOff)) => Transition::Stay,
     }
 }
 
@@ -68,9 +68,9 @@ mod tests {
     #[test]
     fn each_outcome_in_each_state() {
         for (outcome, if_not_waiting, by_state) in [
-            (Outcome::Failed, Park, [Park, Park, Park, Stay, Park]),
-            (Outcome::TooSlow, HandOff, [Stay, HandOff, Stay, Stay, HandOff]),
-            (Outcome::Untried, Stay, [Stay, HandOff, HandOff, Stay, Park]),
+            (PassOutcome::Failed, Park, [Park, Park, Park, Stay, Park]),
+            (PassOutcome::TooSlow, HandOff, [Stay, HandOff, Stay, Stay, HandOff]),
+            (PassOutcome::Untried, Stay, [Stay, HandOff, HandOff, Stay, Park]),
         ] {
             assert_eq!(transition(None, outcome), if_not_waiting, "{outcome:?}");
             assert_eq!(STATES.map(|state| transition(Some(state), outcome)), by_state, "{outcome:?}");

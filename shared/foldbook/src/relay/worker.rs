@@ -9,9 +9,10 @@ use crate::{
     aws::{Aws, Deadline, Key, side_by_side},
     failure::{Failure, Result},
     handles::Handles,
-    log::TenantStream,
+    log::{Pace, TenantStream},
     progress::{ConsumerId, Partly, Position, PositionRecords, Positions, Registrar},
     reactions::Timer,
+    streams::Snapshots,
     tenants::PerTenant,
     work::{Lane, WorkMessage, WorkQueue},
 };
@@ -31,6 +32,7 @@ pub(crate) struct Worker {
     aws: Arc<Aws>,
     registrar: Arc<Registrar>,
     positions: PositionRecords,
+    snapshots: Snapshots,
     relay: Relay,
     timers: TimerRunner,
     queue: WorkQueue,
@@ -43,6 +45,7 @@ impl Worker {
             aws: handles.aws.clone(),
             registrar: handles.registrar.clone(),
             positions: handles.positions.clone(),
+            snapshots: handles.snapshots.clone(),
             relay: Relay::new(handles),
             timers: TimerRunner::new(handles),
             queue: WorkQueue::new(&handles.aws),
@@ -60,11 +63,16 @@ impl Worker {
     }
 
     async fn handle(&self, message: WorkMessage, deadline: Deadline) -> Result<()> {
-        let (WorkMessage::CatchUp { stream, .. } | WorkMessage::Timer { stream, .. }) = &message;
+        let (WorkMessage::CatchUp { stream, .. }
+        | WorkMessage::Timer { stream, .. }
+        | WorkMessage::Snapshot { stream }) = &message;
         let Some(owner) = self.tenants.open(&stream.tenant).await? else { return Ok(()) };
         match message {
             WorkMessage::CatchUp { stream, consumer } => owner.catch_up(stream, consumer.into(), deadline).await,
             WorkMessage::Timer { stream, name, due } => owner.fire(Key::new(&stream.stream, name), due, deadline).await,
+            WorkMessage::Snapshot { stream } => {
+                Box::pin(owner.snapshots.take(&stream.stream, &Pace::unlimited())).await.map(drop)
+            }
         }
     }
 

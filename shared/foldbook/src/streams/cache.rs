@@ -19,7 +19,7 @@ const MAX_ENTRY_BYTES: usize = MAX_BYTES / 4;
 pub(crate) const MAX_AGE: Duration = Duration::from_secs(60 * 60);
 
 /// A process's folds. All tenants share its one bound.
-pub(crate) struct KeptFolds(Mutex<Contents>);
+pub(crate) struct KeptFolds(Mutex<CachedFolds>);
 
 /// One tenant's way to them.
 pub(crate) struct Cache {
@@ -27,7 +27,7 @@ pub(crate) struct Cache {
     kept: Arc<KeptFolds>,
 }
 
-struct Contents {
+struct CachedFolds {
     folds: LruCache<TenantStream, Fold>,
     bytes: usize,
     /// The recent share of cached folds that had been overtaken by another writer.
@@ -42,7 +42,7 @@ fn size(fold: &Fold) -> usize {
 
 impl Default for KeptFolds {
     fn default() -> Self {
-        Self(Mutex::new(Contents {
+        Self(Mutex::new(CachedFolds {
             folds: LruCache::unbounded(),
             bytes: 0,
             stale_share: 0.0,

@@ -124,7 +124,8 @@ impl History {
         from: Version,
         limit: usize,
     ) -> Result<Page<Recorded<A::Event>, Version>> {
-        let (codec, mut page) = (&self.aggregates.of(stream)?.codec, self.sealed_page(stream, from, limit).await?);
+        let codec = &self.aggregates.of(stream)?.codec;
+        let mut page = self.sealed_page(stream, from, limit).await?;
         self.vault.open_each(OpenFor::Code, page.events.iter_mut().map(|event| &mut event.data).collect()).await?;
         let typed = |Event { tenant, version, kind, time, data, actor, .. }: &Event| {
             let schema = codec.current.get(kind).copied().unwrap_or(1);
@@ -145,7 +146,8 @@ impl History {
 
     async fn sealed_page(&self, stream: &StreamId, from: Version, limit: usize) -> Result<HistoryPage> {
         let mut commits = self.log.read_around(stream, from, NO_END).await?.starting_small(limit + 1).commits();
-        let (mut page, mut bytes) = (HistoryPage::default(), 0);
+        let mut page = HistoryPage::default();
+        let mut bytes = 0;
         while let Some(commit) = commits.try_next().await? {
             for at in commit.occurrences().filter(|at| at.version >= from) {
                 if page.events.len() == limit || bytes > MAX_PAGE_BYTES {

@@ -4,7 +4,7 @@ use super::{
     aggregates::Aggregates,
     cache::{Cache, KeptFolds},
     fold::{Fold, Past, evolve},
-    snapshots::{Slot, Snapshots},
+    snapshots::{SnapshotKind, Snapshots},
 };
 use crate::{
     aws::{Aws, Turn, Turns},
@@ -55,10 +55,10 @@ impl Streams {
     pub fn new(aws: &Arc<Aws>, snapshots: &Snapshots, memory: &StreamMemory) -> Self {
         Self {
             aws: aws.clone(),
-            log: snapshots.log.clone(),
-            aggregates: snapshots.aggregates.clone(),
+            log: snapshots.log().clone(),
+            aggregates: snapshots.aggregates().clone(),
             snapshots: snapshots.clone(),
-            cache: Cache::new(&snapshots.log, &memory.folds),
+            cache: Cache::new(snapshots.log(), &memory.folds),
             turns: memory.turns.clone(),
         }
     }
@@ -171,7 +171,7 @@ impl Streams {
     /// The state at a point, which may lie inside a commit. Commits after the point are not read,
     /// beyond the rest of one page.
     pub async fn state_at(&self, stream: &StreamId, past: Past) -> Result<State> {
-        let start = match self.snapshots.up_to(Slot::Newest, stream, past).await? {
+        let start = match self.snapshots.up_to(SnapshotKind::Newest, stream, past).await? {
             None => self.snapshots.milestone(stream, past).await?,
             newest => newest,
         };

@@ -15,4 +15,4 @@ pub use history::Page;
 pub(crate) use history::check_limit;
 pub(crate) use history::{History, MAX_PAGE_BYTES};
 pub(crate) use loading::{State, StreamMemory, Streams};
-pub(crate) use snapshots::{Slot, Snapshots, shape};
+pub(crate) use snapshots::{SnapshotKind, Snapshots, shape};

@@ -54,7 +54,7 @@ impl Record for KeyCopy {
 
 /// A stream's places for a stored state.
 #[derive(Clone, Copy)]
-pub(crate) enum Slot {
+pub(crate) enum SnapshotKind {
     /// The snapshot that loads start from.
     Newest,
     /// Where a consumer that is far behind goes on from. Its keys are not copied, so no load may use it.
@@ -63,7 +63,7 @@ pub(crate) enum Slot {
     Milestone(Timestamp, Version),
 }
 
-impl Slot {
+impl SnapshotKind {
     fn key(self, stream: &StreamId, shape: &str) -> Key<Snapshot> {
         match self {
             Self::Newest => Key::new(stream, "snapshot"),
@@ -82,29 +82,41 @@ pub(crate) fn shape(aggregate: &AggregateDef) -> String {
 
 #[derive(Clone)]
 pub(crate) struct Snapshots {
-    pub records: Records,
-    pub log: Log,
-    pub aggregates: Aggregates,
+    records: Records,
+    log: Log,
+    aggregates: Aggregates,
 }
 
 impl Snapshots {
+    pub fn new(records: &Records, log: &Log, aggregates: &Aggregates) -> Self {
+        Self { records: records.clone(), log: log.clone(), aggregates: aggregates.clone() }
+    }
+
+    pub fn log(&self) -> &Log {
+        &self.log
+    }
+
+    pub fn aggregates(&self) -> &Aggregates {
+        &self.aggregates
+    }
+
     /// The snapshot that a load starts from, if it is sound. `known` may spare a read.
     pub async fn newest(&self, stream: &StreamId, known: &[Commit]) -> Result<Option<Fold>> {
-        self.load(Slot::Newest, stream, Past::Version(NO_END), known).await
+        self.load(SnapshotKind::Newest, stream, Past::Version(NO_END), known).await
     }
 
     /// The state in a slot, if it is sound and no later than `past`.
-    pub async fn up_to(&self, slot: Slot, stream: &StreamId, past: Past) -> Result<Option<Fold>> {
+    pub async fn up_to(&self, slot: SnapshotKind, stream: &StreamId, past: Past) -> Result<Option<Fold>> {
         self.load(slot, stream, past, &[]).await
     }
 
     /// The last milestone that is no later than `past`, if it is sound.
     pub async fn milestone(&self, stream: &StreamId, past: Past) -> Result<Option<Fold>> {
         let slot = match past {
-            Past::Time(time) => Slot::Milestone(time, NO_END),
+            Past::Time(time) => SnapshotKind::Milestone(time, NO_END),
             Past::Version(version) if version.get() < MILESTONE_EVERY => return Ok(None),
             Past::Version(version) => match self.log.commit_holding(stream, version).await? {
-                Some(commit) => Slot::Milestone(commit.time, version),
+                Some(commit) => SnapshotKind::Milestone(commit.time, version),
                 None => return Ok(None),
             },
         };
@@ -125,7 +137,7 @@ impl Snapshots {
         Ok(None)
     }
 
-    async fn load(&self, slot: Slot, stream: &StreamId, past: Past, known: &[Commit]) -> Result<Option<Fold>> {
+    async fn load(&self, slot: SnapshotKind, stream: &StreamId, past: Past, known: &[Commit]) -> Result<Option<Fold>> {
         let snapshot = match self.records.get(&slot.key(stream, &shape(self.aggregates.of(stream)?))).await {
             Err(failure) if failure.is_fault() => None,
             read => read?,
@@ -142,8 +154,11 @@ impl Snapshots {
         past: Past,
         known: &[Commit],
     ) -> Result<Option<Fold>> {
-        let (aggregate, Snapshot { head, head_commit, exists, .. }) = (self.aggregates.of(stream)?, &snapshot);
-        let (head, head_commit, exists) = (*head, *head_commit, *exists);
+        let aggregate = self.aggregates.of(stream)?;
+        let Snapshot { head, head_commit, exists, .. } = &snapshot;
+        let head = *head;
+        let head_commit = *head_commit;
+        let exists = *exists;
         let usable = snapshot.shape == shape(aggregate)
             && snapshot.checksum == snapshot.checksum(stream)
             && past.includes(head.version, head.time);
@@ -169,7 +184,9 @@ impl Snapshots {
             commits.iter().try_for_each(|commit| fold.apply(commit))?;
             self.write_snapshot(stream, &mut fold).await?;
         }
-        if fold.head.version.get() >= MILESTONE_EVERY && self.stored_form(Slot::Newest, stream, &fold)?.is_some() {
+        if fold.head.version.get() >= MILESTONE_EVERY
+            && self.stored_form(SnapshotKind::Newest, stream, &fold)?.is_some()
+        {
             self.add_milestones(stream, fold.head, pace).await?;
         }
         Ok(fold.head)
@@ -187,14 +204,14 @@ impl Snapshots {
             fold.apply(&commit)?;
             fold.drop_keys();
             if period(&fold) > before {
-                self.write(Slot::Milestone(fold.head.time, fold.head.version), stream, &fold).await?;
+                self.write(SnapshotKind::Milestone(fold.head.time, fold.head.version), stream, &fold).await?;
             }
         }
         Ok(())
     }
 
     async fn write_snapshot(&self, stream: &StreamId, fold: &mut Fold) -> Result<()> {
-        let Some(snapshot) = self.stored_form(Slot::Newest, stream, fold)? else { return Ok(()) };
+        let Some(snapshot) = self.stored_form(SnapshotKind::Newest, stream, fold)? else { return Ok(()) };
         // The keys go first: a load that starts from the snapshot no longer sees them in commits.
         let copies =
             fold.keys.iter().map(|(key, version)| self.records.raw(&Key::new(stream, key), &KeyCopy(*version)));
@@ -204,16 +221,16 @@ impl Snapshots {
     }
 
     pub async fn write_bookmark(&self, stream: &StreamId, fold: &Fold) -> Result<()> {
-        self.write(Slot::Bookmark, stream, fold).await
+        self.write(SnapshotKind::Bookmark, stream, fold).await
     }
 
-    async fn write(&self, slot: Slot, stream: &StreamId, fold: &Fold) -> Result<()> {
+    async fn write(&self, slot: SnapshotKind, stream: &StreamId, fold: &Fold) -> Result<()> {
         let Some(stored) = self.stored_form(slot, stream, fold)? else { return Ok(()) };
         self.records.put_raw(Table::State, &stored).await
     }
 
     /// None if the state is too large.
-    fn stored_form(&self, slot: Slot, stream: &StreamId, fold: &Fold) -> Result<Option<Raw>> {
+    fn stored_form(&self, slot: SnapshotKind, stream: &StreamId, fold: &Fold) -> Result<Option<Raw>> {
         let mut snapshot = Snapshot {
             shape: shape(self.aggregates.of(stream)?),
             head: fold.head,

@@ -3,7 +3,7 @@
 use super::{
     data_keys::{DataKey, Vault},
     handover::{TakeOrRelease, holder_after},
-    subject::{HASH_SUBJECT, Holder, Subject, takes_no_personal_data},
+    subject::{ClaimRecord, HASH_SUBJECT, Subject, takes_no_personal_data},
 };
 use crate::{
     aws::{PlannedWrite, Revised},
@@ -95,7 +95,7 @@ impl Vault {
             return Ok(None);
         }
         for hash in hashes(&self.keys(HASH_SUBJECT).await?, name, value).collect::<Vec<_>>() {
-            if let Some(Holder(holder)) = self.records.get(&Holder::key_of(&hash)).await? {
+            if let Some(ClaimRecord(holder)) = self.records.get(&ClaimRecord::key_of(&hash)).await? {
                 return Ok(Some(holder));
             }
         }
@@ -159,7 +159,7 @@ impl<'a> Claiming<'a> {
         }
         let records = &self.vault.records;
         let other_holder = async |hash: String| {
-            Ok::<_, Failure>(records.get(&Holder::key_of(&hash)).await?.filter(|holder| holder.0 != *stream))
+            Ok::<_, Failure>(records.get(&ClaimRecord::key_of(&hash)).await?.filter(|holder| holder.0 != *stream))
         };
         for hash in hashes(&self.secrets, name, &take.value).skip(1).collect::<Vec<_>>() {
             if other_holder(hash).await?.is_some() {
@@ -167,7 +167,7 @@ impl<'a> Claiming<'a> {
             }
         }
         for hash in former().flat_map(|spelling| hashes(&self.secrets, name, spelling)).collect::<Vec<_>>() {
-            let Some(Holder(holder)) = other_holder(hash).await? else { continue };
+            let Some(ClaimRecord(holder)) = other_holder(hash).await? else { continue };
             // Under today's rule, the same text is another value.
             let subject = self.vault.subject(holder.as_str()).await?.record;
             if subject.is_none_or(|subject| !subject.respelled.contains(name)) {
@@ -184,12 +184,12 @@ impl<'a> Claiming<'a> {
             writes.push(records.plan_swap(&Subject::key_of(stream.as_str()), &seen.record, seen.revision)?);
         }
         for (hash, value) in &self.values {
-            let key = Holder::key_of(hash);
+            let key = ClaimRecord::key_of(hash);
             if value.has_a_new_taker() {
                 let Revised { record, revision } = records.get_revised(&key).await?;
-                let before = value.held_by.or(record.as_ref().map(|Holder(stream)| stream));
+                let before = value.held_by.or(record.as_ref().map(|ClaimRecord(stream)| stream));
                 if let Some(holder) = holder_after(before, &value.changes)? {
-                    writes.push(records.plan_swap(&key, &Holder(holder.clone()), revision)?);
+                    writes.push(records.plan_swap(&key, &ClaimRecord(holder.clone()), revision)?);
                 } else if value.held_by.is_none() {
                     // The value was taken and released again. It must still be free when the commit is written.
                     writes.push(records.plan_check(&key, revision)?);

@@ -1,6 +1,6 @@
 //! Making, unwrapping and destroying subjects' data keys.
 
-use super::subject::{Forgotten, Holder, Subject};
+use super::subject::{ClaimRecord, Forgotten, Subject};
 use crate::{
     aws::{Aws, PlannedWrite, Records, Revised, lock},
     failure::{Failure, Result},
@@ -142,7 +142,7 @@ impl Vault {
         let tombstone = Subject { forgotten: Some(by.clone()), ..Subject::default() };
         let mut writes = vec![self.records.plan_swap(&Subject::key_of(subject.as_str()), &tombstone, seen.revision)?];
         for hash in seen.record.iter().flat_map(|record| record.claims.values()) {
-            writes.push(self.records.plan_delete(&Holder::key_of(hash))?);
+            writes.push(self.records.plan_delete(&ClaimRecord::key_of(hash))?);
         }
         writes.extend(also);
         let destroyed = self.aws.write(writes).await.held()?;

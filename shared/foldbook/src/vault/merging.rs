@@ -5,7 +5,7 @@
 
 use super::{
     data_keys::Vault,
-    subject::{Holder, Subject},
+    subject::{ClaimRecord, Subject},
 };
 use crate::{aws::Revision, failure::Result};
 
@@ -21,7 +21,8 @@ impl Vault {
         });
         let subject = merge.await?.unwrap_or_default();
         for (_, hash) in theirs.claims.iter().filter(|(claim, hash)| subject.claims.get(*claim) == Some(hash)) {
-            let taken = self.records.swap(&Holder::key_of(hash), &Holder(name.parse()?), Revision::ABSENT).await?;
+            let taken =
+                self.records.swap(&ClaimRecord::key_of(hash), &ClaimRecord(name.parse()?), Revision::ABSENT).await?;
             written += u64::from(taken.is_some());
         }
         Ok(written)

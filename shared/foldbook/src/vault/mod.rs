@@ -19,5 +19,5 @@ pub(crate) use markers::{subjects_in, withheld};
 pub(crate) use opener::OpenFor;
 pub(crate) use sealer::Sealer;
 pub use subject::Forgotten;
-pub(crate) use subject::{HASH_SUBJECT, Holder, Subject};
+pub(crate) use subject::{ClaimRecord, HASH_SUBJECT, Subject};
 pub(crate) use texts::subjects_of_command;

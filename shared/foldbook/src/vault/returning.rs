@@ -22,7 +22,7 @@ pub(crate) struct CurrentSubject {
 }
 
 impl Vault {
-    pub async fn standing(&self, subject: &StreamId) -> Result<CurrentSubject> {
+    pub async fn current_subject(&self, subject: &StreamId) -> Result<CurrentSubject> {
         let mut followers =
             (2..=MAX_ERASURES).map(|number| StreamId::new(&format!("{}__{number}", subject.aggregate()), subject.id()));
         let mut name = subject.clone();

@@ -50,7 +50,7 @@ impl<'a> Sealer<'a> {
         let mut subject = named.clone();
         let mut keys = self.vault.keys_to_seal_with(subject.as_str()).await?;
         if keys.is_empty() && self.may_return.as_ref().is_some_and(|may_return| may_return(named)) {
-            subject = self.vault.standing(named).await?.name;
+            subject = self.vault.current_subject(named).await?.name;
             keys = self.vault.keys_to_seal_with(subject.as_str()).await?;
         }
         Ok(SubjectKey { subject, key: *keys.first().ok_or_else(|| takes_no_personal_data(named))? })

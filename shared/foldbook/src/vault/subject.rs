@@ -71,13 +71,13 @@ impl Subject {
 
 /// The stream that holds a unique value.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Holder(pub StreamId);
+pub(crate) struct ClaimRecord(pub StreamId);
 
-impl Record for Holder {
+impl Record for ClaimRecord {
     const KIND: RecordKind = RecordKind { table: Table::Keys, prefix: "claim", export: Export::WithKeys };
 }
 
-impl Holder {
+impl ClaimRecord {
     pub fn key_of(hash: &str) -> Key<Self> {
         Key::new(hash, "claim")
     }

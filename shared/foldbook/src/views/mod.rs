@@ -18,7 +18,7 @@ pub(crate) use reader::ViewReader;
 pub(crate) use redo::Redo;
 pub use selection::Count;
 pub(crate) use selection::{Bound, RowSelection};
-pub(crate) use serving::{Serving, ViewQuery};
+pub(crate) use serving::ViewQuery;
 pub(crate) use table::RowsTable;
 pub use typed::{Row, Select};
 pub(crate) use writer::{CommitRows, ViewWriter};

@@ -10,8 +10,10 @@ use super::{
     table::{Paging, RowPage, RowsTable, cursor_under},
 };
 use crate::{
+    aws::Aws,
     encoding::raw_json,
     failure::{Failure, Result},
+    handles::Handles,
     streams::MAX_PAGE_BYTES,
     vault::Vault,
 };
@@ -50,12 +52,22 @@ pub(crate) struct ViewAnswer<T> {
 }
 
 pub(crate) struct ViewReader {
-    pub serving: Serving,
-    pub table: RowsTable,
-    pub vault: Arc<Vault>,
+    aws: Arc<Aws>,
+    serving: Serving,
+    table: RowsTable,
+    vault: Arc<Vault>,
 }
 
 impl ViewReader {
+    pub fn new(handles: &Handles) -> Self {
+        Self {
+            aws: handles.aws.clone(),
+            serving: Serving::new(handles),
+            table: RowsTable::new(handles),
+            vault: handles.vault.clone(),
+        }
+    }
+
     /// One row, with a page of its lines if it has those.
     pub async fn row(&self, key: &str, query: ViewQuery<'_>) -> Result<Option<ViewAnswer<ViewRow>>> {
         let mut ask = Ask::new(query.caller, None);
@@ -122,13 +134,13 @@ impl ViewReader {
     }
 
     fn paging<'a>(&self, query: &ViewQuery<'a>) -> Result<Paging<'a>> {
-        let prefix = cursor::tenant_prefix(&self.table.aws.tenant);
+        let prefix = cursor::tenant_prefix(&self.aws.tenant);
         let own = |cursor: &'a str| cursor.strip_prefix(&prefix).ok_or_else(cursor::not_of_this_query);
         Ok(Paging { limit: query.limit, cursor: query.cursor.map(own).transpose()? })
     }
 
     fn with_tenant_prefix(&self, next: Option<String>) -> Option<String> {
-        next.map(|next| cursor::tenant_prefix(&self.table.aws.tenant) + &next)
+        next.map(|next| cursor::tenant_prefix(&self.aws.tenant) + &next)
     }
 
     async fn serve_rows(&self, selection: &RowSelection, query: &ViewQuery<'_>) -> Result<ServedViews<'_>> {

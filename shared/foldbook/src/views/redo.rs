@@ -6,15 +6,16 @@ use super::{
     table::{PutIf, RowsTable},
 };
 use crate::{
-    aws::{Limit, all_of},
+    aws::{Aws, Limit, all_of},
     failure::{Failure, Result},
+    handles::Handles,
     log::{Head, Log},
     progress::{ConsumerId, GenerationId, PositionRecords, Positions},
     streams::{Aggregates, Evolved, evolve, failed_at},
 };
 use foldbook_core::{StreamId, Version, erased::ViewDef};
 use futures::{FutureExt, TryStreamExt};
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 /// A try that corrects anything needs another after it, even with no rival. So the pauses are short.
 const UNTIL_NOTHING_IS_WRONG: Limit = Limit::ONE_RECORD.with_doublings(3);
@@ -34,7 +35,7 @@ struct Corrected {
     settled: bool,
 }
 
-pub(crate) struct Redone {
+pub(crate) struct RedoneRows {
     /// The version that the rows now reflect.
     pub version: Version,
     /// How many rows and lines were wrong, missing or surplus.
@@ -42,17 +43,28 @@ pub(crate) struct Redone {
 }
 
 pub(crate) struct Redo {
-    pub log: Log,
-    pub aggregates: Aggregates,
-    pub table: RowsTable,
-    pub positions: PositionRecords,
+    aws: Arc<Aws>,
+    log: Log,
+    aggregates: Aggregates,
+    table: RowsTable,
+    positions: PositionRecords,
 }
 
 impl Redo {
+    pub fn new(handles: &Handles) -> Self {
+        Self {
+            aws: handles.aws.clone(),
+            log: handles.log.clone(),
+            aggregates: handles.aggregates.clone(),
+            table: RowsTable::new(handles),
+            positions: handles.positions.clone(),
+        }
+    }
+
     /// Makes a stream's rows in one generation equal to a fold of its history. It ends only after a
     /// try that finds no wrong row, since a relay may have built on a row as it was.
-    pub async fn stream(&self, view: &ViewDef, generation: &GenerationId, stream: &StreamId) -> Result<Redone> {
-        let mut tries = self.table.aws.tries(UNTIL_NOTHING_IS_WRONG);
+    pub async fn stream(&self, view: &ViewDef, generation: &GenerationId, stream: &StreamId) -> Result<RedoneRows> {
+        let mut tries = self.aws.tries(UNTIL_NOTHING_IS_WRONG);
         let mut corrected = 0;
         loop {
             // Both are read before the history, so whatever is ahead of its head is from another history.
@@ -65,7 +77,7 @@ impl Redo {
             if settled {
                 let consumer = generation.clone().into();
                 self.positions.update(stream, |now| move_to_head(now, &before, &consumer, head)).await?;
-                return Ok(Redone { version: head.version, corrected });
+                return Ok(RedoneRows { version: head.version, corrected });
             }
             tries.again().await?;
         }

@@ -3,6 +3,7 @@
 use crate::{
     error::Error,
     failure::{Failure, Result},
+    handles::Handles,
     progress::{GenerationId, PositionRecords, Registrar, Registry},
     streams::Streams,
     vault::OpenFor,
@@ -72,14 +73,23 @@ impl<'a> ServedViews<'a> {
     }
 }
 
-pub(crate) struct Serving {
-    pub domain: Arc<Domain>,
-    pub positions: PositionRecords,
-    pub registrar: Arc<Registrar>,
-    pub streams: Arc<Streams>,
+pub(super) struct Serving {
+    domain: Arc<Domain>,
+    positions: PositionRecords,
+    registrar: Arc<Registrar>,
+    streams: Arc<Streams>,
 }
 
 impl Serving {
+    pub fn new(handles: &Handles) -> Self {
+        Self {
+            domain: handles.domain.clone(),
+            positions: handles.positions.clone(),
+            registrar: handles.registrar.clone(),
+            streams: handles.streams.clone(),
+        }
+    }
+
     /// Authorises the read, and finds the generations once they have reached any `min_version`.
     pub(super) async fn serve(&self, ask: Ask<'_>, query: &ViewQuery<'_>) -> Result<ServedViews<'_>> {
         let latest = self.latest(query.view)?;

@@ -8,6 +8,7 @@ use super::{
 use crate::{
     aws::{Aws, Item, ItemKey, PlannedWrite, all_of, from_item, number, to_item, unbuilt},
     failure::Result,
+    handles::Handles,
     progress::GenerationId,
     streams::MAX_PAGE_BYTES,
 };
@@ -58,10 +59,14 @@ pub(super) fn cursor_under(row: &StoredRow) -> String {
 
 #[derive(Clone)]
 pub(crate) struct RowsTable {
-    pub aws: Arc<Aws>,
+    aws: Arc<Aws>,
 }
 
 impl RowsTable {
+    pub fn new(handles: &Handles) -> Self {
+        Self { aws: handles.aws.clone() }
+    }
+
     fn name(&self) -> &str {
         &self.aws.resources.views_table
     }

@@ -8,6 +8,7 @@ use super::{
 use crate::{
     aws::{Aws, ItemKey, Limit, PlannedWrite, Turns, Written, all_of},
     failure::{Failure, Result},
+    handles::Handles,
     log::Commit,
     progress::{ConsumerId, GenerationId, Position, PositionRecords, Stop},
 };
@@ -44,12 +45,13 @@ pub(crate) struct ViewWriter {
 }
 
 impl ViewWriter {
-    pub fn new(table: &RowsTable, positions: &PositionRecords, shared_rows: &Arc<Turns<ItemKey>>) -> Self {
+    pub fn new(handles: &Handles) -> Self {
+        let shared_rows = handles.per_process(|_| Turns::<ItemKey>::default());
         Self {
-            aws: table.aws.clone(),
-            table: table.clone(),
-            positions: positions.clone(),
-            shared_rows: shared_rows.clone(),
+            aws: handles.aws.clone(),
+            table: RowsTable::new(handles),
+            positions: handles.positions.clone(),
+            shared_rows,
         }
     }
 

@@ -18,8 +18,19 @@ use std::{sync::Arc, time::Duration};
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum WorkMessage {
-    CatchUp { stream: TenantStream, consumer: String },
-    Timer { stream: TenantStream, name: String, due: Timestamp },
+    CatchUp {
+        stream: TenantStream,
+        consumer: String,
+    },
+    Timer {
+        stream: TenantStream,
+        name: String,
+        due: Timestamp,
+    },
+    /// Nothing is stored for this one. If it is lost, the next snapshot that falls due makes up for it.
+    Snapshot {
+        stream: TenantStream,
+    },
 }
 
 impl WorkMessage {
@@ -29,6 +40,7 @@ impl WorkMessage {
         match self {
             Self::CatchUp { stream, consumer } => stream.tenant.scoped(consumer),
             Self::Timer { stream, .. } => stream.tenant.scoped("timers"),
+            Self::Snapshot { stream } => stream.tenant.scoped("snapshots"),
         }
     }
 }

@@ -124,7 +124,7 @@ async fn a_seat_has_one_holder(store: &Store, notes: &Notes) -> Finding {
 }
 
 async fn the_store_verifies(store: &Store) -> Finding {
-    let verified = Verifier::of(&store).verify(None, std::io::sink()).await.map_err(text)?;
+    let verified = Verifier::of(store).verify(None, std::io::sink()).await.map_err(text)?;
     require!(verified.problem_count == 0, "{:?}", verified.problems);
     Ok(())
 }

@@ -153,13 +153,13 @@ async fn rebuild_once_jobs_have_ended(operator: &mut Process) {
             return;
         }
     }
-    operator.attempt(async |store, _| BuildAdmin::of(&store).start_rebuild("done", Rebuild::default()).await).await;
+    operator.attempt(async |store, _| BuildAdmin::of(store).start_rebuild("done", Rebuild::default()).await).await;
 }
 
 /// Imports the store's export into a new one, under trouble, until a run ends.
 async fn import_into_another(world: &Arc<World>) -> Arc<World> {
     let mut file = Vec::new();
-    Process::new(world, "exporter").attempt(async |store, _| Copier::of(&store).export(true, &mut file).await).await;
+    Process::new(world, "exporter").attempt(async |store, _| Copier::of(store).export(true, &mut file).await).await;
     let other = Arc::new(World::new(Story::Upkeep, world.below(u64::MAX), false).await);
     other.journal().desks.is_second_release = world.journal().desks.is_second_release;
     let (mut importer, mut relay) = (Process::new(&other, "importer"), Process::new(&other, "relay"));
@@ -168,7 +168,7 @@ async fn import_into_another(world: &Arc<World>) -> Arc<World> {
             other.calm();
             sleep(LULL).await;
         }
-        if importer.attempt(async |store, _| Copier::of(&store).import(Cursor::new(&file)).await).await.is_some() {
+        if importer.attempt(async |store, _| Copier::of(store).import(Cursor::new(&file)).await).await.is_some() {
             break;
         }
         workers::relay(&mut relay).await;

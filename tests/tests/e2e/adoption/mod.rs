@@ -32,7 +32,7 @@ fn at_version(version: u64, event: RawEvent) -> RawEvent {
 
 async fn adopt_with(store: &Store, events: &[RawEvent], terms: Adoption<'_>) -> Adopted {
     let entry = |(line, event): (u64, &RawEvent)| Ok(Entry { place: format!("line {line}"), event: Ok(event.clone()) });
-    Copier::of(&store).adopt(|| stream::iter((1..).zip(events)).map(entry).boxed_local(), terms).await.unwrap()
+    Copier::of(store).adopt(|| stream::iter((1..).zip(events)).map(entry).boxed_local(), terms).await.unwrap()
 }
 
 pub async fn adopt(store: &Store, events: &[RawEvent]) -> Adopted {

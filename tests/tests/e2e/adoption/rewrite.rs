@@ -140,7 +140,7 @@ async fn rewrite(
     leaves_unfinished: bool,
 ) -> (Rewritten, Vec<Value>) {
     let (terms, mut report) = (Adoption { through, ..Adoption::default() }, Vec::new());
-    let rewritten = Copier::of(&into).rewrite(&Copier::of(&from), terms, leaves_unfinished, &mut report).await.unwrap();
+    let rewritten = Copier::of(into).rewrite(&Copier::of(from), terms, leaves_unfinished, &mut report).await.unwrap();
     (rewritten, serde_json::Deserializer::from_slice(&report).into_iter().map(Result::unwrap).collect())
 }
 

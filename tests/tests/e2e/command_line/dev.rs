@@ -137,7 +137,7 @@ async fn a_timer_costs_the_same_however_many_ticks_of_dev_it_waits_for() {
         for _ in 0..seconds_ahead {
             tokio::time::sleep(SECOND).await;
             stack.clock.advance(SECOND);
-            fired += handlers::tick_without_jobs(&stack.store, deadline()).await.unwrap().tried["timers"];
+            fired += handlers::tick_without_jobs(&stack.store, deadline()).await.unwrap().tried("timers");
             stack.work().await;
         }
         assert_eq!(fired, 1);

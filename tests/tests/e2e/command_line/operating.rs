@@ -75,6 +75,62 @@ async fn a_check_covers_more_than_1000_streams_and_a_type_is_dismissed_at_once()
     assert!(run(folder, "status --check --streams 5", 1).1.contains("only 5 streams were checked"));
 }
 
+/// Runs each command that `status` prints, in a shell and as it is printed.
+fn run_the_fixes(folder: &Path) -> usize {
+    let shown = run(folder, "status --check", 1).0;
+    let fixes = Vec::from_iter(shown.lines().filter_map(|line| line.trim().strip_prefix("fix: ")));
+    for fix in &fixes {
+        let programs = Path::new(FOLDBOOK).parent().unwrap();
+        let done =
+            foldbook_command("/bin/sh").args(["-c", fix]).env("PATH", programs).env("USER", "sam").output().unwrap();
+        assert!(done.status.success(), "{fix}: {done:?}");
+    }
+    fixes.len()
+}
+
+#[tokio::test]
+async fn the_commands_that_status_prints_fix_a_parked_consumer_a_task_and_a_message_with_any_id() {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    let server = Server::dev(FOLDBOOK, folder, &[]);
+    let data = json!({"account": "late", "amount": 5, "currency": "USD"});
+    let id = "--all 'x' $(exit 1); ก";
+    let payment = json!({"specversion": "1.0", "source": "psp", "id": id, "type": "payment.received.v1", "data": data});
+    assert_eq!(server.api.post("/dev/inbox", payment).await.ok()["status"], "refused");
+    server.api.open_account("late", 1).await;
+    eventually("it is published", async || !published_in(folder).is_empty()).await;
+    // The local topic is a file, so a folder in its place takes it down.
+    let topic = folder.join("published.jsonl");
+    fs::remove_file(&topic).unwrap();
+    fs::create_dir(&topic).unwrap();
+    server.api.deposit("late", 1).await.ok();
+    for key in ["kept", "given-up"] {
+        let asked = server
+            .api
+            .with("Idempotency-Key", key)
+            .post("/integration-events/resend", json!({"stream": "account-late"}))
+            .await;
+        assert_eq!(asked.status, 202);
+    }
+    eventually("all four need attention", async || {
+        value(folder, "status", 0)["attention"].as_array().unwrap().len() == 4
+    })
+    .await;
+    drop(server);
+
+    let task = value(folder, "tasks list", 0)["items"][0]["id"].as_str().unwrap().to_owned();
+    assert!(run(folder, &format!("tasks retry {task}"), 1).1.contains("still fails"));
+    assert!(run(folder, "tasks retry 00ff", 1).1.contains("there is no task"));
+    assert_eq!(value(folder, &format!("tasks dismiss {task} --reason twice --by sam"), 0)["dismissed"]["by"], "sam");
+    fs::remove_dir(&topic).unwrap();
+    assert_eq!(run_the_fixes(folder), 3);
+    run(folder, "status --check", 0);
+    assert!(run(folder, "tasks list", 0).0.starts_with("No task"));
+    let published = published_in(folder).len();
+    run(folder, &format!("tasks retry {task}"), 0);
+    assert!(published_in(folder).len() > published, "a dismissed task can be retried");
+}
+
 struct StartsEarly;
 
 impl Saga for StartsEarly {

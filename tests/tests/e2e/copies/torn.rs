@@ -27,7 +27,7 @@ async fn empty_beside(source: &Stack) -> Stack {
     target
 }
 
-async fn import(stack: &Stack, file: &[u8]) -> Result<foldbook::copy::Imported, Error> {
+async fn import(stack: &Stack, file: &[u8]) -> Result<Imported, Error> {
     Copier::of(&stack.store).import(Cursor::new(file)).await
 }
 

@@ -67,15 +67,21 @@ async fn each_sender_has_its_decision_take_effect_once() {
     let stack = Stack::new(app).await;
     add(&stack, "bank", 10).await;
     add(&stack, "start", 77).await;
-    // The first try does its steps and cannot save its positions, so the second repeats them.
+    // The saga's and then the effect's first try does its steps and cannot save its positions, so the second repeats them.
     let records = stack.records().await;
-    stack.faults.always(Fault::dynamodb("ValidationException"), |call| {
-        call.body.contains("positions#jar-start") && !call.is_read()
-    });
+    let saves = |call: &foldbook_tests::Call| call.body.contains("positions#jar-start") && !call.is_read();
+    stack.faults.always(Fault::dynamodb("ValidationException"), saves);
     stack.deliver(records.clone()).await;
+    stack.faults.heal();
+    stack.deliver(records.clone()).await;
+    stack.faults.always(Fault::dynamodb("ValidationException"), move |call| {
+        saves(call) && !call.body.contains("claimed_until")
+    });
+    stack.work().await;
     assert_eq!((stack.faults.injected() > 0, amount(&stack, "bank").await), (true, 8));
     stack.faults.heal();
     assert_eq!(stack.another().await.deliver(records).await, [""; 0]);
+    stack.settle().await;
     let message = json!({"specversion": "1.0", "source": "s", "id": "1", "type": "asked.v1", "data": {}});
     for _ in 0..2 {
         stack.api.post("/dev/inbox", message.clone()).await.ok();

@@ -194,12 +194,31 @@ async fn cold_units(events: usize, size: usize) -> usize {
     let head = seed(&stack, "a", head, 101, 1).await;
     let newest = stack.records().await.pop().unwrap();
     assert!(stack.deliver(vec![newest]).await.is_empty());
+    stack.work().await;
     seed(&stack, "a", head, 99, 1).await;
     let cold = stack.another().await;
     assert_eq!(add(&cold.api.with("Idempotency-Key", "k"), "a", &[1]).await.ok()["version"], events + 1);
     let units = read_units(&stack, &cold.faults.take_calls()).await;
     println!("{events} events: {units} read units");
     units
+}
+
+#[tokio::test]
+async fn a_snapshot_that_is_too_slow_for_the_relay_is_taken_by_a_worker_which_is_called_once() {
+    let stack = Stack::new(app::<100>).await;
+    let head = seed(&stack, "a", Head::default(), 101, 1).await;
+    let has_a_snapshot = async || stack.scan("state").await.iter().any(|item| item["sk"].as_s().unwrap() == "snapshot");
+    tokio::time::pause();
+    stack
+        .faults
+        .always(foldbook_tests::Fault::Slow(std::time::Duration::from_secs(2)), |call| call.body.contains("snapshot#"));
+    stack.relay_without_workers().await;
+    seed(&stack, "a", head, 1, 1).await;
+    stack.relay_without_workers().await;
+    let messages = stack.work_messages().await;
+    assert_eq!((has_a_snapshot().await, messages.len()), (false, 1));
+    foldbook::lambda::handlers::work(&stack.store, &messages, foldbook_tests::deadline()).await;
+    assert!(has_a_snapshot().await);
 }
 
 #[tokio::test]

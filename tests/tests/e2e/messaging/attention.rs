@@ -3,10 +3,11 @@
 use super::support::*;
 use foldbook::{
     audit::Health,
-    operate::{InboxAdmin, InboxStatus},
+    lambda::handlers,
+    operate::{BuildAdmin, InboxAdmin, InboxStatus},
 };
 use foldbook_core::prelude::*;
-use foldbook_tests::{Instance, Stack};
+use foldbook_tests::{Fault, Instance, Stack, deadline};
 use serde_json::json;
 use std::time::Duration;
 
@@ -99,4 +100,44 @@ async fn a_store_is_not_called_healthy_while_some_of_its_streams_are_unseen() {
     stack.relay().await;
     let healthy = async |streams| Health::of(&stack.store).status(streams).await.unwrap().healthy;
     assert_eq!([healthy(1).await, healthy(2).await], [None, Some(true)]);
+}
+
+#[tokio::test]
+async fn a_queued_job_that_fails_needs_attention_and_is_queued_again_until_it_ends() {
+    const JOBS: &str = "http://127.0.0.1:1/000000000000/jobs";
+    let stack = Stack::unstarted(ledger::app, |resources| resources.jobs_queue_url = Some(JOBS.into())).await;
+    let sqs = aws_sdk_sqs::Client::new(&stack.sdk_config());
+    let tick_and_run_jobs = async || {
+        stack.clock.advance(Duration::from_secs(60));
+        stack.tick().await;
+        let queued = sqs.receive_message().queue_url(JOBS).max_number_of_messages(i32::MAX).send().await.unwrap();
+        let record = |body| json!({"body": body, "eventSourceARN": "arn:aws:sqs:local:000000000000:jobs"});
+        let batch = json!({"Records": Vec::from_iter(queued.messages().iter().map(|message| record(message.body())))});
+        assert!(!handlers::is_for_the_inbox(&stack.store, &batch));
+        let answer = handlers::maintenance(&stack.store, batch, deadline()).await.unwrap();
+        assert_eq!(answer["batchItemFailures"], json!([]));
+    };
+    tick_and_run_jobs().await;
+    BuildAdmin::of(&stack.store).start_rebuild("account-summary", Default::default()).await.unwrap();
+    stack.faults.always(Fault::dynamodb("AccessDeniedException"), |call| call.is("Scan", "events"));
+    tick_and_run_jobs().await;
+    stack.faults.heal();
+    assert_eq!(concerns(&stack).await, 1);
+    let failing = Health::of(&stack.store).status(0).await.unwrap().attention.remove(0);
+    assert_eq!((failing.kind, failing.fix.join(" ")), ("failing-job", "rebuild account-summary".into()));
+    tick_and_run_jobs().await;
+    assert_eq!((concerns(&stack).await, stack.tick().await.jobs), (0, 0));
+}
+
+#[tokio::test]
+async fn a_batch_is_the_inboxs_unless_it_comes_from_one_of_the_stores_own_queues() {
+    let stack = Stack::ledger().await;
+    let work = json!({"catch-up": {"stream": "account-a", "consumer": "outbox"}}).to_string();
+    for (queue, expected) in [(Some("work"), false), (Some("inbox.fifo"), true), (Some("homework"), true), (None, true)]
+    {
+        let arn = queue.map(|queue| format!("arn:aws:sqs:local:000000000000:{queue}"));
+        let batch = json!({"Records": [{"body": work, "eventSourceARN": arn}]});
+        assert_eq!(handlers::is_for_the_inbox(&stack.store, &batch), expected, "{queue:?}");
+    }
+    assert!(!handlers::is_for_the_inbox(&stack.store, &json!({"task": "tick"})));
 }

@@ -52,11 +52,13 @@ async fn a_crash_at_any_step_after_the_call_charges_once() {
         let (records, worker) = (stack.records().await, stack.another().await);
         let (seen, mut countdown) = (payments.clone(), after_calls(step));
         let after_charge = move |call: &_| seen.lock().unwrap().charges.len() > step && countdown(call);
-        let survived = crashing(&worker, after_charge, worker.deliver(records.clone())).await.is_some();
+        assert_eq!(stack.deliver(records).await, [""; 0]);
+        let messages = stack.work_messages().await;
+        let work = foldbook::lambda::handlers::work(&worker.store, &messages, deadline());
+        let survived = crashing(&worker, after_charge, work).await.is_some();
         assert_eq!(payments.lock().unwrap().charges.len(), step + 1);
 
-        assert_eq!(stack.deliver(records).await, [""; 0]);
-        stack.relay().await;
+        stack.settle().await;
         assert_eq!(payments.lock().unwrap().charges.len(), step + 1, "crash at call {step}");
         assert_eq!(state(&stack, &format!("/orders/{step}")).await["charges"], json!([format!("charge-{step}")]));
         if survived {
@@ -79,6 +81,7 @@ async fn a_failing_call_is_parked_and_retried_with_backoff() {
     for _ in 0..7 {
         stack.clock.advance(std::time::Duration::from_secs(1));
         stack.tick().await;
+        stack.work().await;
         calls.push(payments.lock().unwrap().calls);
     }
     assert_eq!(calls, [1, 2, 2, 2, 2, 3, 3], "the waits are two seconds, then four");

@@ -92,7 +92,7 @@ async fn the_relay_leaves_an_effect_to_one_worker_and_raises_no_alarm() {
     stack.work().await;
     assert_eq!(calls.lock().unwrap().begun, ["1 1", "1 3"]);
     stack.clock.advance(Duration::from_secs(3600));
-    assert_eq!(stack.tick().await.tried["parked"], 0);
+    assert_eq!(stack.tick().await.tried("parked"), 0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -160,7 +160,7 @@ async fn a_near_timer_is_fired_by_a_message_at_its_time() {
         stack.work().await;
         assert_eq!(version().await, due_version);
     }
-    assert_eq!(stack.tick().await.tried["timers"], 0);
+    assert_eq!(stack.tick().await.tried("timers"), 0);
 }
 
 /// Notes each call's generation and version. With `FLAKY`, every third call of all fails.
@@ -351,6 +351,6 @@ async fn maintenance_gets_to_a_tenants_lost_message_behind_more_than_a_tick_s_wo
         tables::put(&stack, "state", positions.clone()).await;
     }
     stack.clock.advance(Duration::from_secs(60));
-    assert_eq!(stack.tick().await.tried["parked"], 500);
-    assert!(stack.work_messages().await.iter().any(|body| body.contains("quiet")));
+    assert_eq!(stack.tick().await.tried("parked"), 502);
+    assert!(stack.work_messages().await.iter().take(500).any(|body| body.contains("quiet")));
 }

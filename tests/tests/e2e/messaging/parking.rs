@@ -43,7 +43,7 @@ async fn a_panic_parks_one_view_on_one_stream_until_its_code_is_mended() {
     let mended = shop::app().projection::<shop::Total<false>>().publisher::<shop::ItemAdded>();
     let mended = stack.another_with(mended).await;
     stack.clock.advance(std::time::Duration::from_secs(60));
-    assert_eq!(mended.tick().await.tried["parked"], 1);
+    assert_eq!(mended.tick().await.tried("parked"), 1);
     assert_eq!(total("1").await, 16);
     assert!(Health::of(&stack.store).status(usize::MAX).await.unwrap().healthy.unwrap());
 }

@@ -157,7 +157,7 @@ async fn imported_without_its_keys_it_is_parked_and_fails_no_tick() {
     let retried = InboxAdmin::of(&copy.store).retry_message("bank", "g").await.unwrap();
     assert!(retried.status == InboxStatus::Parked && retried.reason.unwrap().contains("no data key"));
     copy.clock.advance(std::time::Duration::from_secs(60));
-    assert_eq!(copy.tick().await.tried["inbox"], 1);
+    assert_eq!(copy.tick().await.tried("inbox"), 1);
     InboxAdmin::of(&copy.store).dismiss("bank", "g", "ann", "the keys are lost", false).await.unwrap();
 }
 

@@ -95,7 +95,7 @@ async fn a_batch_in_the_failure_destination_is_replayed_and_removed() {
 
     let dying = handlers::tick(&stack.store, deadline());
     assert!(crashing(&stack, |call| call.operation == "PublishBatch", dying).await.is_none());
-    assert_eq!(stack.tick().await.tried["failed_batches"], 1);
+    assert_eq!(stack.tick().await.tried("failed_batches"), 1);
     assert_views_match_history(&stack.api, &["1", "2"]).await;
     assert_eq!(stack.published().len(), 2);
     assert!(Health::of(&stack.store).status(usize::MAX).await.unwrap().healthy.unwrap());

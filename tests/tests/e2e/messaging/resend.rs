@@ -55,7 +55,7 @@ async fn a_long_resend_goes_on_in_parts_with_no_gap_and_in_order() {
 
     tokio::time::pause();
     stack.faults.always(Fault::Slow(Duration::from_secs(1)), |call| call.operation == "PublishBatch");
-    assert_eq!(stack.tick().await.tried["tasks"], 1);
+    assert_eq!(stack.tick().await.tried("tasks"), 1);
     assert_eq!(Health::of(&stack.store).status(0).await.unwrap().tasks.len(), 1, "it has left a second part");
     stack.settle().await;
     let again = &stack.published()[first.len()..];

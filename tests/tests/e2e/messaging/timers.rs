@@ -26,7 +26,7 @@ async fn a_scheduled_transfer_that_falls_due_in_an_outage_runs_once_afterwards()
     transfer(&stack, "t", json!({"from": "1", "to": "2", "amount": 30, "execute_at": "2026-03-11T00:00:00Z"})).await;
     stack.relay().await;
     stack.clock.set("2026-03-10T23:59:59.999Z");
-    assert_eq!(stack.tick().await.tried["timers"], 0);
+    assert_eq!(stack.tick().await.tried("timers"), 0);
     assert_eq!(state(&stack, "/transfers/t").await["status"], "scheduled");
     let before = stack.clock.now();
 
@@ -102,7 +102,7 @@ async fn a_relay_that_stalls_before_setting_a_timer_cannot_revive_it_once_it_is_
     join(stalled.deliver(setting), meanwhile).await;
     assert_eq!(stalled.faults.injected(), 1);
     stack.clock.advance(OUTAGE);
-    assert_eq!(stack.tick().await.tried["timers"], 0);
+    assert_eq!(stack.tick().await.tried("timers"), 0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -139,7 +139,7 @@ async fn setting_a_timer_again_replaces_it() {
         }
         stack.relay().await;
         stack.clock.advance(shop::TIME_TO_PAY / 2);
-        fired.push(stack.tick().await.tried["timers"]);
+        fired.push(stack.tick().await.tried("timers"));
     }
     assert_eq!(fired, [0, 0, 1, 0, 0]);
 }
@@ -158,9 +158,18 @@ async fn a_failing_timer_is_not_hidden_by_many_that_are_upcoming() {
     stack.faults.always(Fault::dynamodb("AccessDeniedException"), |call| call.is("PutItem", "events"));
     for minutes in [1, 1, 1, 1, 1, 2, 3, 3, 5, 9] {
         stack.clock.advance(Duration::from_mins(minutes));
-        assert_eq!(stack.tick().await.tried["timers"], 1);
+        assert_eq!(stack.tick().await.tried("timers"), 1);
     }
     assert_eq!(stack.tick().await.concerns, 1);
     let due = Health::of(&stack.store).check(None).await.unwrap().timers;
     assert_eq!(Vec::from_iter(due.iter().map(|timer| timer.stream.as_str())), ["order-failing"]);
+
+    let failing = Health::of(&stack.store).status(0).await.unwrap().attention.remove(0);
+    assert_eq!((failing.kind, failing.fix.join(" ")), ("stuck-timer", "parked retry order-failing".into()));
+    let (parked, order) = (foldbook::operate::ParkedAdmin::of(&stack.store), "order-failing".parse().unwrap());
+    let left = parked.retry_parked(&order, foldbook_tests::deadline()).await.unwrap();
+    assert!(left[0].consumer.starts_with("timer:") && left[0].parked.attempts == 11, "{left:?}");
+    stack.faults.heal();
+    assert_eq!(parked.retry_parked(&order, foldbook_tests::deadline()).await.unwrap(), []);
+    assert!(Health::of(&stack.store).status(0).await.unwrap().timers_due.is_empty());
 }

@@ -68,7 +68,9 @@ async fn the_notice_waits_for_running_effects_and_is_retried_until_it_succeeds()
     let ada = shop.api.caller("auth0|ada", "");
     ada.post("/orders/a/buy", buying(1)).await.ok();
     ada.post("/subjects/customer-auth0:7Cada/forget", json!({})).await.ok();
-    assert_eq!(stack.tick().await.tried["tasks"], 0, "an effect may still be running");
+    assert_eq!(stack.tick().await.tried("tasks"), 0, "an effect may still be running");
+    let month_end = Health::of(&stack.store).check(None).await.unwrap().attention;
+    assert!(month_end[0].what.contains("erasure notice"), "a month is not complete without it: {month_end:?}");
 
     let token = stack.variables.lock().unwrap().remove("SERVICES_TOKEN").unwrap();
     stack.clock.advance(Duration::from_secs(10));

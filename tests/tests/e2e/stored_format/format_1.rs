@@ -83,7 +83,7 @@ async fn the_stored_format_still_reads() {
 async fn stored_work_still_goes_on() {
     let (stack, instance) = opened().await;
     let tick = instance.tick().await;
-    assert_eq!((tick.tried["parked"], tick.jobs, tick.tried["timers"]), (1, 2, 0));
+    assert_eq!((tick.tried("parked"), tick.jobs, tick.tried("timers")), (1, 2, 0));
     assert!(BuildAdmin::of(&instance.store).registry().await.unwrap().jobs.is_empty());
     assert_eq!(column(&stack.published(), "/data/account"), ["a"]);
 
@@ -93,7 +93,7 @@ async fn stored_work_still_goes_on() {
         InboxStatus::Handled
     );
     stack.clock.set("2026-04-01T00:00:00Z");
-    assert_eq!(instance.tick().await.tried["timers"], 1);
+    assert_eq!(instance.tick().await.tried("timers"), 1);
     assert_eq!(instance.api.get("/transfers/later/events").await.ok()["items"][1]["type"], "TransferStarted");
     assert!(handlers::archive(&instance.store, 1, deadline()).await.unwrap().commits > 0);
     assert_eq!(Verifier::of(&instance.store).verify(None, std::io::sink()).await.unwrap().problem_count, 0);

@@ -14,7 +14,6 @@ use foldbook::{
     lambda::handlers,
     operate::{BuildAdmin, RefusedAdmin, TenantAdmin},
 };
-use foldbook_cli::local;
 use foldbook_core::{Join, Unique, prelude::*};
 use foldbook_tests::{Answer, Api, Instance, Stack, assert_views_match_history, column, deadline};
 use serde_json::json;
@@ -147,7 +146,7 @@ async fn stored_work_still_goes_on() {
     let (stack, instance) = opened().await;
     let api = &acme(&instance);
     assert_eq!(RefusedAdmin::of(&instance.store).refused_steps(10).await.unwrap().len(), 1);
-    assert_eq!(instance.tick().await.tried["tasks"], 1, "the resend that was asked for");
+    assert_eq!(instance.tick().await.tried("tasks"), 1, "the resend that was asked for");
     handlers::work(&instance.store, &stack.work_messages().await, deadline()).await;
     assert_eq!(
         RefusedAdmin::of(&instance.store).refused_steps(10).await.unwrap().len(),

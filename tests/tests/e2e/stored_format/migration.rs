@@ -234,7 +234,7 @@ async fn an_export_of_format_2_brings_its_waiting_resend_as_a_task() {
     assert_eq!(Vec::from_iter(tasks.iter().map(|task| task.tenant.as_str())), ["acme"]);
     assert!(queues(&stack).await.iter().all(|queue| !queue.starts_with("errand")));
     stack.clock.set("2026-03-14T00:00:00Z");
-    assert_eq!(stack.tick().await.tried["tasks"], 1);
+    assert_eq!(stack.tick().await.tried("tasks"), 1);
     assert_eq!(column(&stack.published(), "/data/amount"), [9, -3]);
 }
 

@@ -6,4 +6,4 @@ mod format_1;
 mod format_2;
 mod migration;
 
-pub use format_1::{app, opened};
+pub use format_1::opened;

@@ -10,7 +10,7 @@ use std::io::Cursor;
 
 async fn export(store: &Store) -> Vec<u8> {
     let mut file = Vec::new();
-    Copier::of(&store).export(true, &mut file).await.unwrap();
+    Copier::of(store).export(true, &mut file).await.unwrap();
     file
 }
 
@@ -30,7 +30,7 @@ async fn one_tenant_moves_to_another_stack_with_its_timers_and_repeats_nothing()
     assert!(!String::from_utf8_lossy(&file).contains("acme2"));
     assert!(!String::from_utf8_lossy(&export(&store_of(&source.store, "default")).await).contains("acme"));
 
-    let refusal = async |store: &Store| Copier::of(&store).import(Cursor::new(&file)).await.unwrap_err().to_string();
+    let refusal = async |store: &Store| Copier::of(store).import(Cursor::new(&file)).await.unwrap_err().to_string();
     assert!(refusal(&Stack::ledger().await.store).await.contains("has no tenants"));
     assert!(refusal(&store_of(&target.store, "renamed")).await.contains("keeps its name"));
     Copier::of(&target.store).import(Cursor::new(&file)).await.unwrap();

@@ -26,7 +26,10 @@ async fn sixty_transfers_into_one_account_and_out_of_it_cost_one_put_a_step() {
             stack.api.post(&format!("/transfers/{direction}{id}/request"), request).await.ok();
         }
         puts(&stack);
+        // On a busy machine the relay would cut a step short after a second, and a worker repeat it.
+        tokio::time::pause();
         stack.relay().await;
+        tokio::time::resume();
         assert_eq!(puts(&stack), 60 * 4, "a debit, a credit, a settling and a completion");
         assert_eq!((stack.api.account("shop").await.1, parked(&stack).await.len()), (balance, 0));
     }

@@ -1,7 +1,7 @@
 //! A file of events, in JSON Lines or CSV.
 
 use super::fields::{Fields, Times, known_name};
-use crate::Failure;
+use anyhow::{Result, anyhow, bail};
 use foldbook::{
     Error,
     copy::{Entries, Entry, Lines, MAX_LINE_BYTES},
@@ -83,12 +83,12 @@ fn cells(text: &str, delimiter: u8) -> Result<Vec<String>, String> {
 }
 
 impl<'a> Source<'a> {
-    pub fn new(path: &'a Path, ignored: &'a [String], times: &'a Times) -> Result<Self, Failure> {
-        let found = path.metadata().map_err(|error| format!("cannot read {path:?}: {error}"))?;
+    pub fn new(path: &'a Path, ignored: &'a [String], times: &'a Times) -> Result<Self> {
+        let found = path.metadata().map_err(|error| anyhow!("cannot read {path:?}: {error}"))?;
         if !found.is_file() {
-            return Err(format!("{path:?} is not a regular file, and it must be read twice").into());
+            bail!("{path:?} is not a regular file, and it must be read twice");
         } else if found.len() == 0 {
-            return Err(format!("{path:?} is empty, as a failed export leaves a file").into());
+            bail!("{path:?} is empty, as a failed export leaves a file");
         }
         Ok(Self { path, ignored, times })
     }
@@ -121,7 +121,9 @@ impl<'a> Source<'a> {
         let delimiter = [b'\t', b';', b'|', b',']
             .into_iter()
             .max_by_key(|delimiter| header.bytes().filter(|byte| byte == delimiter).count());
-        let (delimiter, mut seen, mut names) = (delimiter.unwrap_or(b','), Fields::default(), Vec::new());
+        let delimiter = delimiter.unwrap_or(b',');
+        let mut seen = Fields::default();
+        let mut names = Vec::new();
         // A spreadsheet may add empty columns at the end.
         for name in cells(header.trim_end_matches(char::from(delimiter)), delimiter)? {
             let name = known_name(&name, self.ignored)?;
@@ -148,13 +150,15 @@ impl<'a> Source<'a> {
 
 impl Columns {
     fn fields(&self, row: &str) -> Result<Fields, String> {
-        let (cells, mut fields) = (cells(row, self.delimiter)?, Fields::default());
+        let cells = cells(row, self.delimiter)?;
+        let mut fields = Fields::default();
         if self.delimiter == b'\t' && row.contains("\\\\") && !row.contains("\t\"") {
             return Err("its backslashes may have been doubled, as by COPY without CSV: export it as CSV".into());
         } else if cells.len() < self.names.len()
             || cells.iter().skip(self.names.len()).any(|cell| !cell.trim().is_empty())
         {
-            let (found, due) = (cells.len(), self.names.len());
+            let found = cells.len();
+            let due = self.names.len();
             return Err(format!(
                 "it has {found} cells, and the header {due}. Data must be in quotes, with its own quotes doubled"
             ));

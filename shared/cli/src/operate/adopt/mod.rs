@@ -1,5 +1,6 @@
 //! `foldbook adopt`
 
+use anyhow::Result;
 use foldbook::copy::{Copier, Entries};
 mod dynamo_es;
 mod fields;
@@ -8,7 +9,7 @@ mod terms;
 
 pub(super) use terms::Terms;
 
-use crate::{Failure, Target};
+use crate::Target;
 use foldbook_core::App;
 use std::path::{Path, PathBuf};
 
@@ -51,7 +52,7 @@ pub fn entries_of_file(path: &Path) -> Entries<'_> {
     file::Source { path, ignored: &[], times: &TIMES }.entries()
 }
 
-pub(crate) async fn run(app: App, options: Options) -> Result<(), Failure> {
+pub(crate) async fn run(app: App, options: Options) -> Result<()> {
     let Options { file, from_dynamo_es, time_from, actor_from, ignore, times, terms, target } = &options;
     let file = file.as_deref().map(|path| file::Source::new(path, ignore, times)).transpose()?;
     let connection = target.open_or_create(app).await?;

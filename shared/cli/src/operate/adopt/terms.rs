@@ -1,10 +1,10 @@
 //! What `adopt` and `rewrite` have in common: their flags, their progress and their summary.
 
 use crate::{
-    Failure,
     operate::import::finish_jobs,
     terminal::{json, printable, remark, say},
 };
+use anyhow::{Result, anyhow, bail};
 use foldbook::{
     Store,
     copy::{Adopted, Adoption, Stage},
@@ -57,18 +57,17 @@ impl Terms {
         adopted: &Adopted,
         report: &impl serde::Serialize,
         more: &str,
-    ) -> Result<(), Failure> {
+    ) -> Result<()> {
         say(&if self.json { json(report)? } else { self.summary(adopted) + more });
         if adopted.problem_count > 0 {
             adopted.problems.iter().filter(|_| !self.json).for_each(|problem| remark(&printable(problem)));
-            return Err(format!("nothing was written. Problems: {}", adopted.problem_count).into());
+            bail!("nothing was written. Problems: {}", adopted.problem_count);
         }
         let Some(job) = adopted.job.as_ref().filter(|_| !self.no_wait) else { return Ok(()) };
         let spinner = self.spinner().with_message("Building the views and the feed");
         let finished = finish_jobs(store, job).await;
         spinner.finish_and_clear();
-        Ok(finished
-            .map_err(|error| format!("all is written, but catching up failed, and is left to maintenance: {error}"))?)
+        finished.map_err(|error| anyhow!("all is written, but catching up failed, and is left to maintenance: {error}"))
     }
 
     fn summary(&self, adopted: &Adopted) -> String {

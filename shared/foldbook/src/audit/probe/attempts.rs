@@ -13,7 +13,7 @@ use crate::{
     inbox::PROBE_TYPE,
     log::PROBE,
     maintenance::FAILED_BATCHES,
-    outbox::{Message, Outbox},
+    outbox::{Outbox, OutgoingMessage},
     progress::Registrar,
 };
 use aws_sdk_dynamodb::{
@@ -80,7 +80,8 @@ impl Prober {
     }
 
     pub async fn make_any(&self, attempt: Attempt, request: &mut ProbeRequest) -> Result<()> {
-        let (run, names) = (request.run, &self.aws.resources);
+        let run = request.run;
+        let names = &self.aws.resources;
         match attempt {
             Attempt::Consume => self.consume().await,
             Attempt::Archive => self.archive().await,
@@ -175,7 +176,8 @@ impl Prober {
             let check = check.condition_expression("attribute_not_exists(absent)").build().map_err(unbuilt)?;
             Ok::<_, Failure>(PlannedWrite::builder().condition_check(check).build())
         };
-        let (names, random) = (&self.aws.resources, u32::from_le_bytes(self.aws.random()));
+        let names = &self.aws.resources;
+        let random = u32::from_le_bytes(self.aws.random());
         let checks = vec![
             check(&names.events_table, Run(random.into()).key_among_commits())?,
             check(&names.keys_table, ItemKey::new(PROBE, random.to_string()).item())?,
@@ -192,7 +194,8 @@ impl Prober {
     }
 
     async fn deny_change(&self) -> Result<()> {
-        let (table, key) = (&self.aws.resources.events_table, Run(0).key_among_commits());
+        let table = &self.aws.resources.events_table;
+        let key = Run(0).key_among_commits();
         let update = (self.aws.dynamodb.update_item().table_name(table).set_key(Some(key.clone())))
             .update_expression("REMOVE e")
             .condition_expression("attribute_exists(s)");
@@ -315,8 +318,9 @@ impl Prober {
 
     /// All functions send it under one deduplication id, so a subscriber gets it once.
     async fn publish(&self, run: Run) -> Result<()> {
-        let (signal, group) = (Signal { run, way: None }, StreamId::new("foldbook", "probe")?);
-        self.outbox.publish(Message::of_no_event(&group, PROBE_TYPE, signal.id(), signal.cloud_event())).await
+        let signal = Signal { run, way: None };
+        let group = StreamId::new("foldbook", "probe")?;
+        self.outbox.publish(OutgoingMessage::of_no_event(&group, PROBE_TYPE, signal.id(), signal.cloud_event())).await
     }
 
     pub async fn send(&self, queue: Option<&str>, run: Run, way: Way) -> Result<()> {

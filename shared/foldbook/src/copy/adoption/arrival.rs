@@ -59,10 +59,14 @@ impl Arrival {
         if [".", ".."].contains(&stream.id()) {
             return Err(format!("no URL would reach the stream {stream}"));
         }
-        let (time, actor, schema) = (raw.time, raw.actor.clone(), schema_of(&raw, aggregate)?);
+        let time = raw.time;
+        let actor = raw.actor.clone();
+        let schema = schema_of(&raw, aggregate)?;
         let Restated { event, once_keys } = aggregate.restate(&raw.stored(schema))?;
-        let (events, keys) = (vec![event], once_keys.iter().map(|key| format!("{ONCE}{key}")).collect());
-        let (place, after) = (place.into(), Version::ZERO);
+        let events = vec![event];
+        let keys = once_keys.iter().map(|key| format!("{ONCE}{key}")).collect();
+        let place = place.into();
+        let after = Version::ZERO;
         let arrival = Self { place, stream, after, time, actor, events, keys, correlation: None };
         match arrival.size() <= MAX_BYTES {
             true => Ok(arrival),
@@ -92,7 +96,8 @@ fn no_aggregate(stream: &StreamId, domain: &Domain) -> String {
 }
 
 fn schema_of(raw: &RawEvent, aggregate: &AggregateDef) -> Result<u32, String> {
-    let (current, kind) = (&aggregate.codec.current, quoted(&raw.kind));
+    let current = &aggregate.codec.current;
+    let kind = quoted(&raw.kind);
     match (raw.schema, current.get(&raw.kind)) {
         (_, None) if !aggregate.codec.has_upcaster_from(&raw.kind) => {
             let known = Vec::from_iter(current.keys().map(String::as_str)).join(", ");
@@ -128,7 +133,8 @@ impl Reach {
 
 /// Up to `most` more; none at the source's end.
 pub(crate) async fn next_chunk(source: &mut Arrivals<'_>, most: usize) -> Result<Vec<Result<Arrival, Flaw>>> {
-    let (mut chunk, mut bytes) = (Vec::new(), 0);
+    let mut chunk = Vec::new();
+    let mut bytes = 0;
     while chunk.len() < most
         && bytes < CHUNK_BYTES
         && let Some(next) = source.try_next().await?

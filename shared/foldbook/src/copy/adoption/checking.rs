@@ -180,7 +180,8 @@ async fn start(handles: &Handles, Arrival { stream, after, .. }: &Arrival) -> Re
     }
     let newest = handles.log.head_commit(stream).await?;
     let (stored, head) = newest.as_ref().map(|commit| (reach_of(commit), commit.head())).unwrap_or_default();
-    let (course, place) = (Course { stored, head, ..Course::default() }, "the store's last event".to_owned());
+    let course = Course { stored, head, ..Course::default() };
+    let place = "the store's last event".to_owned();
     if *after == Version::ZERO {
         let state = Some(handles.aggregates.of(stream)?.initial());
         return Ok(Ok(Track { course, state, time: Timestamp::default(), place }));
@@ -196,6 +197,7 @@ async fn start(handles: &Handles, Arrival { stream, after, .. }: &Arrival) -> Re
     if !before.adopted || before.last() != *after {
         return Ok(Err(diverged(stream, *after)));
     }
-    let (start, state) = (reach_of(&before), handles.streams.state_at(stream, Past::Version(*after)).await?.folded);
+    let start = reach_of(&before);
+    let state = handles.streams.state_at(stream, Past::Version(*after)).await?.folded;
     Ok(Ok(Track { course: Course { start, end: start, ..course }, state: Some(state), time: before.time, place }))
 }

@@ -19,7 +19,7 @@ const AT_ONCE: usize = 1000;
 
 /// What a stream can hold one of.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Slot {
+enum ValueName {
     Unique(Unique),
     Personal(&'static str),
 }
@@ -32,7 +32,7 @@ struct LastWord {
 
 #[derive(Default)]
 pub(crate) struct Holdings {
-    last_words: BTreeMap<(StreamId, Slot), LastWord>,
+    last_words: BTreeMap<(StreamId, ValueName), LastWord>,
     /// What an earlier run took, and another stream now needs.
     in_the_way: Vec<(StreamId, Claimed)>,
 }
@@ -47,7 +47,7 @@ impl LastWord {
     }
 }
 
-impl Slot {
+impl ValueName {
     fn release(&self) -> Claimed {
         match self {
             Self::Unique(value) => Claimed::Unique(UniqueChange { value: value.clone(), take_or: None }),
@@ -67,8 +67,8 @@ impl Slot {
 impl Holdings {
     pub fn note(&mut self, stream: &StreamId, claim: Claimed, place: &str) {
         let slot = match &claim {
-            Claimed::Unique(change) => Slot::Unique(change.value.clone()),
-            Claimed::Personal(taken) => Slot::Personal(taken.name),
+            Claimed::Unique(change) => ValueName::Unique(change.value.clone()),
+            Claimed::Personal(taken) => ValueName::Personal(taken.name),
         };
         self.last_words.insert((stream.clone(), slot), LastWord { claim, place: place.into() });
     }
@@ -82,7 +82,9 @@ impl Holdings {
     pub async fn clashes(&mut self, handles: &Handles) -> Result<Vec<Flaw>> {
         let takes =
             self.last_words.iter().filter_map(|((stream, slot), word)| Some((stream, slot, word, word.value()?)));
-        let (mut firsts, mut flaws, takes) = (BTreeMap::new(), Vec::new(), Vec::from_iter(takes));
+        let mut firsts = BTreeMap::new();
+        let mut flaws = Vec::new();
+        let takes = Vec::from_iter(takes);
         for some in takes.chunks(AT_ONCE) {
             let holders = try_join_all(some.iter().map(|(_, slot, _, value)| holder(handles, slot, value)));
             for (&(stream, slot, word, value), holder) in some.iter().zip(holders.await?) {
@@ -110,10 +112,10 @@ impl Holdings {
     }
 }
 
-async fn holder(handles: &Handles, slot: &Slot, value: &str) -> Result<Option<StreamId>> {
+async fn holder(handles: &Handles, slot: &ValueName, value: &str) -> Result<Option<StreamId>> {
     match slot {
-        Slot::Unique(unique) => handles.unique_values().holder(unique, &Caller::local()).await,
-        Slot::Personal(name) => handles.vault.holder(name, value).await,
+        ValueName::Unique(unique) => handles.unique_values().holder(unique, &Caller::local()).await,
+        ValueName::Personal(name) => handles.vault.holder(name, value).await,
     }
 }
 

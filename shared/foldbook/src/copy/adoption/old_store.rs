@@ -27,7 +27,7 @@ pub(crate) struct OldStream {
     pub name: StreamId,
     pub head: Head,
     /// The streams that get its events.
-    pub heirs: BTreeSet<StreamId>,
+    pub successors: BTreeSet<StreamId>,
     /// Whether each of its events stays alone in its place.
     pub keeps_versions: bool,
     /// Those of commits of which nothing is left in this stream.
@@ -43,7 +43,9 @@ pub(crate) struct OldStore<'a> {
 
 impl OldStore<'_> {
     pub async fn survey(&self, progress: impl Fn(u64)) -> Result<Vec<OldStream>> {
-        let (mut names, mut all, mut events) = (self.handles.log.streams(None), Vec::new(), 0);
+        let mut names = self.handles.log.streams(None);
+        let mut all = Vec::new();
+        let mut events = 0;
         while let Some(name) = names.try_next().await? {
             let old = self.survey_one(name.stream).await?;
             events += old.head.version.get();
@@ -58,7 +60,7 @@ impl OldStore<'_> {
         let mut old = OldStream {
             name: name.clone(),
             head: Head::default(),
-            heirs: BTreeSet::new(),
+            successors: BTreeSet::new(),
             keeps_versions: true,
             keys_dropped: 0,
         };
@@ -74,15 +76,17 @@ impl OldStore<'_> {
                 let staying: usize = staying.sum();
                 old.keeps_versions &= staying == commit.events.len();
                 old.keys_dropped += if staying == 0 { commit.keys.len() } else { 0 };
-                old.heirs.extend(arrivals.into_iter().map(|arrival| arrival.stream));
+                old.successors.extend(arrivals.into_iter().map(|arrival| arrival.stream));
             }
         }
-        old.heirs.extend(has_only_refusals.then(|| name.clone()));
+        old.successors.extend(has_only_refusals.then(|| name.clone()));
         Ok(old)
     }
 
     async fn arrivals_of(&self, commit: &Commit) -> Result<Result<Vec<Arrival>, Flaw>> {
-        let (place, mut opener, mut events) = (place_of(commit), self.handles.vault.opener(), Vec::new());
+        let place = place_of(commit);
+        let mut opener = self.handles.vault.opener();
+        let mut events = Vec::new();
         for at in commit.occurrences() {
             let raw = RawEvent {
                 stream: commit.stream.to_string(),
@@ -145,7 +149,8 @@ impl OldStore<'_> {
     }
 
     async fn merged<'a>(&'a self, group: Vec<&'a OldStream>) -> Result<Arrivals<'a>> {
-        let (mut all, mut bytes) = (Vec::new(), 0);
+        let mut all = Vec::new();
+        let mut bytes = 0;
         for old in &group {
             let mut arrivals = self.arrivals_in(old);
             while let Some(arrival) = arrivals.try_next().await? {
@@ -167,8 +172,8 @@ impl OldStore<'_> {
 fn carry_keys(commit: &Commit, arrivals: &mut [Arrival]) {
     let has_once_keys = arrivals.iter().any(|arrival| !arrival.keys.is_empty());
     let kept = commit.keys.iter().filter(|key| !(has_once_keys && key.starts_with(ONCE))).cloned();
-    if let Some(heir) = arrivals.iter_mut().min_by_key(|arrival| arrival.stream != commit.stream) {
-        heir.keys.extend(kept);
+    if let Some(successor) = arrivals.iter_mut().min_by_key(|arrival| arrival.stream != commit.stream) {
+        successor.keys.extend(kept);
     }
 }
 
@@ -182,23 +187,27 @@ fn is_a_refusal(commit: &Commit) -> bool {
 
 /// No domain sees a recorded refusal, and no transformation does. It goes where its stream's events go.
 fn refusal_in_its_heir(commit: Commit, old: &OldStream) -> Option<Arrival> {
-    let stream = old.heirs.get(&old.name).or(old.heirs.first())?.clone();
-    let (place, correlation) = (place_of(&commit), Some(commit.correlation_id()));
+    let stream = old.successors.get(&old.name).or(old.successors.first())?.clone();
+    let place = place_of(&commit);
+    let correlation = Some(commit.correlation_id());
     let Commit { time, actor, events, keys, .. } = commit;
     Some(Arrival { place, stream, after: Version::ZERO, time, actor, events, keys, correlation })
 }
 
-/// The sets of streams that are joined by common heirs, each in the order of their names.
+/// The sets of streams that are joined by common successors, each in the order of their names.
 fn groups(all: &[OldStream]) -> Vec<Vec<&OldStream>> {
     let mut givers = BTreeMap::<&StreamId, Vec<&OldStream>>::new();
-    all.iter().for_each(|old| old.heirs.iter().for_each(|heir| givers.entry(heir).or_default().push(old)));
-    let (mut taken, mut groups) = (BTreeSet::new(), Vec::new());
+    all.iter()
+        .for_each(|old| old.successors.iter().for_each(|successor| givers.entry(successor).or_default().push(old)));
+    let mut taken = BTreeSet::new();
+    let mut groups = Vec::new();
     for first in all {
-        let (mut group, mut found) = (Vec::new(), vec![first]);
+        let mut group = Vec::new();
+        let mut found = vec![first];
         while let Some(old) = found.pop() {
             if taken.insert(&old.name) {
                 group.push(old);
-                found.extend(old.heirs.iter().filter_map(|heir| givers.remove(heir)).flatten());
+                found.extend(old.successors.iter().filter_map(|successor| givers.remove(successor)).flatten());
             }
         }
         group.sort_by_key(|old| &old.name);

@@ -35,11 +35,13 @@ pub(crate) async fn write(
     courses: &mut BTreeMap<StreamId, Course>,
     terms: Adoption<'_>,
 ) -> Result<()> {
-    let (most, mut events) = (terms.rate.map_or(CHUNK, |rate| CHUNK.min(rate as usize)), 0);
+    let most = terms.rate.map_or(CHUNK, |rate| CHUNK.min(rate as usize));
+    let mut events = 0;
     while let chunk = next_chunk(&mut source, most).await?
         && !chunk.is_empty()
     {
-        let (started, mut missing) = (Instant::now(), BTreeMap::<StreamId, Vec<Missing>>::new());
+        let started = Instant::now();
+        let mut missing = BTreeMap::<StreamId, Vec<Missing>>::new();
         // A flaw can only be in what was added since the check. If not, its stream will not reach its end.
         for arrival in chunk.into_iter().flatten() {
             events += arrival.events.len() as u64;
@@ -48,7 +50,8 @@ pub(crate) async fn write(
                 missing.entry(arrival.stream.clone()).or_default().push(Missing { arrival, reach });
             }
         }
-        let (commits, mut appends) = (missing.values().map(Vec::len).sum::<usize>(), Vec::new());
+        let commits = missing.values().map(Vec::len).sum::<usize>();
+        let mut appends = Vec::new();
         for (stream, run) in missing {
             let head = courses.get(&stream).map(|course| course.head).unwrap_or_default();
             appends.push(async move { Ok((stream, append_all(handles, head, run).await?)) }.boxed());

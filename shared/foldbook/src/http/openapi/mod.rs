@@ -12,7 +12,7 @@ use super::own_routes::OwnRoutes;
 use crate::commands::MAX_BATCH;
 use document::Document;
 use events::{Shown, executed, executed_fields};
-use foldbook_core::erased::{AggregateDef, Domain, Route, ViewDef};
+use foldbook_core::erased::{AggregateDef, CommandRoute, Domain, ViewDef};
 use operation::{body, command_headers, operation, parameter, problem};
 use schema::{closed, count, cursor, for_request, list, named, object, page, pattern, text, time};
 use schemars::generate::SchemaSettings;
@@ -85,9 +85,9 @@ impl Document {
     }
 
     /// The route of a command or decision, its route for a new stream, and a command's entry in a batch.
-    fn command(&mut self, aggregate: &AggregateDef, route: &Route) {
+    fn command(&mut self, aggregate: &AggregateDef, route: &CommandRoute) {
         let AggregateDef { name, collection, .. } = aggregate;
-        let Route { path, variant, body: fields } = route;
+        let CommandRoute { path, variant, body: fields } = route;
         let decision = aggregate.decision(path);
         let mut prefix = request_prefix(aggregate);
         if let Some(decision) = decision {

@@ -15,7 +15,7 @@ const MAX_PLACES: usize = 16;
 pub(super) struct Ticket(pub u32);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Place {
+pub(super) struct PlaceInLine {
     pub tenant: Tenant,
     pub ticket: Ticket,
     /// The place lapses then, so that a call which has died keeps no slot free for long.
@@ -23,13 +23,13 @@ pub(super) struct Place {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Line(Vec<Place>);
+pub(super) struct SlotLine(Vec<PlaceInLine>);
 
-impl Record for Line {
+impl Record for SlotLine {
     const KIND: RecordKind = RecordKind { table: Table::State, prefix: "slot", export: Export::Never };
 }
 
-impl Line {
+impl SlotLine {
     /// It sorts after the effect's numbered slots.
     pub fn key(effect: &str) -> Key<Self> {
         Key::unowned(format!("{effect}#line"))
@@ -50,7 +50,7 @@ impl Line {
     }
 
     /// Does nothing if the tenant has a place, or the line is full.
-    pub fn join(&mut self, place: Place) {
+    pub fn join(&mut self, place: PlaceInLine) {
         if self.0.len() < MAX_PLACES && self.0.iter().all(|other| other.tenant != place.tenant) {
             self.0.push(place);
         }
@@ -75,10 +75,10 @@ mod tests {
     }
 
     /// Each place lapses at the millisecond of its ticket.
-    fn line_of(tenants: impl IntoIterator<Item = u32>) -> Line {
-        let mut line = Line::default();
+    fn line_of(tenants: impl IntoIterator<Item = u32>) -> SlotLine {
+        let mut line = SlotLine::default();
         for (ticket, number) in (1..).zip(tenants) {
-            line.join(Place {
+            line.join(PlaceInLine {
                 tenant: tenant(number),
                 ticket: Ticket(ticket),
                 until: Timestamp::from_millis(ticket.into()),
@@ -90,7 +90,7 @@ mod tests {
     #[test]
     fn a_tenant_has_one_place_which_goes_to_the_back_after_its_turn() {
         let mut line = line_of([1, 1, 1, 2, 3]);
-        let ahead = |line: &Line| [1, 2, 3, 4].map(|number| line.ahead_of(&tenant(number)));
+        let ahead = |line: &SlotLine| [1, 2, 3, 4].map(|number| line.ahead_of(&tenant(number)));
         assert_eq!(ahead(&line), [0, 1, 2, 3]);
         line.end_turn(&tenant(1));
         assert_eq!(ahead(&line), [2, 0, 1, 3]);

@@ -5,13 +5,12 @@ use super::{
     segments::{Assignment, Segments},
 };
 use crate::{
-    aws::{Aws, Deadline, Revised},
+    aws::{Aws, Deadline},
     encoding::json_text,
     failure::{Failure, Result},
     handles::Handles,
     log::{Log, ScanSegment},
     progress::{ConsumerId, Job, JobTerms, PositionRecords, Registrar, Registry, Scope},
-    work::Lane,
 };
 use aws_lambda_events::sqs::{SqsBatchResponse, SqsEvent};
 use foldbook_core::erased::Domain;

@@ -1,6 +1,6 @@
 //! One page of a job's Scan, sorted by stream.
 
-use super::{super::parking::Parking, super::relays::AllHints};
+use super::super::relays::AllHints;
 use crate::{
     failure::{Failure, Result},
     handles::Handles,

@@ -1,10 +1,12 @@
 //! Working through one segment of a job, in slices of time.
 
+use super::super::{
+    consumers::Consumers,
+    parking::Parking,
+    relays::Relays,
+    round::{Only, Round, Thoroughness},
+};
 use super::{
-    super::consumers::Consumers,
-    super::parking::Parking,
-    super::relays::Relays,
-    super::round::{Only, Round, Thoroughness},
     page::{JobPage, Unreadable},
     segments::{Assignment, Segment, Segments},
 };
