@@ -152,7 +152,7 @@ Parameters:
     Default: 50
     MinValue: 2
     MaxValue: 1000
-    Description: Most workers that run effects, backlogs and timers at once. Each takes up to ten at a time.
+    Description: Most workers that run effects, consumers that are far behind, and timers at once. Each takes up to ten at a time.
   ArchiveAfterDays:
     Type: Number
     Default: 0
@@ -595,11 +595,11 @@ Resources:
     Metadata:
       BuildMethod: rust-cargolambda
     Properties:
-      Description: Runs effects, works off backlogs, and fires timers on time
+      Description: Runs effects, catches up consumers that are far behind, and fires timers on time
       CodeUri: functions/worker
       Role: !GetAtt WorkerRole.Arn
       Timeout: 120
-      # A long backlog continues by sending itself a message, which Lambda would stop as a loop.
+      # Long work continues by sending itself a message, which Lambda would stop as a loop.
       RecursiveLoop: Allow
       Events:
         Work:
@@ -1147,6 +1147,13 @@ Resources:
               - Effect: Allow
                 Action: [cloudformation:DescribeStacks]
                 Resource: !Sub arn:${AWS::Partition}:cloudformation:${AWS::Region}:${AWS::AccountId}:stack/${AWS::StackName}/*
+              # A migration looks at every record once.
+              - Effect: Allow
+                Action: [dynamodb:Scan]
+                Resource: !If
+                  - StateRestored
+                  - !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${RestoredStateTable}
+                  - !GetAtt StateTable.Arn
 
   WorkerRole:
     Type: AWS::IAM::Role
@@ -1425,7 +1432,7 @@ Resources:
   ParkedWorkAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: A consumer has been parked on some stream, or a task has been failing, for fifteen minutes.
+      AlarmDescription: A consumer has been parked on some stream, or a task or a job has been failing, for fifteen minutes.
       Namespace: Foldbook
       MetricName: ParkedWork
       Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]

@@ -73,8 +73,8 @@ def test_no_queue_can_take_all_of_the_accounts_concurrency():
 
 
 def test_the_stack_names_the_format_that_its_code_migrates_to():
-    source = (ROOT / "shared/foldbook/src/migrate/format.rs").read_text()
-    assert [TEMPLATE["Outputs"]["StoreFormat"]["Value"]] == re.findall(r"const NEWEST_FORMAT: u32 = (\d+);", source)
+    source = (ROOT / "shared/foldbook/src/migrate/list.rs").read_text()
+    assert TEMPLATE["Outputs"]["StoreFormat"]["Value"] == re.findall(r"to_format_(\d+)::MIGRATION", source)[-1]
 
 
 def test_the_dashboard_is_json():

@@ -54,10 +54,10 @@ async fn unknown_fields_jobs_and_consumers_outlive_a_rebuild_and_a_relay() {
 async fn the_relay_stops_with_an_error_at_a_format_that_it_does_not_know() {
     let stack = Stack::ledger().await;
     stack.api.open_account("42", 5).await;
-    change(&stack, "registry", "registry", |registry| registry["format"]["level"] = 4.into()).await;
+    change(&stack, "registry", "registry", |registry| registry["format"]["level"] = 99.into()).await;
     stack.faults.take_calls();
     assert!(!stack.deliver(stack.records().await).await.is_empty());
     assert!(stack.faults.take_calls().iter().all(|call| call.is_read()));
     let error = Health::of(&stack.store).status(0).await.err().unwrap().to_string();
-    assert!(error.contains("the store has format 4"), "{error}");
+    assert!(error.contains("the store has format 99"), "{error}");
 }

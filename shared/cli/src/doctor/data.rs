@@ -37,7 +37,7 @@ pub(super) async fn check_format(findings: &Findings, connection: &Connection) {
     let check = async {
         let format = BuildAdmin::of(&connection.store).registry().await?.format;
         require(
-            format.level == format.newest,
+            !format.awaits_migration(),
             &format!("it has format {}, and waits to be migrated to {}", format.level, format.newest),
             "deploy this release with the template that `foldbook upgrade` gives, and wait a minute; locally, start its `dev`",
         )

@@ -70,10 +70,11 @@ fn some_of_each_kind(concerns: &[Concern]) -> Vec<Concern> {
     shown
 }
 
-fn describe_format(StoreFormat { level, newest, migrating_until }: StoreFormat) -> String {
+fn describe_format(format: StoreFormat) -> String {
+    let StoreFormat { level, newest, migrating_until } = format;
     match migrating_until {
-        Some(until) => format!("{level}; its migration ends at {until}"),
-        None if level < newest => format!("{level}, which waits to be migrated to {newest}"),
+        Some(until) => format!("{level}; its migration goes on until at least {until}"),
+        None if format.awaits_migration() => format!("{level}, which waits to be migrated to {newest}"),
         None => level.to_string(),
     }
 }

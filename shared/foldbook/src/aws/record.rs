@@ -165,8 +165,8 @@ impl Raw {
     }
 
     /// What a migration makes of this record.
-    pub fn replaced(&self, key: ItemKey, body: String, waiting: Waiting) -> Self {
-        Self::new(key, body, Some(waiting), self.revision)
+    pub fn replaced(&self, key: ItemKey, body: String, waiting: Option<Waiting>) -> Self {
+        Self::new(key, body, waiting, self.revision)
     }
 
     pub fn is_in(&self, Queue(name): Queue) -> bool {

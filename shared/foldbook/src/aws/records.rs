@@ -24,7 +24,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 /// DynamoDB's limit for `BatchWriteItem`.
 const BATCH_ITEMS: usize = 25;
-/// How far into a queue one tenant's backlog is looked past, for the records of others.
+/// How far into a queue one tenant's records are looked past, for those of others.
 const FAIRLY_READ: usize = 10_000;
 
 /// Which records of one partition to list, from a key.
@@ -42,6 +42,12 @@ pub(crate) enum Span<'a> {
 pub(crate) struct Due<T> {
     pub key: Key<T>,
     pub at: Timestamp,
+}
+
+/// A page of a Scan.
+pub(crate) struct RecordPage {
+    pub records: Vec<Raw>,
+    pub more_after: Option<ItemKey>,
 }
 
 /// An item of the index `due`. They sort by time.
@@ -285,9 +291,19 @@ impl Records {
         Ok(entries.into_iter().map(|entry| ItemKey::new(entry.pk, entry.sk)).collect())
     }
 
+    pub async fn scan_page(&self, after: Option<ItemKey>) -> Result<RecordPage> {
+        let request = self.aws.dynamodb.scan().table_name(self.table(Table::State)).consistent_read(true);
+        let request = request.set_exclusive_start_key(after.map(|last| last.item()));
+        let page = self.aws.call("Scan", || request.clone().send()).await?;
+        Ok(RecordPage {
+            records: page.items.into_iter().flatten().map(from_item).collect::<Result<_>>()?,
+            more_after: page.last_evaluated_key.map(from_item).transpose()?,
+        })
+    }
+
     /// Puts what `convert` makes of a record in its place, unless that has changed meanwhile. A replacement under
     /// another key is written first and never twice, so a kill at any point loses nothing.
-    pub async fn replace(&self, key: &ItemKey, convert: fn(&Raw) -> Result<Option<Raw>>) -> Result<()> {
+    pub async fn replace(&self, key: &ItemKey, convert: impl Fn(&Raw) -> Result<Option<Raw>>) -> Result<()> {
         let table = self.table(Table::State);
         let Some(old) = self.aws.get_item(table, key).await?.map(from_item::<Raw>).transpose()? else { return Ok(()) };
         let Some(new) = convert(&old)? else { return Ok(()) };

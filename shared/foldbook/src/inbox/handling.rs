@@ -28,7 +28,7 @@ use std::{collections::BTreeSet, sync::Arc};
 const NO_TENANT: &str =
     "the message does not say whose it is: it needs the attribute tenant, or its handler's `tenant`";
 
-/// Inboxes hold settled messages from the store to itself under this source, so no sender may use it.
+/// A migration or an import makes a task of any message with this source, so no sender may use it.
 const OWN_SOURCE: &str = "urn:foldbook:self";
 
 const FORGOTTEN: &str = "subject-forgotten: the message is about a subject that has been forgotten";

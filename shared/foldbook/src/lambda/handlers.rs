@@ -40,7 +40,10 @@ pub async fn migrate(store: &Store, older: OlderCode) -> Result<(), Error> {
     if format.awaits_migration() {
         format = migrator.raise(older).await?.unwrap_or(format);
     }
-    Ok(migrator.go_on(format).await?)
+    while migrator.go_on(format).await? {
+        format = store.handles().registrar.read().await?.format;
+    }
+    Ok(())
 }
 
 /// Records this code in the registry, as the relay and maintenance do before all else.

@@ -3,7 +3,7 @@
 //! A stack update that fails brings the older code back, which could not work on a migrated store. Only the end of the
 //! whole update rules that out: any resource can fail, a user's own too, and so no resource can be the last.
 
-use super::format::NEWEST_FORMAT;
+use super::list::NEWEST_FORMAT;
 use crate::{
     aws::Aws,
     failure::{Failure, Result},
@@ -23,7 +23,7 @@ pub(super) async fn is_final(aws: &Aws) -> Result<bool> {
 
 fn is_at_rest_on_this_format(stack: &Stack) -> Result<bool> {
     let status = stack.stack_status().map_or("", |status| status.as_str());
-    if !status.ends_with("_COMPLETE") && status != "UPDATE_COMPLETE_CLEANUP_IN_PROGRESS" {
+    if !status.ends_with("_COMPLETE") {
         return Ok(false);
     }
     // After a rollback the outputs are those of the template that is back.
@@ -45,12 +45,13 @@ mod tests {
     fn only_a_stack_that_can_no_longer_roll_back_to_older_code_is_final() {
         for (status, format, expected) in [
             ("UPDATE_COMPLETE", NEWEST_FORMAT, Some(true)),
-            ("UPDATE_COMPLETE_CLEANUP_IN_PROGRESS", NEWEST_FORMAT, Some(true)),
             ("CREATE_COMPLETE", NEWEST_FORMAT, Some(true)),
             // A later deploy of the app has failed.
             ("UPDATE_ROLLBACK_COMPLETE", NEWEST_FORMAT, Some(true)),
             ("UPDATE_IN_PROGRESS", NEWEST_FORMAT, Some(false)),
             ("UPDATE_ROLLBACK_IN_PROGRESS", NEWEST_FORMAT, Some(false)),
+            // A nested stack stands so while its parent goes on, and the parent can still fail.
+            ("UPDATE_COMPLETE_CLEANUP_IN_PROGRESS", NEWEST_FORMAT, Some(false)),
             // With --disable-rollback, someone may still roll it back.
             ("UPDATE_FAILED", NEWEST_FORMAT, Some(false)),
             ("UPDATE_ROLLBACK_COMPLETE", NEWEST_FORMAT - 1, None),

@@ -1,10 +1,9 @@
 //! The store's format, as the registry records it.
 
+use super::list::NEWEST_FORMAT;
 use crate::failure::{Failure, Result};
 use foldbook_core::Timestamp;
 use serde::{Deserialize, Serialize};
-
-pub(crate) const NEWEST_FORMAT: u32 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Format {
@@ -19,6 +18,9 @@ pub(super) struct Migrating {
     pub from: u32,
     /// By then every invocation of older code has ended.
     pub until: Timestamp,
+    /// That time has passed, and only the Scan of the state table is left.
+    #[serde(default)]
+    pub is_scanning: bool,
 }
 
 /// A store's format, as a report shows it.
@@ -28,8 +30,15 @@ pub struct StoreFormat {
     pub level: u32,
     /// The one that this code writes.
     pub newest: u32,
-    /// When a migration that is under way will finish.
+    /// The earliest time at which a migration that is under way can finish.
     pub migrating_until: Option<Timestamp>,
+}
+
+impl StoreFormat {
+    /// Whether the store is older than this code, so that all but commands and reads wait.
+    pub fn awaits_migration(self) -> bool {
+        self.level < self.newest
+    }
 }
 
 /// Format 1 records none.

@@ -5,6 +5,10 @@ use crate::{
     failure::Result,
 };
 use serde_json::Value;
+use std::time::Duration;
+
+/// Lambda allows no longer timeout.
+pub(super) const LONGEST_INVOCATION: Duration = Duration::from_secs(15 * 60);
 
 /// Any part of it can be killed and run again.
 pub(super) struct Migration {
@@ -12,10 +16,11 @@ pub(super) struct Migration {
     pub to: u32,
     /// Changes the registry, in the write that raises the format.
     pub start: fn(&mut Value),
-    /// The queues of the state table whose records go through `convert`, until older code can add no more.
-    pub queues: &'static [Queue],
-    /// What replaces a record of the state table, if anything does. It may have another key. An import calls this too.
+    /// What replaces a record of the state table, if anything does. It may have another key. Once older code is gone,
+    /// a Scan brings it every record, also those that today's code has written. An import calls it too.
     pub convert: fn(&Raw) -> Result<Option<Raw>>,
-    /// Changes the registry once older code is gone, in the write that ends the migration.
-    pub finish: fn(&mut Value),
+    /// Queues whose records cannot wait for that Scan. Each tick converts them until then.
+    pub urgent: &'static [Queue],
+    /// Changes the registry as soon as older code is gone.
+    pub after_older_code: fn(&mut Value),
 }

@@ -1,26 +1,27 @@
-//! Running the migrations: raise the format, convert records until older code is gone, and finish.
+//! Running the migrations: raise the format, convert what is urgent until older code is gone, scan for the rest, and finish.
 
 use super::{
     deployment,
     format::{Format, Migrating},
-    migration::Migration,
-    registry::{registry_to_read, registry_to_store},
-    steps::migrations_from,
+    list::{converted, migrations_from},
+    migration::LONGEST_INVOCATION,
+    registry::{RegistryJson, format_of, registry_to_read, registry_to_store},
+    to_format_2,
 };
 use crate::{
-    aws::{Aws, Export, Key, Record, RecordKind, Records, Table, all_of},
+    aws::{Aws, Export, ItemKey, Key, Record, RecordKind, Records, Table, all_of},
     failure::{Failure, Result},
 };
 use foldbook_core::Timestamp;
 use futures::FutureExt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-/// Lambda allows no longer timeout.
-const LONGEST_INVOCATION: Duration = Duration::from_secs(15 * 60);
 /// Of each queue in one run, so that a tick has time for its other work.
 const RECORDS_A_RUN: usize = 2000;
+/// Of the Scan, for the same reason. A page is up to 1 MiB.
+const PAGES_A_RUN: usize = 25;
 
 /// Whether invocations of older code may have begun before the format is raised, and still go on.
 #[derive(Clone, Copy)]
@@ -31,11 +32,12 @@ pub enum OlderCode {
     IsGone,
 }
 
+/// The last record that a migration's Scan has passed.
 #[derive(Serialize, Deserialize)]
-struct RegistryJson(Value);
+struct Scanned(ItemKey);
 
-impl Record for RegistryJson {
-    const KIND: RecordKind = RecordKind { table: Table::State, prefix: "registry", export: Export::Never };
+impl Record for Scanned {
+    const KIND: RecordKind = RecordKind { table: Table::State, prefix: "migration", export: Export::Never };
 }
 
 pub(crate) struct Migrator {
@@ -57,18 +59,22 @@ impl Migrator {
         self.change_registry(|registry, format| raise(registry, format, self.aws.now(), older)).await.map(Some)
     }
 
-    /// Does what can be done now of a migration that is under way.
-    pub async fn go_on(&self, format: Format) -> Result<()> {
-        let Some(Migrating { from, until }) = format.migrating else { return Ok(()) };
-        // This is asked first, so that the last conversion starts after older code has ended.
-        let mut is_over = until <= self.aws.now();
-        for migration in migrations_from(from) {
-            is_over &= self.convert_records(migration).await?;
+    /// Does a part of a migration that is under way, and says whether more can be done at once.
+    pub async fn go_on(&self, format: Format) -> Result<bool> {
+        let Some(migrating) = format.migrating else { return Ok(false) };
+        let is_older_code_gone = migrating.until <= self.aws.now();
+        if !migrating.is_scanning {
+            let is_all = self.convert_urgent_records(migrating.from).await?;
+            if !is_all || !is_older_code_gone {
+                return Ok(!is_all);
+            }
+            self.change_registry(start_scanning).await?;
         }
-        if is_over {
-            self.change_registry(finish).await?;
+        let is_all = self.scan_further(migrating).await?;
+        if is_all {
+            self.change_registry(|_, format| format.migrating.map(|_| Format::NEWEST)).await?;
         }
-        Ok(())
+        Ok(!is_all)
     }
 
     /// `change` gives the new format, or none to leave the registry as it is.
@@ -81,34 +87,51 @@ impl Migrator {
             registry["format"] = json!(format);
             Ok(Some(RegistryJson(registry_to_store(registry))))
         };
-        let stored = self.records.update(&Key::unowned("registry"), changed).await?;
+        let stored = self.records.update(&RegistryJson::key(), changed).await?;
         stored.map_or(Ok(Format::NEWEST), |RegistryJson(stored)| format_of(&stored))
     }
 
     /// Says whether it has come to the end of each queue.
-    async fn convert_records(&self, migration: &Migration) -> Result<bool> {
+    async fn convert_urgent_records(&self, from: u32) -> Result<bool> {
         let mut is_all = true;
-        for &queue in migration.queues {
+        for &queue in migrations_from(from).flat_map(|migration| migration.urgent) {
             let keys = self.records.waiting_items(queue, RECORDS_A_RUN).await?;
             is_all &= keys.len() < RECORDS_A_RUN;
-            all_of(keys.iter().map(|key| self.records.replace(key, migration.convert).boxed()).collect()).await?;
+            self.convert(&keys, from).await?;
         }
         Ok(is_all)
     }
-}
 
-fn format_of(registry: &Value) -> Result<Format> {
-    registry.get("format").map_or(Ok(Format::default()), |format| Format::deserialize(format).map_err(Failure::inner))
+    /// Says whether it has come to the end of the table.
+    async fn scan_further(&self, Migrating { from, until, .. }: Migrating) -> Result<bool> {
+        // The time tells this migration's place from one that an earlier migration has left.
+        let place = Key::unowned(until.to_string());
+        let mut after = self.records.get(&place).await?.map(|Scanned(last)| last);
+        for _ in 0..PAGES_A_RUN {
+            let page = self.records.scan_page(after).await?;
+            let mut older = Vec::new();
+            for record in &page.records {
+                older.extend(converted(record, from)?.map(|_| ItemKey::new(&record.pk, &record.sk)));
+            }
+            self.convert(&older, from).await?;
+            let Some(last) = page.more_after else { return self.records.delete(&place).await.map(|()| true) };
+            self.records.put(&place, &Scanned(last.clone())).await?;
+            after = Some(last);
+        }
+        Ok(false)
+    }
+
+    async fn convert(&self, keys: &[ItemKey], from: u32) -> Result<()> {
+        let replace = |key| self.records.replace(key, move |record| converted(record, from)).boxed();
+        all_of(keys.iter().map(replace).collect()).await.map(drop)
+    }
 }
 
 fn raise(registry: &mut Value, format: Format, now: Timestamp, older: OlderCode) -> Option<Format> {
     if !format.awaits_migration() {
         return None;
     }
-    // A store that was raised to format 2 went on with the feed of format 1 until the time in `opens`.
-    let opens = Timestamp::deserialize(&registry["format"]["opens"]).ok();
-    let has_just_left_format_1 = opens.is_some_and(|opens| now < opens + LONGEST_INVOCATION);
-    let reached = if has_just_left_format_1 { 1 } else { format.level };
+    let reached = if to_format_2::may_still_have_older_writers(registry, now) { 1 } else { format.level };
     migrations_from(reached).for_each(|migration| (migration.start)(registry));
     // An earlier release's migration may not have finished.
     let from = format.migrating.map_or(reached, |unfinished| unfinished.from);
@@ -116,12 +139,13 @@ fn raise(registry: &mut Value, format: Format, now: Timestamp, older: OlderCode)
         OlderCode::MayBeRunning => now + LONGEST_INVOCATION,
         OlderCode::IsGone => now,
     };
-    Some(Format { migrating: Some(Migrating { from, until }), ..Format::NEWEST })
+    Some(Format { migrating: Some(Migrating { from, until, is_scanning: false }), ..Format::NEWEST })
 }
 
-fn finish(registry: &mut Value, format: Format) -> Option<Format> {
-    migrations_from(format.migrating?.from).for_each(|migration| (migration.finish)(registry));
-    Some(Format::NEWEST)
+fn start_scanning(registry: &mut Value, format: Format) -> Option<Format> {
+    let migrating = format.migrating.filter(|migrating| !migrating.is_scanning)?;
+    migrations_from(migrating.from).for_each(|migration| (migration.after_older_code)(registry));
+    Some(Format { migrating: Some(Migrating { is_scanning: true, ..migrating }), ..format })
 }
 
 #[cfg(test)]
@@ -139,7 +163,10 @@ mod tests {
         ] {
             let format = format_of(&registry).unwrap();
             let raised = raise(&mut registry, format, minute(60), OlderCode::MayBeRunning).unwrap();
-            assert_eq!(raised.migrating, Some(Migrating { from: if pauses { 1 } else { 2 }, until: minute(75) }));
+            assert_eq!(
+                raised.migrating,
+                Some(Migrating { from: if pauses { 1 } else { 2 }, until: minute(75), is_scanning: false })
+            );
             assert_eq!(registry["feed_is_paused"] == true, pauses);
             assert_eq!(raise(&mut registry, raised, minute(61), OlderCode::IsGone), None, "a second raise");
         }

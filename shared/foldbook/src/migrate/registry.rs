@@ -1,11 +1,33 @@
-//! The two ways in which the registry stops code that is older than the store.
+//! The registry as it is stored, and the two ways in which it stops code that is older than the store.
 
-use super::format::NEWEST_FORMAT;
+use super::{format::Format, list::NEWEST_FORMAT};
+use crate::{
+    aws::{Export, Key, Record, RecordKind, Table},
+    failure::{Failure, Result},
+};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// Code of format 1 reads no format, and drops fields that it does not know. So it is stopped by a field that it
 /// needs: this text stands in place of the flag `importing`, and shows in its error.
 const FENCE: &str = "the store's format has been raised, and this release is too old for it";
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct RegistryJson(pub Value);
+
+impl Record for RegistryJson {
+    const KIND: RecordKind = RecordKind { table: Table::State, prefix: "registry", export: Export::Never };
+}
+
+impl RegistryJson {
+    pub fn key() -> Key<Self> {
+        Key::unowned("registry")
+    }
+}
+
+pub(super) fn format_of(registry: &Value) -> Result<Format> {
+    registry.get("format").map_or(Ok(Format::default()), |format| Format::deserialize(format).map_err(Failure::inner))
+}
 
 /// The stored fields of a registry of any format, under the names that `Registry` has. A later format is an error.
 pub(crate) fn registry_to_read(mut stored: Value) -> Result<Value, String> {

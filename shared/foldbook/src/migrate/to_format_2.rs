@@ -4,11 +4,18 @@
 //! A transaction's items land apart, so a put that followed one closely could add the same events again. The feed
 //! therefore pauses until older code is gone, and a job then adds what it has missed. Its positions stay as they are.
 
-use super::migration::Migration;
+use super::migration::{LONGEST_INVOCATION, Migration};
+use foldbook_core::Timestamp;
+use serde::Deserialize;
 use serde_json::Value;
 
 pub(super) const MIGRATION: Migration =
-    Migration { to: 2, start: pause_the_feed, queues: &[], convert: |_| Ok(None), finish: resume_the_feed };
+    Migration { to: 2, start: pause_the_feed, convert: |_| Ok(None), urgent: &[], after_older_code: resume_the_feed };
+
+/// A store that c1a89e8 raised to format 2 went on with the feed of format 1 until the time in `opens`.
+pub(super) fn may_still_have_older_writers(registry: &Value, now: Timestamp) -> bool {
+    Timestamp::deserialize(&registry["format"]["opens"]).is_ok_and(|opens| now < opens + LONGEST_INVOCATION)
+}
 
 fn pause_the_feed(registry: &mut Value) {
     registry["feed_is_paused"] = true.into();

@@ -16,46 +16,40 @@ const REFUSED_STEPS: Queue = Queue("inbox-refused-step");
 pub(super) const MIGRATION: Migration = Migration {
     to: 3,
     start: |_| {},
-    queues: &[Queue("errand-pending"), Queue("errand-parked"), REFUSED_STEPS],
     convert,
-    finish: |_| {},
+    urgent: &[Queue("errand-pending"), Queue("errand-parked"), REFUSED_STEPS],
+    after_older_code: |_| {},
 };
-
-#[derive(Deserialize)]
-struct OlderMessage {
-    source: String,
-    received: Timestamp,
-    status: String,
-    reason: Option<String>,
-    attempts: u32,
-    retry_at: Option<Timestamp>,
-    /// Of a message to the store itself, the text of a CloudEvent.
-    #[serde(default)]
-    body: Value,
-}
 
 fn convert(record: &Raw) -> Result<Option<Raw>> {
     let Some(owner) = record.pk.strip_prefix("inbox#").filter(|_| record.sk == "message") else { return Ok(None) };
-    let message: OlderMessage = record.read()?;
-    if message.source == OWN_SOURCE && ["pending", "parked"].contains(&message.status.as_str()) {
-        let waiting = Waiting { queue: Queue("task"), until: message.retry_at.unwrap_or(message.received) };
+    let message: Value = record.read()?;
+    let time = |field: &str| Timestamp::deserialize(&message[field]).map_err(Failure::inner);
+    if message["source"] == OWN_SOURCE {
+        let is_open = message["status"] != "handled" && message["status"] != "dismissed";
+        let due = is_open.then(|| time("retry_at").or_else(|_| time("received"))).transpose()?;
         let key = ItemKey::new(format!("task#{owner}"), "task");
-        return Ok(Some(record.replaced(key, as_task(message, waiting.until)?.to_string(), waiting)));
+        let waiting = due.map(|until| Waiting { queue: Queue("task"), until });
+        return Ok(Some(record.replaced(key, as_task(&message, due)?.to_string(), waiting)));
     }
-    let waiting = Waiting { queue: Queue("inbox-refused"), until: message.received };
-    let key = ItemKey::new(&record.pk, &record.sk);
-    Ok(record.is_in(REFUSED_STEPS).then(|| record.replaced(key, record.body.clone(), waiting)))
+    if !record.is_in(REFUSED_STEPS) {
+        return Ok(None);
+    }
+    let waiting = Waiting { queue: Queue("inbox-refused"), until: time("received")? };
+    Ok(Some(record.replaced(ItemKey::new(&record.pk, &record.sk), record.body.clone(), Some(waiting))))
 }
 
-fn as_task(message: OlderMessage, due: Timestamp) -> Result<Value> {
-    let event: Value = serde_json::from_str(message.body.as_str().unwrap_or_default()).map_err(Failure::inner)?;
-    let kind = event["type"].as_str().unwrap_or_default().trim_start_matches("foldbook.");
+/// The body of a message to the store itself is the text of a CloudEvent, until it is handled.
+fn as_task(message: &Value, due: Option<Timestamp>) -> Result<Value> {
+    let event = message["body"].as_str().map(serde_json::from_str::<Value>).transpose().map_err(Failure::inner)?;
+    let kind = message["type"].as_str().unwrap_or_default().trim_start_matches("foldbook.");
     Ok(json!({
-        "created": message.received,
-        "todo": {kind: event["data"]},
-        "attempts": message.attempts,
+        "created": message["received"],
+        "todo": event.map(|event| json!({kind: event["data"]})),
+        "attempts": message["attempts"],
         "retry_at": due,
-        "error": message.reason,
+        "error": message["reason"],
+        "dismissed": message["dismissed"],
     }))
 }
 
@@ -66,9 +60,9 @@ mod tests {
     const TIME: &str = "1970-01-01T00:00:01.000Z";
 
     fn converted(source: &str, status: &str, queue: &str) -> Option<Value> {
-        let event = json!({"type": "foldbook.erasure-notice", "data": {"subject": "customer-ada"}}).to_string();
+        let event = (status != "handled").then(|| json!({"data": {"subject": "customer-ada"}}).to_string());
         let body = json!({"source": source, "received": TIME, "status": status, "reason": "down", "attempts": 2,
-                          "retry_at": TIME, "body": event});
+                          "retry_at": TIME, "type": "foldbook.erasure-notice", "body": event});
         let stored =
             json!({"pk": "inbox#acme/1f", "sk": "message", "b": body.to_string(), "r": 7, "q": queue, "d": 1000});
         convert(&serde_json::from_value(stored).unwrap()).unwrap().map(|raw| json!(raw))
@@ -79,8 +73,19 @@ mod tests {
         let task = converted(OWN_SOURCE, "parked", "errand-parked#2").unwrap();
         assert_eq!((&task["pk"], &task["sk"], &task["d"]), (&json!("task#acme/1f"), &json!("task"), &json!(1000)));
         let todo = json!({"erasure-notice": {"subject": "customer-ada"}});
-        let body = json!({"created": TIME, "todo": todo, "attempts": 2, "retry_at": TIME, "error": "down"});
+        let body =
+            json!({"created": TIME, "todo": todo, "attempts": 2, "retry_at": TIME, "error": "down", "dismissed": null});
         assert_eq!(task["b"].as_str().unwrap().parse::<Value>().unwrap(), body);
+    }
+
+    #[test]
+    fn a_settled_one_becomes_a_task_that_waits_in_no_queue_and_only_a_dismissed_one_can_be_retried() {
+        for (status, has_todo) in [("handled", false), ("dismissed", true)] {
+            let task = converted(OWN_SOURCE, status, "inbox-dismissed#1").unwrap();
+            let body: Value = task["b"].as_str().unwrap().parse().unwrap();
+            assert_eq!((&task["pk"], task.get("q")), (&json!("task#acme/1f"), None));
+            assert_eq!((body["todo"].is_object(), &body["retry_at"]), (has_todo, &Value::Null));
+        }
     }
 
     #[test]
@@ -89,6 +94,5 @@ mod tests {
         assert!(moved["pk"] == "inbox#acme/1f" && moved["q"].as_str().unwrap().starts_with("inbox-refused#"));
         assert_eq!(converted("bank", "refused", "inbox-refused#1"), None);
         assert_eq!(converted("bank", "parked", "inbox-parked#1"), None);
-        assert_eq!(converted(OWN_SOURCE, "dismissed", "inbox-dismissed#1"), None);
     }
 }

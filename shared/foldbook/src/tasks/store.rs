@@ -17,6 +17,11 @@ use foldbook_core::{
 use futures::FutureExt;
 use std::sync::Arc;
 
+/// Stored tasks have such ids, and a repeated request is recognised by its own.
+fn id_of(name: &str) -> String {
+    derived_id(&["urn:foldbook:self", name].map(str::as_bytes))
+}
+
 pub(crate) struct ListedTask {
     pub tenant: Tenant,
     pub id: String,
@@ -73,7 +78,7 @@ impl Tasks {
         // If the deploy rolled back, older code would never find the task.
         self.registrar.require_migrated().await?;
         let task = Task { created: self.aws.now(), todo: Some(todo), retry: Retry::at(due), dismissed: None };
-        self.records.plan_swap(&Task::key(&derived_id(&[name.as_bytes()])), &task, Revision::ABSENT)
+        self.records.plan_swap(&Task::key(&id_of(name)), &task, Revision::ABSENT)
     }
 }
 
@@ -120,5 +125,13 @@ impl Tasks {
         };
         let task = self.records.update(&Task::key(&id), changed).await?.ok_or_else(missing)?;
         Ok(ListedTask { tenant: self.aws.tenant.clone(), id, task })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_name_gives_the_id_that_format_2_stored_it_under() {
+        assert_eq!(super::id_of("b8110a8f57376498b65d1d576c75d317"), "c3b6e8d441bb231444cf427068ccaeb4");
     }
 }

@@ -7,6 +7,7 @@
 use crate::{
     aws::{Aws, Export, Gate, Key, Record, RecordKind, Records, Table, Turns, lock},
     failure::{Failure, Result},
+    migrate::FirstTenants,
 };
 use foldbook_core::{Tenant, Timestamp};
 use futures::{FutureExt, future::BoxFuture};
@@ -52,6 +53,7 @@ struct Lease {
 pub(crate) struct Leases {
     aws: Arc<Aws>,
     records: Records,
+    first_tenants: FirstTenants,
     held: Mutex<LruCache<Tenant, Lease>>,
     /// So that many calls at once renew a lease with one read.
     renewals: Turns<Tenant>,
@@ -63,6 +65,7 @@ impl Leases {
         Self {
             aws: aws.clone(),
             records: Records::new(aws),
+            first_tenants: FirstTenants::new(aws),
             held: Mutex::new(LruCache::sparse(LEASES_KEPT)),
             renewals: Turns::default(),
         }
@@ -72,7 +75,7 @@ impl Leases {
         self.records.get(&key(tenant)).await
     }
 
-    /// Closes a tenant for good. A repeat gives the first answer.
+    /// Closes a tenant permanently. A repeat gives the first answer.
     pub async fn close(&self, tenant: &Tenant, by: &str) -> Result<Closed> {
         let new = || Closed { by: by.into(), at: self.aws.now(), emptied: None };
         Ok(self.records.update(&key(tenant), |old| Ok(old.is_none().then(new))).await?.unwrap_or_else(new))
@@ -99,6 +102,7 @@ impl Leases {
 
     async fn renew(&self, tenant: &Tenant) -> Result<bool> {
         let _turn = self.renewals.wait_for([tenant.clone()].into()).await?;
+        self.first_tenants.require_allowed().await?;
         loop {
             if let Some(is_open) = self.known(tenant) {
                 return Ok(is_open);

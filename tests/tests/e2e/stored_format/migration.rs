@@ -16,7 +16,7 @@ use foldbook::{
     operate::{BuildAdmin, InboxAdmin, TaskAdmin},
 };
 use foldbook_cli::local::{self, Emulator};
-use foldbook_tests::{Fault, Instance, Item, Server, Stack, assert_views_match_history, column, deadline};
+use foldbook_tests::{Call, Fault, Instance, Item, Server, Stack, assert_views_match_history, column, deadline};
 use serde_json::{Value, json};
 use std::time::Duration;
 use tokio::time::Instant;
@@ -159,14 +159,68 @@ fn erasure_notice_of_format_2(subject: &str, at: foldbook_core::Timestamp) -> It
         .collect()
 }
 
+async fn lower_to_format_2(stack: &Stack) {
+    let (mut item, mut body) = registry(stack).await;
+    body["format"] = json!({"level": 2});
+    item.insert("b".into(), S(body.to_string()));
+    tables::put(stack, "state", item).await;
+}
+
+#[tokio::test]
+async fn a_job_that_older_code_has_queued_is_not_touched_while_a_deploy_can_roll_back() {
+    let stack = Stack::ledger().await;
+    stack.api.open_account("a", 1).await;
+    let job = BuildAdmin::of(&stack.store).start_reconcile(Default::default()).await.unwrap();
+    lower_to_format_2(&stack).await;
+    let before = stack.scan("state").await;
+    let deployed = stack.another().await;
+    let message =
+        json!({"body": json!({"job": job, "segment": 0}).to_string(), "eventSourceARN": "arn:aws:sqs:local:0:jobs"});
+    handlers::maintenance(&deployed.store, json!({"Records": [message]}), deadline()).await.unwrap();
+    assert_eq!(stack.scan("state").await, before);
+}
+
+#[tokio::test]
+async fn settled_notices_become_tasks_however_large_the_table_and_a_killed_scan_goes_on_from_its_place() {
+    let (stack, _shop, outside) = box_office().await;
+    stack.tick().await;
+    lower_to_format_2(&stack).await;
+    for number in 0..40 {
+        let mut notice = erasure_notice_of_format_2(&format!("customer-{number}"), stack.clock.now());
+        notice.retain(|name, _| name != "q" && name != "d");
+        let mut body: Value = notice["b"].as_s().unwrap().parse().unwrap();
+        (body["status"], body["attempts"], body["reason"]) = (json!("dismissed"), json!(1), json!("down"));
+        notice.extend([("b".into(), S(body.to_string())), ("padding".into(), S("x".repeat(100_000)))]);
+        tables::put(&stack, "state", notice).await;
+    }
+    let count = async |prefix| {
+        let items = stack.scan("state").await;
+        items.iter().filter(|item| item["pk"].as_s().unwrap().starts_with(prefix)).count()
+    };
+    let deployed = stack.another().await;
+    deployed.tick().await;
+    stack.clock.advance(OLDER_CODE_LASTS);
+    let mut is_third = after_calls(2);
+    let third_scan = move |call: &Call| call.is("Scan", "state") && is_third(call);
+    assert!(crashing(&deployed, third_scan, deployed.tick()).await.is_none());
+    assert!((1..40).contains(&count("task#").await) && count("migration").await == 1);
+
+    let next = stack.another().await;
+    next.tick().await;
+    assert_eq!((count("task#").await, count("inbox#").await, count("migration").await), (40, 0, 0));
+    assert_eq!(registry(&stack).await.1["format"], json!({"level": 3}));
+    let tasks = TaskAdmin::of(&next.store);
+    assert!(tasks.tasks(10).await.unwrap().is_empty());
+    let retried = tasks.retry_task(&hex::encode("customer-7")).await.unwrap();
+    assert_eq!(retried.what, "a task that is done");
+    assert!(outside.lock().unwrap().values().any(|body| body["contact"] == "customer-7"), "{retried:?}");
+}
+
 #[tokio::test]
 async fn erasure_notices_finish_also_one_that_older_code_leaves_after_the_raise() {
     let (stack, shop, outside) = box_office().await;
     shop.api.caller("ada", "").post("/orders/a/buy", buying(1)).await.ok();
-    let (mut item, mut body) = registry(&stack).await;
-    body["format"] = json!({"level": 2});
-    item.insert("b".into(), S(body.to_string()));
-    tables::put(&stack, "state", item).await;
+    lower_to_format_2(&stack).await;
     let deployed = stack.another().await;
     deployed.api.post("/subjects/customer-ada/forget", json!({})).await.problem(503);
 
@@ -194,6 +248,9 @@ async fn a_reader_goes_on_from_its_position_in_a_feed_of_format_1_which_pauses_u
     stack.clock.advance(OLDER_CODE_LASTS - Duration::from_secs(1));
     instance.tick().await;
     assert_eq!(api.items("/feed?limit=1000").await, old);
+    let attention = Health::of(&instance.store).status(100).await.unwrap().attention;
+    assert!(attention.iter().any(|concern| concern.what.contains("feed pauses")), "{attention:?}");
+    assert!(attention.iter().all(|concern| concern.fix != ["reconcile"]), "{attention:?}");
 
     stack.clock.advance(Duration::from_secs(1));
     for _ in 0..2 {
@@ -209,15 +266,17 @@ async fn a_reader_goes_on_from_its_position_in_a_feed_of_format_1_which_pauses_u
 }
 
 #[tokio::test]
-async fn a_store_of_format_1_is_the_default_tenant_and_takes_others() {
+async fn a_store_of_format_1_is_the_default_tenant_and_takes_others_once_it_is_migrated() {
     let unstarted = Stack::unstarted(format_1::app, |resources| resources.tenant_claim = Some("org".into()));
     let (stack, instance) = format_1::FIXTURE.open(unstarted.await).await;
     let (old, new) = (instance.api.with("X-Foldbook-Tenant", "default"), format_2::acme(&instance));
     assert_eq!(old.get("/accounts/a").await.ok()["state"]["holder"]["email"], "a@example.com");
-    new.get("/accounts/a").await.problem(404);
-    new.open_account("a", 1).await;
-    stack.records().await;
+    // A rollback would bring back code that knows no tenants.
+    new.get("/accounts/a").await.problem(503);
     instance.tick().await;
+    new.get("/accounts/a").await.problem(404);
+    stack.records().await;
+    new.open_account("a", 1).await;
     new.deposit("a", 1).await.ok();
     let legs = json!({"legs": [{"account": "a", "amount": -1}, {"account": "b", "amount": 1}]});
     old.post("/postings/p/post", legs).await.ok();

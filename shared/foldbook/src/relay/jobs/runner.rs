@@ -24,7 +24,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::sleep;
 
 /// After this long on one page, a worker saves its progress and looks whether its job is still wanted.
-/// Each further slice of that page is twice as long, since a state too large to store is folded anew.
+/// Each further slice of that page is twice as long, since a state too large to store is folded again.
 const FIRST_SLICE: Duration = Duration::from_secs(30);
 const MAX_DOUBLINGS: u32 = 10;
 /// How often in a row a page is repeated after a passing failure, before the invocation fails.
@@ -74,6 +74,10 @@ impl SegmentRunner {
     /// Scans until the segment ends, or time does.
     pub(super) async fn run(&self, assignment: &Assignment, deadline: Deadline) -> Result<SegmentProgress> {
         let registry = self.registrar.read().await?;
+        // Older code must be able to read the segment after a rollback. The job is queued again when its lease ends.
+        if registry.format.awaits_migration() {
+            return Ok(SegmentProgress::Ended);
+        }
         let Some((_, job)) = registry.known_jobs().find(|(id, _)| **id == assignment.job) else {
             // A job of a kind that only a later release knows is queued again when its lease ends.
             return Ok(SegmentProgress::Ended);
