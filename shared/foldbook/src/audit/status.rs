@@ -8,10 +8,11 @@ use crate::{
     maintenance::{Backlogs, FailedBatch},
     migrate::StoreFormat,
     operate::{InboxAdmin, InboxMessage, ParkedWork, RefusedStep, TaskState, work_in},
-    progress::{ConsumerId, GenerationId, Generations, Registrar, Registry, Scope},
-    reactions::{Timers, Unfired},
+    progress::{ConsumerId, GenerationId, Generations, ParkedStream, Registrar, Registry, Scope},
+    reactions::{StepRefusal, Timers, Unfired},
     store::Store,
-    work::{Concern, ConcernKind, OVERDUE_AFTER},
+    tasks::ListedTask,
+    work::{Concern, ConcernKind, Fix, OVERDUE_AFTER},
 };
 use foldbook_core::{StreamId, Tenant, Timestamp};
 use serde::Serialize;
@@ -154,19 +155,23 @@ impl ViewState {
 fn late_consumer(Behind { tenant, stream, consumer, since, error, .. }: &Behind, now: Timestamp) -> Concern {
     let what =
         format!("{consumer} is behind on {stream}: {}", error.as_deref().unwrap_or("it is over five minutes late"));
-    let concern = LATE_CONSUMER.concern(tenant, since.unwrap_or(now), what);
+    let concern = |fix: &[&str]| LATE_CONSUMER.concern(tenant, since.unwrap_or(now), what, Fix::InStack(fix));
     match GenerationId::parse(consumer) {
-        Some(generation) if error.as_deref() == Some(DIVERGED) => {
-            concern.fixed_for_all_by(&["rebuild", &generation.view])
-        }
-        _ => concern.fixed_for_all_by(&["reconcile"]),
+        Some(generation) if error.as_deref() == Some(DIVERGED) => concern(&["rebuild", &generation.view]),
+        _ => concern(&["reconcile"]),
     }
+}
+
+/// No reconcile would help it.
+fn paused_feed(since: Timestamp) -> Concern {
+    let what = "the feed pauses for the first 15 minutes of a migration from format 1, and then catches up".into();
+    NOT_MIGRATED.concern(&Tenant::default(), since, what, Fix::DOCTOR)
 }
 
 /// Until the store is migrated nothing but commands runs, and older records may wait where this code does not look.
 fn waiting_for_migration(registry: &Registry) -> Option<Concern> {
     let waits = registry.format.require_newest().err()?;
-    Some(NOT_MIGRATED.concern(&Tenant::default(), Timestamp::default(), waits.to_string()))
+    Some(NOT_MIGRATED.concern(&Tenant::default(), Timestamp::default(), waits.to_string(), Fix::DOCTOR))
 }
 
 /// `foldbook status`, and the month-end check.
@@ -201,7 +206,11 @@ impl Health {
         let add = |behind: Behind| {
             let age = time.since(behind.since.unwrap_or(time));
             if behind.error.is_some() || age > OVERDUE_AFTER {
-                late.entry(behind.consumer.clone()).or_insert_with(|| late_consumer(&behind, time));
+                let is_feed = matches!(ConsumerId::from(behind.consumer.clone()), ConsumerId::Feed { .. });
+                let concern = || {
+                    if is_feed && registry.feed_is_paused { paused_feed(time) } else { late_consumer(&behind, time) }
+                };
+                late.entry(behind.consumer.clone()).or_insert_with(concern);
             }
             let lag = lag.entry(behind.consumer).or_default();
             lag.streams += 1;
@@ -210,7 +219,7 @@ impl Health {
         };
         let surveyed = self.lag.survey(&registry, streams, add).await?;
         let mut waiting = self.backlogs.survey(COUNT_LIMIT).await?;
-        let parked = Vec::from_iter(waiting.take().into_iter().flat_map(work_in));
+        let parked = Vec::from_iter(waiting.take::<ParkedStream>().into_iter().flat_map(work_in));
         // A consumer that is parked is late for that reason.
         late.retain(|consumer, _| parked.iter().all(|work| work.consumer != *consumer));
         let mut attention =
@@ -227,10 +236,10 @@ impl Health {
             outbox: lag.get(&ConsumerId::Outbox.to_string()).copied().unwrap_or_default(),
             lag,
             parked,
-            refused_steps: waiting.take().into_iter().map(RefusedStep::of).collect(),
-            inbox: InboxCounts::of(&waiting.take()),
-            timers_due: DueTimer::earliest_first(waiting.take(), time),
-            tasks: waiting.take().into_iter().map(TaskState::of).collect(),
+            refused_steps: waiting.take::<StepRefusal>().into_iter().map(RefusedStep::of).collect(),
+            inbox: InboxCounts::of(&waiting.take::<Received>()),
+            timers_due: DueTimer::earliest_first(waiting.take::<Unfired>(), time),
+            tasks: waiting.take::<ListedTask>().into_iter().map(TaskState::of).collect(),
             failed_batches: waiting.take::<FailedBatch>().len(),
             views: self.view_states(&registry),
             reconciles: registry.jobs.values().filter(|job| job.scope == Scope::Everything).count(),

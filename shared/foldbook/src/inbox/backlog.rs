@@ -9,7 +9,7 @@ use crate::{
     aws::{Aws, Deadline, Key, Records},
     failure::Result,
     handles::Handles,
-    work::{Alarm, Backlog, Concern, ConcernKind, DueWork, Survey},
+    work::{Alarm, Backlog, Concern, ConcernKind, DueWork, Fix, Survey},
 };
 use foldbook_core::{Timestamp, erased::quoted};
 use futures::future::BoxFuture;
@@ -69,7 +69,7 @@ impl Backlog for InboxBacklog {
             for status in [InboxStatus::Pending, InboxStatus::Parked, InboxStatus::Refused] {
                 messages.extend(self.store.list(status, limit).await?);
             }
-            Ok(Survey::new(concerns(&messages, self.aws.now()), messages))
+            Ok(Survey::new(concerns(&messages, self.aws.now()), Vec::new(), messages))
         })
     }
 }
@@ -85,7 +85,7 @@ fn concern(message: &Received, now: Timestamp) -> Option<Concern> {
     if let Some(kind) = message.unknown_type() {
         let what = format!("messages of the type {} came with no handler for them", quoted(kind));
         let fix = ["inbox", "retry", &format!("--type={kind}")];
-        return Some(WITHOUT_HANDLER.concern(tenant, *received, what).fixed_for_all_by(&fix));
+        return Some(WITHOUT_HANDLER.concern(tenant, *received, what, Fix::InStack(&fix)));
     }
     let named = format!("the message {} from {} is {status}", quoted(id), quoted(source));
     let with_error = format!("{named}: {}", retry.error().unwrap_or_default());
@@ -95,7 +95,7 @@ fn concern(message: &Received, now: Timestamp) -> Option<Concern> {
         _ if retry.is_overdue(now) => (STUCK, named),
         _ => return None,
     };
-    Some(kind.concern(tenant, *received, what).fixed_by(&["inbox", "retry"], &[source, id]))
+    Some(kind.concern(tenant, *received, what, Fix::InTenant(&["inbox", "retry"], &[source, id])))
 }
 
 #[cfg(test)]

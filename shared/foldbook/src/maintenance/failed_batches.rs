@@ -5,7 +5,7 @@ use crate::{
     failure::{Failure, Result},
     handles::Handles,
     relay::{Relays, streams_in},
-    work::{Backlog, ConcernKind, Survey},
+    work::{Backlog, ConcernKind, Fix, Survey},
 };
 use aws_lambda_events::dynamodb;
 use foldbook_core::Tenant;
@@ -64,9 +64,9 @@ impl Backlog for FailedBatches {
                 self.aws.list_objects(FAILED_BATCHES, limit.min(1000)).await?.iter().map(|_| FailedBatch),
             );
             let what = format!("{} failed batches of the relay wait to be replayed", batches.len());
-            let concern =
-                (!batches.is_empty()).then(|| WAITING_BATCHES.concern(&Tenant::default(), self.aws.now(), what));
-            Ok(Survey::new(Vec::from_iter(concern), batches))
+            let concern = (!batches.is_empty())
+                .then(|| WAITING_BATCHES.concern(&Tenant::default(), self.aws.now(), what, Fix::DOCTOR));
+            Ok(Survey::new(Vec::from_iter(concern), Vec::new(), batches))
         })
     }
 }

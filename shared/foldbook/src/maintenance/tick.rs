@@ -5,7 +5,7 @@ use crate::{
     aws::{Aws, Deadline},
     failure::Result,
     handles::Handles,
-    inbox::InboxRouter,
+    inbox::{InboxRouter, Received},
     migrate::{Migrator, OlderCode},
     progress::{Registrar, Registry},
     reactions::Timers,
@@ -97,7 +97,7 @@ impl Maintenance {
         let tried = tried?;
         driven?;
         let mut survey = survey?;
-        self.inbox.dismiss_ignored(&survey.take()).await?;
+        self.inbox.dismiss_ignored(&survey.take::<Received>()).await?;
         Ok(Tick { tried, jobs: registry.jobs.len(), concerns: survey.concerns.len() })
     }
 

@@ -2,13 +2,13 @@
 //! so each is kept in view until an operator dismisses it.
 
 use crate::{
-    aws::{Aws, Export, Key, Queue, Record, RecordKind, Records, Revision, Table, Waiting, all_of},
+    aws::{Aws, Deadline, Export, Key, Queue, Record, RecordKind, Records, Revision, Table, Waiting, all_of},
     commands::Step,
     encoding::derived_id,
     failure::{Failure, Result},
     handles::Handles,
     progress::Signature,
-    work::{Alarm, Backlog, Concern, ConcernKind, Survey},
+    work::{Alarm, Backlog, Concern, ConcernKind, Fix, Survey},
 };
 use foldbook_core::{Refusal, StreamId, Tenant, Timestamp, erased::quoted};
 use futures::{FutureExt, future::BoxFuture};
@@ -121,17 +121,25 @@ impl Backlog for Refusals {
         "refused_steps"
     }
 
+    /// A refusal is the domain's answer, so only an operator can settle it.
+    fn try_due(&self, _deadline: Deadline) -> BoxFuture<'_, Result<usize>> {
+        Box::pin(async { Ok(0) })
+    }
+
     fn survey(&self, limit: usize) -> BoxFuture<'_, Result<Survey>> {
         Box::pin(async move {
             let steps = self.list(limit).await?;
-            Ok(Survey::new(steps.iter().map(concern).collect(), steps))
+            Ok(Survey::new(steps.iter().map(concern).collect(), Vec::new(), steps))
         })
     }
 }
 
 fn concern(StepRefusal { id, tenant, time, caused, sender, step, stream, refusal, .. }: &StepRefusal) -> Concern {
     let what = format!("{stream} refused {sender}/{step}: {}", refusal.code);
-    REFUSED_STEP
-        .concern(tenant, caused.unwrap_or(*time), what)
-        .fixed_by(&["refused", "dismiss", "--reason", "WHY"], &[id])
+    REFUSED_STEP.concern(
+        tenant,
+        caused.unwrap_or(*time),
+        what,
+        Fix::InTenant(&["refused", "dismiss", "--reason", "WHY"], &[id]),
+    )
 }

@@ -11,7 +11,7 @@ use crate::{
     failure::Result,
     handles::Handles,
     progress::{ConsumerId, PARKED, ParkedStream, PositionRecords, Positions, Registrar},
-    work::{Alarm, Backlog, Concern, ConcernKind, DueWork, Lane, Survey},
+    work::{Alarm, Backlog, Concern, ConcernKind, DueWork, Fix, Lane, Survey},
 };
 use foldbook_core::{StreamId, Timestamp, Version};
 use futures::future::BoxFuture;
@@ -107,7 +107,7 @@ impl Backlog for Parking {
     fn survey(&self, limit: usize) -> BoxFuture<'_, Result<Survey>> {
         Box::pin(async move {
             let streams = self.positions.parked(self.aws.now(), limit).await?;
-            Ok(Survey::new(streams.iter().flat_map(concerns).collect(), streams))
+            Ok(Survey::new(streams.iter().flat_map(concerns).collect(), Vec::new(), streams))
         })
     }
 }
@@ -115,12 +115,12 @@ impl Backlog for Parking {
 fn concerns(ParkedStream { name, positions }: &ParkedStream) -> impl Iterator<Item = Concern> {
     positions.parked.iter().map(|(consumer, parked)| {
         let what = format!("{consumer} is parked on {}: {}", name.stream, parked.cause());
-        let concern = PARKED_WORK.concern(&name.tenant, parked.since, what);
+        let concern = |fix: Fix<'_>| PARKED_WORK.concern(&name.tenant, parked.since, what, fix);
         match consumer.generation() {
             Some(generation) if parked.cause() == DIVERGED_VIEW => {
-                concern.fixed_for_all_by(&["rebuild", &generation.view])
+                concern(Fix::InStack(&["rebuild", &generation.view]))
             }
-            _ => concern.fixed_by(&["parked", "retry"], &[name.stream.as_str()]),
+            _ => concern(Fix::InTenant(&["parked", "retry"], &[name.stream.as_str()])),
         }
     })
 }

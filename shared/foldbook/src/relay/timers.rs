@@ -1,4 +1,4 @@
-//! TimerRunner the timers that are due.
+//! Firing the timers that are due.
 
 use super::{
     round::{Only, Thoroughness},
@@ -11,7 +11,7 @@ use crate::{
     handles::Handles,
     progress::{ConsumerId, PositionRecords},
     reactions::{Refusals, Timer, Timers, Unfired},
-    work::{Alarm, Backlog, Concern, ConcernKind, DueWork, Lane, Survey},
+    work::{Alarm, Backlog, Concern, ConcernKind, DueWork, Fix, Lane, Survey},
 };
 use foldbook_core::{StreamId, Timestamp};
 use futures::future::BoxFuture;
@@ -105,17 +105,18 @@ impl Backlog for TimerRunner {
         Box::pin(async move {
             let now = self.aws.now();
             let timers = self.timers.unfired(now, limit).await?;
-            Ok(Survey::new(timers.iter().filter_map(|timer| concern(timer, now)).collect(), timers))
+            Ok(Survey::new(timers.iter().filter_map(|timer| concern(timer, now)).collect(), Vec::new(), timers))
         })
     }
 }
 
 fn concern(Unfired { tenant, stream, name, pending }: &Unfired, now: Timestamp) -> Option<Concern> {
-    let stuck = |what| STUCK_TIMER.concern(tenant, pending.due, what);
+    let stuck = |what, fix: Fix<'_>| STUCK_TIMER.concern(tenant, pending.due, what, fix);
     match pending.retry.error() {
-        Some(error) => {
-            Some(stuck(format!("{name} fails on {stream}: {error}")).fixed_by(&["parked", "retry"], &[stream.as_str()]))
-        }
-        None => pending.retry.is_overdue(now).then(|| stuck(format!("{name} has not fired on {stream}"))),
+        Some(error) => Some(stuck(
+            format!("{name} fails on {stream}: {error}"),
+            Fix::InTenant(&["parked", "retry"], &[stream.as_str()]),
+        )),
+        None => pending.retry.is_overdue(now).then(|| stuck(format!("{name} has not fired on {stream}"), Fix::DOCTOR)),
     }
 }

@@ -11,7 +11,7 @@ use crate::{
     handles::Handles,
     outbox::{Resend, ResendRound, Resender},
     reactions::run_within,
-    work::{Alarm, Backlog, Concern, ConcernKind, DueWork, Survey},
+    work::{Alarm, Backlog, Concern, ConcernKind, DueWork, Fix, Survey},
 };
 use foldbook_core::{Erasure, StreamId, Timestamp, erased::Domain};
 use futures::future::BoxFuture;
@@ -131,9 +131,7 @@ impl Backlog for TaskRunner {
             let tasks = self.tasks.list(limit).await?;
             let is_stuck = |listed: &&ListedTask| listed.task.retry.has_failed() || listed.task.retry.is_overdue(now);
             let on_time = tasks.iter().filter(|listed| !is_stuck(listed)).map(concern).collect();
-            let mut survey = Survey::new(tasks.iter().filter(is_stuck).map(concern).collect(), tasks);
-            survey.unfinished = on_time;
-            Ok(survey)
+            Ok(Survey::new(tasks.iter().filter(is_stuck).map(concern).collect(), on_time, tasks))
         })
     }
 }
@@ -143,5 +141,5 @@ fn concern(ListedTask { tenant, id, task }: &ListedTask) -> Concern {
         Some(error) => format!("{} fails: {error}", task.description()),
         None => format!("{} has not run", task.description()),
     };
-    STUCK_TASK.concern(tenant, task.created, what).fixed_by(&["tasks", "retry"], &[id])
+    STUCK_TASK.concern(tenant, task.created, what, Fix::InTenant(&["tasks", "retry"], &[id]))
 }

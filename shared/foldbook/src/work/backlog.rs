@@ -2,7 +2,7 @@
 
 use super::concern::Concern;
 use crate::{aws::Deadline, failure::Result};
-use futures::{FutureExt, future::BoxFuture};
+use futures::future::BoxFuture;
 use std::any::Any;
 
 /// All waiting work of one kind: of one tenant, or of the whole stack.
@@ -10,10 +10,8 @@ pub(crate) trait Backlog: Send + Sync {
     /// Its name in a tick's report.
     fn name(&self) -> &'static str;
 
-    /// Tries what has come due, usually through `DueWork`, and says how much that was. The default tries nothing.
-    fn try_due(&self, _deadline: Deadline) -> BoxFuture<'_, Result<usize>> {
-        std::future::ready(Ok(0)).boxed()
-    }
+    /// Tries what has come due, usually through `DueWork`, and says how much that was.
+    fn try_due(&self, deadline: Deadline) -> BoxFuture<'_, Result<usize>>;
 
     /// Looks at the oldest `limit` entries of each of its queues. It writes nothing.
     fn survey(&self, limit: usize) -> BoxFuture<'_, Result<Survey>>;
@@ -30,8 +28,8 @@ pub(crate) struct Survey {
 }
 
 impl Survey {
-    pub fn new<T: Send + Sync + 'static>(concerns: Vec<Concern>, entries: Vec<T>) -> Self {
-        Self { concerns, unfinished: Vec::new(), lists: vec![Box::new(entries)] }
+    pub fn new<T: Send + Sync + 'static>(concerns: Vec<Concern>, unfinished: Vec<Concern>, entries: Vec<T>) -> Self {
+        Self { concerns, unfinished, lists: vec![Box::new(entries)] }
     }
 
     pub fn add(&mut self, other: Self) {
@@ -40,6 +38,7 @@ impl Survey {
         self.lists.extend(other.lists);
     }
 
+    /// The entries of the one backlog that lists this type.
     pub fn take<T: 'static>(&mut self) -> Vec<T> {
         self.lists.iter_mut().find_map(|list| list.downcast_mut::<Vec<T>>()).map(std::mem::take).unwrap_or_default()
     }

@@ -46,35 +46,45 @@ pub(crate) struct ConcernKind {
     pub alarm: Option<Alarm>,
 }
 
+/// The `foldbook` command that deals with a concern.
+#[derive(Clone, Copy)]
+pub(crate) enum Fix<'a> {
+    /// One for the concern's own tenant, and its arguments, which may be any text.
+    InTenant(&'a [&'a str], &'a [&'a str]),
+    /// One that works on all tenants.
+    InStack(&'a [&'a str]),
+}
+
+impl Fix<'_> {
+    /// For work that is not being done at all. `doctor` finds the part of the stack that does not run.
+    pub const DOCTOR: Self = Self::InStack(&["doctor"]);
+
+    fn words(self, tenant: &Tenant) -> Vec<String> {
+        let (command, names) = match self {
+            Self::InTenant(command, names) => (command, names),
+            Self::InStack(command) => return command.iter().map(|word| word.to_string()).collect(),
+        };
+        let mut words = command.to_vec();
+        if !tenant.is_default() {
+            words.extend(["--tenant", tenant.as_str()]);
+        }
+        if names.iter().any(|name| name.starts_with('-')) {
+            words.push("--");
+        }
+        words.iter().chain(names).map(|word| word.to_string()).collect()
+    }
+}
+
 impl ConcernKind {
-    /// Its fix is `doctor`, which finds a part of the stack that does not run, unless [`Concern::fixed_by`] names another.
-    pub fn concern(self, tenant: &Tenant, since: Timestamp, what: String) -> Concern {
-        Concern { kind: self.name, tenant: tenant.clone(), since, what, fix: vec!["doctor".into()], alarm: self.alarm }
+    pub fn concern(self, tenant: &Tenant, since: Timestamp, what: String, fix: Fix<'_>) -> Concern {
+        Concern { kind: self.name, tenant: tenant.clone(), since, what, fix: fix.words(tenant), alarm: self.alarm }
     }
 }
 
 impl Concern {
     /// For messages in an SQS queue that nothing reads. Only the command line sees those, and `doctor` says how to move them.
     pub fn stranded_messages(since: Timestamp, what: String) -> Self {
-        ConcernKind { name: "stuck-message", alarm: None }.concern(&Tenant::default(), since, what)
-    }
-
-    /// `command` is for the concern's own tenant. `names` may be any text.
-    pub(crate) fn fixed_by(self, command: &[&str], names: &[&str]) -> Self {
-        let mut words = command.to_vec();
-        if !self.tenant.is_default() {
-            words.extend(["--tenant", self.tenant.as_str()]);
-        }
-        if names.iter().any(|name| name.starts_with('-')) {
-            words.push("--");
-        }
-        let fix = words.iter().chain(names).map(|word| word.to_string()).collect();
-        Self { fix, ..self }
-    }
-
-    /// For a command that works on all tenants.
-    pub(crate) fn fixed_for_all_by(self, command: &[&str]) -> Self {
-        Self { fix: command.iter().map(|word| word.to_string()).collect(), ..self }
+        ConcernKind { name: "stuck-message", alarm: None }.concern(&Tenant::default(), since, what, Fix::DOCTOR)
     }
 }
 
@@ -84,9 +94,7 @@ mod tests {
 
     #[test]
     fn a_fix_names_its_tenant_and_keeps_a_name_from_being_a_flag() {
-        let kind = ConcernKind { name: "stuck", alarm: None };
-        let concern = kind.concern(&"acme".parse().unwrap(), Timestamp::default(), String::new());
-        let fix = concern.fixed_by(&["inbox", "retry"], &["bank", "--all"]).fix;
+        let fix = Fix::InTenant(&["inbox", "retry"], &["bank", "--all"]).words(&"acme".parse().unwrap());
         assert_eq!(fix, ["inbox", "retry", "--tenant", "acme", "--", "bank", "--all"]);
     }
 }

@@ -16,7 +16,7 @@ mod retry;
 
 pub(crate) use backlog::{Backlog, Survey};
 pub use concern::Concern;
-pub(crate) use concern::{Alarm, ConcernKind};
+pub(crate) use concern::{Alarm, ConcernKind, Fix};
 pub(crate) use due::DueWork;
 pub(crate) use lane::{Lane, QUICK};
 pub(crate) use queue::{WorkMessage, WorkQueue};

@@ -1,12 +1,12 @@
 //! How far each segment of a job has come, and ending the job once all are done.
 
 use crate::{
-    aws::{Export, Key, Raw, Record, RecordKind, Records, Revised, Revision, Span, Table},
+    aws::{Deadline, Export, Key, Raw, Record, RecordKind, Records, Revised, Revision, Span, Table},
     failure::{Failure, Result},
     handles::Handles,
     log::CommitKey,
     progress::{Job, Registrar, Scope},
-    work::{Alarm, Backlog, Concern, ConcernKind, Retry, Survey},
+    work::{Alarm, Backlog, Concern, ConcernKind, Fix, Retry, Survey},
 };
 use foldbook_core::{Tenant, Timestamp};
 use futures::future::BoxFuture;
@@ -133,6 +133,11 @@ impl Backlog for Segments {
         "segments"
     }
 
+    /// `Jobs` queues a segment again when its lease ends. It needs the registry, and runs also during an import.
+    fn try_due(&self, _deadline: Deadline) -> BoxFuture<'_, Result<usize>> {
+        Box::pin(async { Ok(0) })
+    }
+
     fn survey(&self, _limit: usize) -> BoxFuture<'_, Result<Survey>> {
         Box::pin(async move {
             let mut failing = Vec::new();
@@ -154,11 +159,11 @@ impl Backlog for Segments {
 }
 
 fn concern(job: &Job, error: &str) -> Concern {
-    let failing = |name: String| FAILING_JOB.concern(&Tenant::default(), job.started, format!("{name} fails: {error}"));
+    let failing = |name: String, fix: &[&str]| {
+        FAILING_JOB.concern(&Tenant::default(), job.started, format!("{name} fails: {error}"), Fix::InStack(fix))
+    };
     match &job.scope {
-        Scope::Generation(generation) => {
-            failing(format!("the build of {generation}")).fixed_for_all_by(&["rebuild", &generation.view])
-        }
-        _ => failing("a job that catches consumers up".into()).fixed_for_all_by(&["reconcile"]),
+        Scope::Generation(generation) => failing(format!("the build of {generation}"), &["rebuild", &generation.view]),
+        _ => failing("a job that catches consumers up".into(), &["reconcile"]),
     }
 }
