@@ -2,20 +2,22 @@
 
 use super::{
     adoption::{Adopted, Adoption, Checked, Flaw, OldStore, OldStream, Stage, check},
+    carried::Carried,
     copier::Copier,
 };
 use crate::{
     audit::{Behind, LagSurvey},
     aws::{Raw, Record, Table},
+    commands::UniqueRecord,
     error::Error,
     failure::{Failure, Result},
     inbox::{Bodies, BodyPart, Received},
     lines::{unwritten, write_line},
     log::Head,
     migrate::in_newest_format,
-    progress::ConsumerId,
-    reactions::{StepRefusal, Timer, Timers},
-    tasks::Task,
+    progress::{ConsumerId, Positions},
+    reactions::{Timer, Timers},
+    relay::Skip,
     vault::Subject,
 };
 use foldbook_core::{StreamId, Timestamp};
@@ -135,8 +137,8 @@ impl Copier {
         Ok(())
     }
 
-    /// Timers, inbox messages, tasks and refused steps. They go last, since their commands need the streams. Gives how
-    /// many timers are pending.
+    /// Timers, inbox messages and whatever else an export carries. They go last, since their commands need the streams.
+    /// Gives how many timers are pending.
     async fn copy_open_work(&self, source: &Copier, report: &mut impl Write) -> Result<u64> {
         let mut records = source.handles.records.scan(Table::State);
         let mut pending = 0;
@@ -152,7 +154,7 @@ impl Copier {
             } else if Received::is_type_of(&raw) || BodyPart::is_type_of(&raw) {
                 // A later run must bring what has been dismissed since. Steps have keys, so none can count twice.
                 Bodies::new(&self.handles).take_over(&raw, &source.handles.vault).await?;
-            } else if StepRefusal::is_type_of(&raw) || Task::is_type_of(&raw) {
+            } else if Carried::type_of(Table::State, &raw).is_some() && !is_tied_to_the_old_events(&raw) {
                 self.handles.records.put_raw(Table::State, &raw).await?;
             }
         }
@@ -168,6 +170,11 @@ impl Copier {
         }
         Ok(moved_on)
     }
+}
+
+/// The rewrite makes positions and unique values from the new events, and a skip names an old version.
+fn is_tied_to_the_old_events(raw: &Raw) -> bool {
+    Positions::is_type_of(raw) || UniqueRecord::is_type_of(raw) || Skip::is_type_of(raw)
 }
 
 fn read_if<T: Record>(raw: &Raw) -> Result<Option<T>> {
