@@ -3,7 +3,7 @@
 //! Each page of the feed is written in one transaction with the position after it. So every event
 //! counts once, wherever the process dies and however many copies of it run.
 //!
-//! Follow each of the stack's `FeedPartitions`. Another count is another feed: make both tables anew then.
+//! Follow each of the stack's `FeedPartitions`. Another count is another feed: make both tables again then.
 
 use foldbook::{Event, Store};
 use foldbook_core::Caller;
@@ -61,7 +61,7 @@ async fn apply(transaction: &Transaction<'_>, event: &Event) -> Result<(), Error
         _ => return Ok(()),
     };
     let Movement { amount, reference } = serde_json::from_str(event.data.get())?;
-    // PostgreSQL's text cannot hold U+0000, and one such reference would stop the copy for good.
+    // PostgreSQL's text cannot hold U+0000, and one such reference would stop the copy permanently.
     let reference = reference.map(|text| text.replace('\0', "\u{fffd}"));
     let insert = "INSERT INTO movements VALUES ($1, $2::text::timestamptz, $3, $4)";
     transaction.execute(insert, &[&event.stream.id(), &event.time.to_string(), &(sign * amount), &reference]).await?;

@@ -57,11 +57,11 @@ enum Command {
     Events(crate::operate::events::Options),
     /// Check hash chains, holes and snapshots, and heads against an earlier digest
     Verify(crate::operate::verify::Options),
-    /// Build a view anew beside the one being served, and switch to it
+    /// Build a view again beside the one being served, and switch to it
     Rebuild(crate::operate::rebuild::Options),
-    /// Erase a subject's personal data for good
+    /// Erase a subject's personal data permanently
     Forget(crate::operate::forget::Options),
-    /// Close a tenant for good, and delete all that it has
+    /// Close a tenant permanently, and delete all that it has
     RemoveTenant(crate::operate::remove_tenant::Options),
     /// Move old commits from the events table to the bucket
     Archive(crate::operate::archive::Options),

@@ -233,7 +233,7 @@ impl Store {
         Ok(self.enter(caller).await?.unique_values().holder(value, caller).await?)
     }
 
-    /// Destroys a subject's data key for good, and releases its personal claims. A repeat gives the
+    /// Destroys a subject's data key permanently, and releases its personal claims. A repeat gives the
     /// first answer. If the subject is a stream, its aggregate can refuse.
     pub async fn forget(&self, subject: &StreamId, caller: &Caller) -> Result<Forgotten, Error> {
         Ok(Eraser::new(&*self.enter_to_write(caller).await?).forget(subject, caller).await?)

@@ -114,7 +114,7 @@ mod tests {
     #[test]
     fn lowered_caps_fit_and_are_values_that_the_template_takes() {
         let cap = |value, users| Cap { parameter: "", value, least: 2, users };
-        // A parameter that an older template lacks reads as 0.
+        // A parameter that a team has taken out of its template reads as 0.
         for caps in [[cap(20, 1), cap(4, 1), cap(50, 1)], [cap(1000, 1), cap(2, 1), cap(0, 1)], [cap(9, 1); 3]] {
             assert!(lowered_to_fit(&caps, 5).is_none());
             for room in 6..total(&caps) {

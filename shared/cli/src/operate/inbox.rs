@@ -1,6 +1,6 @@
 //! `foldbook inbox`: what became of incoming messages.
 
-use super::report::{Common, Listing, Signing, in_tenant, limit, table};
+use super::report::{Common, LimitedList, Signing, in_tenant, limit, table};
 use anyhow::{Result, anyhow};
 use foldbook::operate::{InboxAdmin, InboxMessage, InboxStatus};
 use foldbook_core::App;
@@ -107,7 +107,7 @@ pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result
             for status in status {
                 messages.extend(admin.inbox(status.into(), limit as usize + 1).await?);
             }
-            let list = Listing::new(messages, limit);
+            let list = LimitedList::new(messages, limit);
             common.report(
                 &list,
                 message_table(&list.items, "There are no such messages.").into_iter().chain(list.footer()),

@@ -1,4 +1,4 @@
-//! The operator commands.
+//! The operator commands: a file for each, with its flags and its output. `command_line.rs` registers them.
 
 pub(crate) mod adopt;
 pub(crate) mod archive;

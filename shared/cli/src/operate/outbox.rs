@@ -1,6 +1,6 @@
 //! `foldbook outbox`: the integration events that were, or are yet to be, published.
 
-use super::report::{Common, Listing, limit, table};
+use super::report::{Common, LimitedList, limit, table};
 use anyhow::Result;
 use foldbook::operate::{OutboxAdmin, Selection};
 use foldbook_core::{App, StreamId, Tenant, Timestamp, erased::time_bound};
@@ -81,7 +81,7 @@ pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result
     let admin = OutboxAdmin::of(&connection.store);
     match action {
         Action::List { which, unsent, limit } => {
-            let list = Listing::new(admin.outbox(&which.into(), unsent, limit as usize + 1).await?, limit);
+            let list = LimitedList::new(admin.outbox(&which.into(), unsent, limit as usize + 1).await?, limit);
             let mut rows = Vec::new();
             for message in &list.items {
                 let event: Attributes = serde_json::from_str(message.event.get())?;

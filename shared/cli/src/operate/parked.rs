@@ -1,6 +1,6 @@
 //! `foldbook parked`: consumers that have failed on a stream.
 
-use super::report::{Common, Listing, Signing, limit, table};
+use super::report::{Common, LimitedList, Signing, limit, table};
 use anyhow::{Result, anyhow};
 use foldbook::{
     Store,
@@ -54,7 +54,7 @@ enum Action {
         #[arg(long, conflicts_with = "stream")]
         all: bool,
     },
-    /// Move a saga, an effect or the outbox past the commit on which it fails, for good
+    /// Move a saga, an effect or the outbox past the commit on which it fails, permanently
     #[command(after_help = EXAMPLES)]
     Skip {
         /// The stream, as `parked list` shows it
@@ -82,7 +82,7 @@ pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result
                 Some(stream) => ParkedAdmin::of(&connection.store).parked_on(&stream).await?,
                 None => ParkedAdmin::of(&connection.store).parked(limit as usize + 1).await?,
             };
-            let list = Listing::new(work, limit);
+            let list = LimitedList::new(work, limit);
             common.report(&list, work_table(&list.items, "Nothing is parked.").into_iter().chain(list.footer()))
         }
         Action::Retry { stream, .. } => retry(&connection.store, stream, &common).await,

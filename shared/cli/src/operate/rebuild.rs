@@ -18,7 +18,7 @@ use tokio::time::sleep;
 
 const EXAMPLES: &str = "\
 Examples:
-  foldbook rebuild account-summary                 build it anew, and switch when it has caught up
+  foldbook rebuild account-summary                 build it again, and switch when it has caught up
   foldbook rebuild account-summary --rate 200      the same, at no more than 200 commits a second
   foldbook rebuild account-summary --hold          stop before the switch; check with ?generation=candidate
   foldbook rebuild account-summary --switch        serve what was held

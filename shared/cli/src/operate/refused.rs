@@ -1,6 +1,6 @@
 //! `foldbook refused`: steps that were refused, with nothing done about it.
 
-use super::report::{Common, Listing, Signing, limit, table};
+use super::report::{Common, LimitedList, Signing, limit, table};
 use anyhow::Result;
 use foldbook::operate::{RefusedAdmin, RefusedStep};
 use foldbook_core::App;
@@ -46,7 +46,7 @@ pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result
     let admin = RefusedAdmin::of(&connection.store);
     match action {
         Action::List { limit } => {
-            let list = Listing::new(admin.refused_steps(limit as usize + 1).await?, limit);
+            let list = LimitedList::new(admin.refused_steps(limit as usize + 1).await?, limit);
             let lines = step_table(&list.items, "No refused step lacks an answer.");
             common.report(&list, lines.into_iter().chain(list.footer()))
         }

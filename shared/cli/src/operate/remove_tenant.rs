@@ -1,4 +1,4 @@
-//! `foldbook remove-tenant`: closes a tenant for good, and deletes all that it has.
+//! `foldbook remove-tenant`: closes a tenant permanently, and deletes all that it has.
 
 use super::report::{Common, operator_name};
 use crate::terminal::{confirm, remark};

@@ -16,7 +16,7 @@ pub(crate) struct Common {
     pub target: Target,
 }
 
-/// The flags of a command that leaves work undone for good.
+/// The flags of a command that leaves work undone permanently.
 #[derive(Debug, clap::Args)]
 pub(super) struct Signing {
     /// Why, for the record; up to 500 characters
@@ -81,12 +81,12 @@ pub(super) fn table<const N: usize>(
 
 /// A list of at most `limit` entries, which says whether there are more.
 #[derive(Serialize)]
-pub(super) struct Listing<T> {
+pub(super) struct LimitedList<T> {
     pub items: Vec<T>,
     more: bool,
 }
 
-impl<T> Listing<T> {
+impl<T> LimitedList<T> {
     /// `items` must have been fetched with a limit above `limit`.
     pub fn new(mut items: Vec<T>, limit: u32) -> Self {
         let more = items.len() > limit as usize;

@@ -69,7 +69,7 @@ Versions: streams renumbered {streams_renumbered}. In those, a version that an e
 Keys: idempotency keys are kept, so a repeat does nothing and is refused. Dropped or moved away with their commits: {keys_dropped}.
       Personal values are sealed under new data keys, and whoever was forgotten stays so.
 Timers: {timers} go along with their commands unchanged, as do inbox messages and refused steps.
-Side effects: none runs again, but replayable effects are built anew. Left unfinished for good: {unfinished}.
+Side effects: none runs again, but replayable effects are built again. Left unfinished permanently: {unfinished}.
 Feed: its positions are new, so its readers start again from 0."
     )
 }

@@ -1,6 +1,6 @@
 //! `foldbook tasks`: erasure notices and parts of resends that wait for maintenance.
 
-use super::report::{Common, Listing, Signing, in_tenant, limit, table};
+use super::report::{Common, LimitedList, Signing, in_tenant, limit, table};
 use anyhow::{Result, anyhow};
 use foldbook::operate::{TaskAdmin, TaskState};
 use foldbook_core::App;
@@ -52,7 +52,7 @@ pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result
     let tasks = TaskAdmin::of(&connection.store);
     match action {
         Action::List { limit } => {
-            let list = Listing::new(tasks.tasks(limit as usize + 1).await?, limit);
+            let list = LimitedList::new(tasks.tasks(limit as usize + 1).await?, limit);
             common.report(&list, task_table(&list.items).into_iter().chain(list.footer()))
         }
         Action::Retry { id } => {

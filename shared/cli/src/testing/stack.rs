@@ -191,8 +191,8 @@ impl TestStack {
         lines.lines().map(|line| or_panic(serde_json::from_str(line))).collect()
     }
 
-    /// What would need an operator, in words: parked work, parked and refused messages, failing timers, and
-    /// refused steps that nothing has answered. A test of a happy path ends by checking that there is none.
+    /// What would need an operator, in words: parked work, parked and refused messages, failing timers, tasks and
+    /// jobs, and refused steps that nothing has answered. A test of a happy path ends by checking that there is none.
     pub async fn problems(&self) -> Vec<String> {
         or_panic(Health::of(&self.whole).status(0).await).attention.into_iter().map(|concern| concern.what).collect()
     }

@@ -1,7 +1,7 @@
 //! What ties streams to one another: a step to its cause, and the commits of a batch or decision.
 //!
 //! Each stream's chain can hold while these are torn, as in a copy that was made a stream at a time.
-//! A step without its cause is then done a second time, when the cause is made anew.
+//! A step without its cause is then done a second time, when the cause is made again.
 
 use crate::{
     commands::StepSender,

@@ -82,7 +82,7 @@ impl<'a> Attempts<'a> {
 
 /// A call that did not succeed.
 pub(crate) struct FailedCall<E> {
-    /// The service's answer, if it refused the call for good.
+    /// The service's answer, if it refused the call permanently.
     pub answer: Option<Box<E>>,
     /// Whether some attempt may have taken effect, or may yet.
     pub uncertain: bool,

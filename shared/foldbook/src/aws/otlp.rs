@@ -1,6 +1,7 @@
 //! Exporting spans by OpenTelemetry's protocol: JSON over HTTP, set up by its usual variables.
 //!
 //! A Lambda freezes once it has answered, so spans go out at the end of each invocation and not in the background.
+//! The crate `opentelemetry-otlp` would still need this buffer, and lets a variable override the header that holds a secret.
 
 use super::{
     concurrency::lock,

@@ -34,7 +34,7 @@ pub struct Resources {
     pub topic_arn: String,
     /// The queue that spreads rebuilds over Lambda. Without one, they run in the calling process.
     pub jobs_queue_url: Option<String>,
-    /// The queue that hands effects, backlogs and near timers to workers.
+    /// The queue that hands effects, long catch-ups and near timers to workers.
     pub work_queue_url: String,
     /// The bucket of archived commits and failed relay batches.
     pub bucket: String,

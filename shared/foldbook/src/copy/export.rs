@@ -121,7 +121,7 @@ impl Copier {
         Ok(cut)
     }
 
-    /// Only those of consumers with side effects. Views and the feed are built anew where the file is imported.
+    /// Only those of consumers with side effects. Views and the feed are built again where the file is imported.
     async fn export_positions(&self, file: &mut ExportWriter<impl Write>) -> Result<()> {
         let mut records = self.records(Table::State);
         while let Some(raw) = records.try_next().await? {

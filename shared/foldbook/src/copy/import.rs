@@ -199,7 +199,7 @@ impl Copier {
         }
     }
 
-    /// The modules of a tenant whose data this store may take.
+    /// The handles of a tenant whose data this store may take.
     async fn admit(&self, tenant: &Tenant) -> Result<Handles> {
         let refusal = |cause: &str| Failure::invalid(format!("the file has data of the tenant {tenant}, {cause}"));
         if !tenant.is_default() && !self.handles.aws.tenancy.is_on {
@@ -207,7 +207,7 @@ impl Copier {
         } else if !self.handles.aws.sees(tenant) {
             return Err(refusal("and a tenant keeps its name, which is part of every hash"));
         }
-        self.walker.open(tenant).await?.ok_or_else(|| refusal("which has been removed from this store for good"))
+        self.walker.open(tenant).await?.ok_or_else(|| refusal("which has been removed from this store permanently"))
     }
 
     async fn check_part(&self, part: &TenantLines, header: &Header, keys: &mut KeysCheck) -> Result<()> {
@@ -353,7 +353,7 @@ impl Copier {
         if Positions::is_type_of(record) {
             self.add_positions(record).await
         } else if Timer::is_type_of(record) {
-            // A saga's position may have moved past the event that set or cancelled this timer anew.
+            // A saga's position may have moved past the event that set or cancelled this timer again.
             Timers::new(&self.handles).store_if_newer(&record.key(), &record.read()?).await
         } else if UniqueRecord::is_type_of(record) {
             self.handles.unique_values().import(&record.key(), &record.read()?).await

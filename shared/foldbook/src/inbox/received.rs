@@ -99,7 +99,7 @@ pub(crate) struct Received {
     /// An unreadable message has no next try. The error is also why a message was refused.
     #[serde(flatten)]
     pub retry: Retry,
-    /// How often an operator has had its refused commands decided anew.
+    /// How often an operator has had its refused commands decided again.
     pub round: u32,
     /// The start of the message as it came. It is dropped once the message is handled.
     pub(super) body: Option<Piece>,

@@ -72,7 +72,7 @@ impl InboxRouter {
         Ok(())
     }
 
-    /// Handles a tenant's message again, now. Refused steps are decided anew; those that succeeded are not repeated.
+    /// Handles a tenant's message again, now. Refused steps are decided again; those that succeeded are not repeated.
     pub async fn retry(&self, tenant: &Tenant, id: MessageId<'_>) -> Result<Received> {
         let owner = self.tenants.of(tenant);
         let inbox = MessageHandler::new(&owner);

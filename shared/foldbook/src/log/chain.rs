@@ -106,7 +106,7 @@ mod tests {
         }
 
         #[test]
-        fn any_change_shows_even_if_the_hash_is_made_anew(sizes in vec(1..5usize, 2..8), at: Index, change: Index) {
+        fn any_change_shows_even_if_the_hash_is_made_again(sizes in vec(1..5usize, 2..8), at: Index, change: Index) {
             let mut commits = history(&sizes);
             let at = at.index(sizes.len() - 1);
             change.get(&CHANGES)(&mut commits[at]);

@@ -178,7 +178,7 @@ impl BuildAdmin {
         Ok(registrar.amend_for(|registry| Ok(registrar.add_job(registry, Scope::Everything, terms))).await?)
     }
 
-    /// Ends every reconcile that is under way, and gives how many there were. SegmentRunner stop at their next page.
+    /// Ends every reconcile that is under way, and gives how many there were. Workers stop at their next page.
     pub async fn cancel_reconciles(&self) -> Result<usize, Error> {
         let cancel =
             |registry: &mut Registry| Ok(registry.jobs.extract_if(.., |_, job| job.scope == Scope::Everything).count());

@@ -30,7 +30,7 @@ pub struct InboxMessage {
     pub attempts: u32,
     /// When maintenance takes it up; never, for an unreadable one.
     pub retry_at: Option<Timestamp>,
-    /// How often an operator has had its refused commands decided anew.
+    /// How often an operator has had its refused commands decided again.
     pub round: u32,
     /// The message as it came, if it was asked for and is still kept.
     pub body: Option<String>,
@@ -134,7 +134,7 @@ impl InboxAdmin {
         Ok(InboxMessage { body, ..InboxMessage::of(message) })
     }
 
-    /// Handles a message again, now. Refused commands are decided anew; those that succeeded are not repeated.
+    /// Handles a message again, now. Refused commands are decided again; those that succeeded are not repeated.
     pub async fn retry_message(&self, source: &str, id: &str) -> Result<InboxMessage, Error> {
         Ok(InboxMessage::of(self.router.retry(&self.aws.tenant, MessageId { source, id }).await?))
     }

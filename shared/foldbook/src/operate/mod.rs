@@ -4,7 +4,7 @@
 //! app, and answers with plain reports. Unless its store is bound to a tenant, its lists cover all tenants, and a name
 //! that it is given is the default tenant's.
 //!
-//! To add a command, write such a file here, or in `audit` if it only reads. Its flags and output go into a file of
+//! To add a command, write such a file here, or in `audit` if none of its subcommands writes. Its flags and output go into a file of
 //! `foldbook-cli`'s `operate/`, which `command_line.rs` lists. `tasks.rs` is a short example in both places.
 
 mod archiving;

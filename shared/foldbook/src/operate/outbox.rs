@@ -18,7 +18,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
-/// An operator's process has no deadline, so this only says how often a long stream is folded anew.
+/// An operator's process has no deadline, so this only says how often a long stream is folded again.
 const RESEND_ROUND: Duration = Duration::from_secs(3600);
 
 /// Which events' messages are meant. Both times are inclusive; without a stream, it takes a Scan.

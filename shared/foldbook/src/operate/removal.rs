@@ -45,7 +45,7 @@ impl TenantAdmin {
         }
     }
 
-    /// Closes a tenant for good, and gives the time by which every process has noticed. A repeat changes nothing.
+    /// Closes a tenant permanently, and gives the time by which every process has noticed. A repeat changes nothing.
     pub async fn close_tenant(&self, tenant: &Tenant, by: &str) -> Result<Timestamp, Error> {
         if tenant.is_default() {
             return Err(Error::Invalid("the default tenant cannot be removed".into()));

@@ -19,8 +19,8 @@ use std::{
     time::Duration,
 };
 
-/// Events this much older than a consumer's first deployment are history, not a relay's backlog.
-const BACKLOG: Duration = Duration::from_secs(60 * 60);
+/// Events this much older than a consumer's first deployment are history, and not merely ones that a relay is late with.
+const RELAY_DELAY: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(remote = "Self")]
@@ -208,7 +208,7 @@ impl Registry {
     pub fn should_act(&self, name: &str, since: Option<Timestamp>, time: Timestamp) -> Result<bool, String> {
         match (since, self.joined.get(name)) {
             (Some(since), _) => Ok(time >= since),
-            (None, Some(Some(joined))) if joined.since(time) > BACKLOG => {
+            (None, Some(Some(joined))) if joined.since(time) > RELAY_DELAY => {
                 Err(format!("{name} was added at {joined}, after this event: give it a SINCE time"))
             }
             _ => Ok(true),

@@ -195,7 +195,7 @@ impl Timers {
                 timer.pending.iter_mut().for_each(|pending| pending.retry.fail(&error, now));
             }
         }
-        // If this loses, the saga has set the timer anew or another worker has fired it. Either stands.
+        // If this loses, the saga has set the timer again or another worker has fired it. Either stands.
         self.records.swap(key, &timer, seen.revision).await.map(drop)
     }
 

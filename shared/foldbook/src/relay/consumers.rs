@@ -23,7 +23,7 @@ use foldbook_core::{
 use std::{any::Any, sync::Arc};
 use tokio::time::timeout;
 
-/// A stream's messages or reactions go one after another. More than this many are a backlog.
+/// A stream's messages or reactions go one after another. More than this many are left to a worker.
 const QUICK_CALLS: usize = 10;
 
 #[derive(Clone, Copy)]

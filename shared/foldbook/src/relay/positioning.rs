@@ -19,7 +19,7 @@ use std::sync::Arc;
 pub(super) const DIVERGED_VIEW: &str =
     "the view holds events that the table no longer has, as after a restore: rebuild it";
 
-/// A consumer that lacks more events than this, besides those at hand, has a backlog.
+/// A consumer that lacks more events than this, besides those at hand, is far behind.
 const QUICK_GAP: u64 = 250;
 
 pub(super) struct Positioner {

@@ -15,7 +15,7 @@ use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
 const MAX_BYTES: usize = 350 * 1024;
-/// A state is kept for good after each so many events, so that no point in the past is far from one.
+/// A state is kept permanently after each so many events, so that no point in the past is far from one.
 const MILESTONE_EVERY: u64 = 1000;
 const MAX_LOST_MILESTONES: usize = 64;
 /// Its commits' keys are copied well within the second that the relay gives a snapshot, so every try gets further.

@@ -9,7 +9,7 @@ pub(crate) const QUICK: Duration = Duration::from_secs(1);
 /// Which work a process does itself.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Lane {
-    /// That of the relay and of maintenance's retries. It makes no effect's call, and works off no backlog.
+    /// That of the relay and of maintenance's retries. It makes no effect's call, and takes on no long catch-up.
     Quick,
     /// It has claimed one consumer that was handed off.
     Worker,

@@ -34,7 +34,7 @@ pub(crate) enum WorkMessage {
 }
 
 impl WorkMessage {
-    /// SQS serves the groups of a standard queue fairly. So one tenant's backlog for one effect holds
+    /// SQS serves the groups of a standard queue fairly. So one tenant's many calls of one effect hold
     /// up neither another tenant nor another effect.
     fn group(&self) -> String {
         match self {

@@ -88,7 +88,7 @@ export function searchForm(label, value, button, go) {
   return el("form.row", { submit }, input, el("button.primary", {}, button));
 }
 
-/** Goes to `hash`, and reads it anew if the page is already there. */
+/** Goes to `hash`, and reads it again if the page is already there. */
 export function visit(hash) {
   if (hash === location.hash) dispatchEvent(new Event("hashchange"));
   else location.hash = hash;

@@ -136,7 +136,7 @@ impl OldStore<'_> {
     fn arrivals_in<'a>(&'a self, old: &'a OldStream) -> Arrivals<'a> {
         let read = async move |commit: Commit| {
             let arrivals = match is_a_refusal(&commit) {
-                true => Vec::from_iter(refusal_in_its_heir(commit, old).map(Ok)),
+                true => Vec::from_iter(refusal_in_its_successor(commit, old).map(Ok)),
                 false => self
                     .arrivals_of(&commit)
                     .await?
@@ -186,7 +186,7 @@ fn is_a_refusal(commit: &Commit) -> bool {
 }
 
 /// No domain sees a recorded refusal, and no transformation does. It goes where its stream's events go.
-fn refusal_in_its_heir(commit: Commit, old: &OldStream) -> Option<Arrival> {
+fn refusal_in_its_successor(commit: Commit, old: &OldStream) -> Option<Arrival> {
     let stream = old.successors.get(&old.name).or(old.successors.first())?.clone();
     let place = place_of(&commit);
     let correlation = Some(commit.correlation_id());
