@@ -120,7 +120,8 @@ def check_fields(sources: list[Source]) -> Iterator[str]:
     """A struct that does work lends no other module its way to AWS."""
     for source in sources:
         for name, fields in SHARED_STRUCT.findall(source.code):
-            is_a_worker = re.search(rf"^impl {name} \{{\n(?:(?!^\}}).)*\basync fn ", source.code, re.DOTALL | re.MULTILINE)
+            async_method = rf"^impl {name} \{{\n(?:(?!^\}}).)*\basync fn "
+            is_a_worker = re.search(async_method, source.code, re.DOTALL | re.MULTILINE)
             for field in PUBLIC_HANDLE.findall(fields) if is_a_worker else []:
                 yield f"{source.path}: the field {name}.{field} must be private"
 
