@@ -40,6 +40,11 @@ pub(super) async fn check_format(findings: &Findings, connection: &Connection) {
             !format.awaits_migration(),
             &format!("it has format {}, and waits to be migrated to {}", format.level, format.newest),
             "deploy this release with the template that `foldbook upgrade` gives, and wait a minute; locally, start its `dev`",
+        )?;
+        require(
+            !format.is_stalled,
+            "its migration has not moved for five minutes",
+            "see the maintenance function's log. Its role needs dynamodb:Scan on the state table; locally, start `dev`",
         )
     };
     findings.check(Check::Format, "the store", check).await;

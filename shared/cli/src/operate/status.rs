@@ -71,8 +71,9 @@ fn some_of_each_kind(concerns: &[Concern]) -> Vec<Concern> {
 }
 
 fn describe_format(format: StoreFormat) -> String {
-    let StoreFormat { level, newest, migrating_until } = format;
+    let StoreFormat { level, newest, migrating_until, is_stalled } = format;
     match migrating_until {
+        Some(_) if is_stalled => format!("{level}; its migration has stopped"),
         Some(until) => format!("{level}; its migration goes on until at least {until}"),
         None if format.awaits_migration() => format!("{level}, which waits to be migrated to {newest}"),
         None => level.to_string(),

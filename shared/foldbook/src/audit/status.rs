@@ -6,7 +6,7 @@ use crate::{
     error::Error,
     inbox::{InboxStatus, Received},
     maintenance::{Backlogs, FailedBatch},
-    migrate::StoreFormat,
+    migrate::{Format, StoreFormat},
     operate::{InboxAdmin, InboxMessage, ParkedWork, RefusedStep, TaskState, work_in},
     progress::{ConsumerId, GenerationId, Generations, ParkedStream, Registrar, Registry, Scope},
     reactions::{StepRefusal, Timers, Unfired},
@@ -168,10 +168,20 @@ fn paused_feed(since: Timestamp) -> Concern {
     NOT_MIGRATED.concern(&Tenant::default(), since, what, Fix::DOCTOR)
 }
 
-/// Until the store is migrated nothing but commands runs, and older records may wait where this code does not look.
-fn waiting_for_migration(registry: &Registry) -> Option<Concern> {
-    let waits = registry.format.require_newest().err()?;
-    Some(NOT_MIGRATED.concern(&Tenant::default(), Timestamp::default(), waits.to_string(), Fix::DOCTOR))
+/// Until the store is migrated nothing but commands runs.
+fn held_up_by_migration(format: Format, now: Timestamp) -> Option<Concern> {
+    let what = match format.require_newest() {
+        Err(waits) => waits.to_string(),
+        Ok(()) if format.report(now).is_stalled => "the store's migration has stopped".into(),
+        Ok(()) => return None,
+    };
+    Some(NOT_MIGRATED.concern(&Tenant::default(), now, what, Fix::DOCTOR))
+}
+
+/// The month-end check cannot vouch for queues that it does not read.
+fn hidden_by_migration(format: Format) -> Option<Concern> {
+    let what = "work that older code has left may be waiting for the store's migration".into();
+    format.may_hide_work().then(|| NOT_MIGRATED.concern(&Tenant::default(), Timestamp::default(), what, Fix::DOCTOR))
 }
 
 /// `foldbook status`, and the month-end check.
@@ -222,15 +232,14 @@ impl Health {
         let parked = Vec::from_iter(waiting.take::<ParkedStream>().into_iter().flat_map(work_in));
         // A consumer that is parked is late for that reason.
         late.retain(|consumer, _| parked.iter().all(|work| work.consumer != *consumer));
-        let mut attention =
-            Vec::from_iter(waiting_for_migration(&registry).map(|waits| Concern { since: time, ..waits }));
+        let mut attention = Vec::from_iter(held_up_by_migration(registry.format, time));
         attention.append(&mut waiting.concerns);
         attention.extend(late.into_values());
         Ok(Status {
             time,
             healthy: if attention.is_empty() { surveyed.is_all.then_some(true) } else { Some(false) },
             attention,
-            format: registry.format.report(),
+            format: registry.format.report(time),
             streams: surveyed.streams,
             all_streams: surveyed.is_all,
             outbox: lag.get(&ConsumerId::Outbox.to_string()).copied().unwrap_or_default(),
@@ -276,7 +285,7 @@ impl Health {
         let Surveyed { streams, .. } = self.lag.survey(&registry, usize::MAX, add).await?;
         // These come last: work that was refused during the Scan no longer shows as waiting or behind.
         let waiting = self.backlogs.survey(usize::MAX).await?;
-        let mut attention = Vec::from_iter(waiting_for_migration(&registry));
+        let mut attention = Vec::from_iter(hidden_by_migration(registry.format));
         attention.extend(waiting.concerns.into_iter().chain(waiting.unfinished));
         attention.retain(|concern| concern.since <= through);
         attention.truncate(LIST_LIMIT);

@@ -164,9 +164,14 @@ impl Raw {
         Self { pk, sk, body, revision, queue, due: waiting.map(|waiting| waiting.until.millis()) }
     }
 
-    /// What a migration makes of this record.
-    pub fn replaced(&self, key: ItemKey, body: String, waiting: Option<Waiting>) -> Self {
-        Self::new(key, body, waiting, self.revision)
+    /// What a migration makes of this record. It waits as this one does.
+    pub fn replaced(&self, ItemKey { pk, sk }: ItemKey, body: String) -> Self {
+        Self { pk, sk, body, ..self.clone() }
+    }
+
+    /// The same record in another queue, or in none.
+    pub fn requeued(self, waiting: Option<Waiting>) -> Self {
+        Self::new(ItemKey::new(self.pk, self.sk), self.body, waiting, self.revision)
     }
 
     pub fn is_in(&self, Queue(name): Queue) -> bool {

@@ -76,6 +76,7 @@ impl Copier {
         if registry.importing {
             return Err(Error::Invalid("an import into this store has not finished: run it again first".into()));
         }
+        let format = registry.format.require_at_rest()?;
         self.walker.require_tenant_has_data().await?;
         let header = self.header(registry, with_keys);
         let before = self.cut().await?;
@@ -92,6 +93,7 @@ impl Copier {
             let cause = "commits were written during the export, so it could hold a step and lack its cause";
             return Err(Error::Unavailable(format!("{cause}: stop the writers, and export again")));
         }
+        self.handles.registrar.read().await?.format.require_still(format)?;
         let footer = file.finish(exported.keys_left_out)?;
         Ok(Exported { records: footer.records, commits: footer.commits, ..exported })
     }

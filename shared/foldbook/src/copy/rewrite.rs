@@ -71,6 +71,7 @@ impl Copier {
     ) -> Result<Rewritten, Error> {
         source.handles.aws.require_a_tenant()?;
         source.walker.require_tenant_has_data().await?;
+        let format = source.handles.registrar.read().await?.format.require_at_rest()?;
         let old_store = OldStore {
             handles: &source.handles,
             domain: &self.handles.domain,
@@ -92,6 +93,7 @@ impl Copier {
             self.copy_tombstones(source).await?;
             self.write_checked(&mut checked, old_store.arrivals(&old), terms).await?;
             rewritten.timers_pending = self.copy_open_work(source, &mut report).await?;
+            source.handles.registrar.read().await?.format.require_still(format)?;
             rewritten.streams_moved_on = source.count_moved_on(&old).await?;
         }
         unfinished.iter().try_for_each(|behind| write_line(&mut report, &ReportLine::Unfinished(behind)))?;

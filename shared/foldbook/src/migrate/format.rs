@@ -4,6 +4,10 @@ use super::list::NEWEST_FORMAT;
 use crate::failure::{Failure, Result};
 use foldbook_core::Timestamp;
 use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+/// Each tick moves a migration on.
+const STALLED_AFTER: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Format {
@@ -18,9 +22,9 @@ pub(super) struct Migrating {
     pub from: u32,
     /// By then every invocation of older code has ended.
     pub until: Timestamp,
-    /// That time has passed, and only the Scan of the state table is left.
-    #[serde(default)]
-    pub is_scanning: bool,
+    /// Once that time has passed, only a Scan of the state table is left. This is when it last moved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scanned: Option<Timestamp>,
 }
 
 /// A store's format, as a report shows it.
@@ -32,6 +36,9 @@ pub struct StoreFormat {
     pub newest: u32,
     /// The earliest time at which a migration that is under way can finish.
     pub migrating_until: Option<Timestamp>,
+    /// Whether that migration should have moved, and has not for five minutes.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_stalled: bool,
 }
 
 impl StoreFormat {
@@ -66,8 +73,34 @@ impl Format {
         Ok(())
     }
 
-    pub fn report(self) -> StoreFormat {
-        let migrating_until = self.migrating.map(|migrating| migrating.until);
-        StoreFormat { level: self.level, newest: NEWEST_FORMAT, migrating_until }
+    /// Whether work that older code has left may still wait in queues that today's code does not read.
+    pub fn may_hide_work(self) -> bool {
+        self.awaits_migration() || self.migrating.is_some_and(|migrating| migrating.scanned.is_none())
     }
+
+    /// Before a Scan that must find every record. A migration moves records, so the Scan could miss one.
+    pub fn require_at_rest(self) -> Result<Self> {
+        if self.migrating.is_some() { Err(records_move()) } else { Ok(self) }
+    }
+
+    /// After that Scan.
+    pub fn require_still(self, before: Self) -> Result<()> {
+        if self == before { Ok(()) } else { Err(records_move()) }
+    }
+
+    pub fn report(self, now: Timestamp) -> StoreFormat {
+        let last_moved = self.migrating.map(|migrating| migrating.scanned.unwrap_or(migrating.until));
+        StoreFormat {
+            level: self.level,
+            newest: NEWEST_FORMAT,
+            migrating_until: self.migrating.map(|migrating| migrating.until),
+            is_stalled: last_moved.is_some_and(|last| now.since(last) > STALLED_AFTER),
+        }
+    }
+}
+
+fn records_move() -> Failure {
+    Failure::unavailable(
+        "a migration moves the store's records: run this again once `foldbook status` shows that it has ended",
+    )
 }

@@ -19,7 +19,8 @@ pub(super) struct Migration {
     /// What replaces a record of the state table, if anything does. It may have another key. Once older code is gone,
     /// a Scan brings it every record, also those that today's code has written. An import calls it too.
     pub convert: fn(&Raw) -> Result<Option<Raw>>,
-    /// Queues whose records cannot wait for that Scan. Each tick converts them until then.
+    /// Queues that today's code no longer reads, and whose records cannot wait for that Scan. Each tick converts them
+    /// until then. `convert` must take them out of these queues, since the Scan starts only once those are drained.
     pub urgent: &'static [Queue],
     /// Changes the registry as soon as older code is gone.
     pub after_older_code: fn(&mut Value),

@@ -9,7 +9,7 @@ use super::{
     to_format_2,
 };
 use crate::{
-    aws::{Aws, Export, ItemKey, Key, Record, RecordKind, Records, Table, all_of},
+    aws::{Aws, Export, ItemKey, Key, Record, RecordKind, Records, Revised, Table, all_of},
     failure::{Failure, Result},
 };
 use foldbook_core::Timestamp;
@@ -63,16 +63,18 @@ impl Migrator {
     pub async fn go_on(&self, format: Format) -> Result<bool> {
         let Some(migrating) = format.migrating else { return Ok(false) };
         let is_older_code_gone = migrating.until <= self.aws.now();
-        if !migrating.is_scanning {
+        if migrating.scanned.is_none() {
             let is_all = self.convert_urgent_records(migrating.from).await?;
             if !is_all || !is_older_code_gone {
                 return Ok(!is_all);
             }
-            self.change_registry(start_scanning).await?;
+            self.change_registry(|registry, format| note_scan(registry, format, self.aws.now())).await?;
         }
         let is_all = self.scan_further(migrating).await?;
         if is_all {
             self.change_registry(|_, format| format.migrating.map(|_| Format::NEWEST)).await?;
+        } else {
+            self.change_registry(|registry, format| note_scan(registry, format, self.aws.now())).await?;
         }
         Ok(!is_all)
     }
@@ -106,7 +108,8 @@ impl Migrator {
     async fn scan_further(&self, Migrating { from, until, .. }: Migrating) -> Result<bool> {
         // The time tells this migration's place from one that an earlier migration has left.
         let place = Key::unowned(until.to_string());
-        let mut after = self.records.get(&place).await?.map(|Scanned(last)| last);
+        let Revised { record, mut revision } = self.records.get_revised(&place).await?;
+        let mut after = record.map(|Scanned(last)| last);
         for _ in 0..PAGES_A_RUN {
             let page = self.records.scan_page(after).await?;
             let mut older = Vec::new();
@@ -115,8 +118,9 @@ impl Migrator {
             }
             self.convert(&older, from).await?;
             let Some(last) = page.more_after else { return self.records.delete(&place).await.map(|()| true) };
-            self.records.put(&place, &Scanned(last.clone())).await?;
-            after = Some(last);
+            // If this loses, another tick has gone on from here.
+            let Some(saved) = self.records.swap(&place, &Scanned(last.clone()), revision).await? else { break };
+            (after, revision) = (Some(last), saved);
         }
         Ok(false)
     }
@@ -139,13 +143,15 @@ fn raise(registry: &mut Value, format: Format, now: Timestamp, older: OlderCode)
         OlderCode::MayBeRunning => now + LONGEST_INVOCATION,
         OlderCode::IsGone => now,
     };
-    Some(Format { migrating: Some(Migrating { from, until, is_scanning: false }), ..Format::NEWEST })
+    Some(Format { migrating: Some(Migrating { from, until, scanned: None }), ..Format::NEWEST })
 }
 
-fn start_scanning(registry: &mut Value, format: Format) -> Option<Format> {
-    let migrating = format.migrating.filter(|migrating| !migrating.is_scanning)?;
-    migrations_from(migrating.from).for_each(|migration| (migration.after_older_code)(registry));
-    Some(Format { migrating: Some(Migrating { is_scanning: true, ..migrating }), ..format })
+fn note_scan(registry: &mut Value, format: Format, now: Timestamp) -> Option<Format> {
+    let migrating = format.migrating?;
+    if migrating.scanned.is_none() {
+        migrations_from(migrating.from).for_each(|migration| (migration.after_older_code)(registry));
+    }
+    Some(Format { migrating: Some(Migrating { scanned: Some(now), ..migrating }), ..format })
 }
 
 #[cfg(test)]
@@ -165,7 +171,7 @@ mod tests {
             let raised = raise(&mut registry, format, minute(60), OlderCode::MayBeRunning).unwrap();
             assert_eq!(
                 raised.migrating,
-                Some(Migrating { from: if pauses { 1 } else { 2 }, until: minute(75), is_scanning: false })
+                Some(Migrating { from: if pauses { 1 } else { 2 }, until: minute(75), scanned: None })
             );
             assert_eq!(registry["feed_is_paused"] == true, pauses);
             assert_eq!(raise(&mut registry, raised, minute(61), OlderCode::IsGone), None, "a second raise");

@@ -30,13 +30,13 @@ fn convert(record: &Raw) -> Result<Option<Raw>> {
         let due = is_open.then(|| time("retry_at").or_else(|_| time("received"))).transpose()?;
         let key = ItemKey::new(format!("task#{owner}"), "task");
         let waiting = due.map(|until| Waiting { queue: Queue("task"), until });
-        return Ok(Some(record.replaced(key, as_task(&message, due)?.to_string(), waiting)));
+        return Ok(Some(record.replaced(key, as_task(&message, due)?.to_string()).requeued(waiting)));
     }
     if !record.is_in(REFUSED_STEPS) {
         return Ok(None);
     }
     let waiting = Waiting { queue: Queue("inbox-refused"), until: time("received")? };
-    Ok(Some(record.replaced(ItemKey::new(&record.pk, &record.sk), record.body.clone(), Some(waiting))))
+    Ok(Some(record.clone().requeued(Some(waiting))))
 }
 
 /// The body of a message to the store itself is the text of a CloudEvent, until it is handled.

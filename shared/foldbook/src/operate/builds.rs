@@ -1,7 +1,7 @@
 //! Starting and following jobs: rebuilds and reconciles.
 
 use crate::{
-    aws::Deadline,
+    aws::{Aws, Deadline},
     error::Error,
     failure::{Failure, Result},
     handles::Handles,
@@ -86,6 +86,7 @@ pub(super) fn join_job(registry: &mut Registry, generation: &GenerationId, terms
 
 /// The jobs behind `foldbook rebuild` and `foldbook reconcile`.
 pub struct BuildAdmin {
+    aws: Arc<Aws>,
     domain: Arc<Domain>,
     log: Log,
     registrar: Arc<Registrar>,
@@ -100,6 +101,7 @@ impl BuildAdmin {
 
     pub(crate) fn new(handles: &Handles) -> Self {
         Self {
+            aws: handles.aws.clone(),
             domain: handles.domain.clone(),
             log: handles.log.clone(),
             registrar: handles.registrar.clone(),
@@ -114,7 +116,7 @@ impl BuildAdmin {
         let mut overview = Overview {
             app: registry.app.clone(),
             tenant_claim: registry.tenant_claim.clone(),
-            format: registry.format.report(),
+            format: registry.format.report(self.aws.now()),
             views: BTreeMap::new(),
             jobs: BTreeMap::new(),
         };

@@ -217,6 +217,33 @@ async fn settled_notices_become_tasks_however_large_the_table_and_a_killed_scan_
 }
 
 #[tokio::test]
+async fn a_migration_that_stops_needs_attention_and_nothing_is_exported_or_complete_meanwhile() {
+    let stack = Stack::ledger().await;
+    stack.api.open_account("a", 1).await;
+    stack.settle().await;
+    lower_to_format_2(&stack).await;
+    let deployed = stack.another().await;
+    let health = Health::of(&deployed.store);
+    let export = async || Copier::of(&deployed.store).export(false, std::io::sink()).await;
+    export().await.unwrap();
+    deployed.tick().await;
+    assert!(export().await.unwrap_err().to_string().contains("a migration moves"));
+    assert_eq!(health.status(10).await.unwrap().healthy, Some(true));
+    assert!(!health.check(None).await.unwrap().complete);
+
+    deployed.faults.always(Fault::dynamodb("AccessDeniedException"), |call| call.is("Scan", "state"));
+    for _ in 0..2 {
+        stack.clock.advance(OLDER_CODE_LASTS);
+        handlers::tick(&deployed.store, deadline()).await.unwrap_err();
+    }
+    assert_eq!(health.status(10).await.unwrap().attention[0].what, "the store's migration has stopped");
+    deployed.faults.heal();
+    deployed.tick().await;
+    assert!(health.status(10).await.unwrap().healthy == Some(true) && health.check(None).await.unwrap().complete);
+    export().await.unwrap();
+}
+
+#[tokio::test]
 async fn erasure_notices_finish_also_one_that_older_code_leaves_after_the_raise() {
     let (stack, shop, outside) = box_office().await;
     shop.api.caller("ada", "").post("/orders/a/buy", buying(1)).await.ok();
