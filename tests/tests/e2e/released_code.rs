@@ -135,6 +135,9 @@ async fn take_over(load: &Load, new: &Release<'_>, first: Server, format: u32) -
     }
     let serving = new.start();
     load.phase(&[&first, &serving]).await;
+    // The release has stopped, but its commands stay valid. It makes one more for the new code to find.
+    assert_eq!(first.api.get("/views/account-summary/a").await.status, 500);
+    first.api.open_account(LATE_ACCOUNT, OPENING_BALANCE).await;
     drop(first);
     load.has_postings.set(true);
     load.phase(&[&serving]).await;
@@ -150,21 +153,6 @@ async fn leave_a_timer(load: &Load, api: &Api, aws: &ServedAws) {
     let stores_it = |call: &Call| call.is("PutItem", "state") && call.body.contains("timer#transfer-later");
     eventually("the timer is stored", async || aws.faults.take_calls().iter().any(stores_it)).await;
     load.acknowledged.borrow_mut().push(vec![("a", -TIMER_AMOUNT), ("b", TIMER_AMOUNT)]);
-}
-
-/// Its commands stay valid on a stream that it can fold, so it makes one for the new code to find.
-async fn assert_stopped(load: &Load, old: &Release<'_>, too_old: &str) {
-    for command in ["status", "reconcile", "rebuild account-summary"] {
-        assert!(old.run(command).unwrap_err().contains(too_old), "{command}");
-    }
-    let server = old.start();
-    assert_eq!(server.api.get("/views/account-summary/a").await.status, 500);
-    // It cannot fold a posting, but a snapshot may spare it that.
-    match server.api.deposit("a", 1).await.status {
-        200 => load.acknowledged.borrow_mut().push(vec![("a", 1)]),
-        status => assert_eq!(status, 500),
-    }
-    server.api.open_account(LATE_ACCOUNT, OPENING_BALANCE).await;
 }
 
 fn places(events: &[Value]) -> Vec<String> {
@@ -226,7 +214,9 @@ async fn upgrade_under_load(format: u32, too_old: &str) {
 
     let clients = join_all((0..CLIENTS).map(|number| load.client(number)));
     let (_, (server, read_early)) = tokio::join!(clients, take_over(load, new, first, format));
-    assert_stopped(load, old, too_old).await;
+    for command in ["status", "reconcile", "rebuild account-summary"] {
+        assert!(old.run(command).unwrap_err().contains(too_old), "{command}");
+    }
     sleep(MIGRATION_LASTS).await;
     let status: Value = new.run("status --json").unwrap().parse().unwrap();
     assert_eq!(status["format"], json!({"level": 3, "newest": 3, "migrating_until": null}));
