@@ -6,7 +6,7 @@ use crate::{
     error::Error,
     inbox::{InboxStatus, Received},
     maintenance::{Backlogs, FailedBatch},
-    migrate::{Format, StoreFormat},
+    migrate::{Format, Migrator, StoreFormat},
     operate::{InboxAdmin, InboxMessage, ParkedWork, RefusedStep, TaskState, work_in},
     progress::{ConsumerId, GenerationId, Generations, ParkedStream, Registrar, Registry, Scope},
     reactions::{StepRefusal, Timers, Unfired},
@@ -178,16 +178,16 @@ fn held_up_by_migration(format: Format, now: Timestamp) -> Option<Concern> {
     Some(NOT_MIGRATED.concern(&Tenant::default(), now, what, Fix::DOCTOR))
 }
 
-/// The month-end check cannot vouch for queues that it does not read.
-fn hidden_by_migration(format: Format) -> Option<Concern> {
+fn hidden_by_migration() -> Concern {
     let what = "work that older code has left may be waiting for the store's migration".into();
-    format.may_hide_work().then(|| NOT_MIGRATED.concern(&Tenant::default(), Timestamp::default(), what, Fix::DOCTOR))
+    NOT_MIGRATED.concern(&Tenant::default(), Timestamp::default(), what, Fix::DOCTOR)
 }
 
 /// `foldbook status`, and the month-end check.
 pub struct Health {
     aws: Arc<Aws>,
     registrar: Arc<Registrar>,
+    migrator: Migrator,
     backlogs: Backlogs,
     lag: LagSurvey,
     inbox: InboxAdmin,
@@ -200,6 +200,7 @@ impl Health {
         Self {
             aws: handles.aws.clone(),
             registrar: handles.registrar.clone(),
+            migrator: Migrator::new(&handles.whole_stack().aws),
             backlogs: Backlogs::new(handles),
             lag: LagSurvey::new(handles),
             inbox: InboxAdmin::new(handles),
@@ -284,8 +285,9 @@ impl Health {
         };
         let Surveyed { streams, .. } = self.lag.survey(&registry, usize::MAX, add).await?;
         // These come last: work that was refused during the Scan no longer shows as waiting or behind.
+        // What a migration moves meanwhile goes from the older queues to the backlogs.
+        let mut attention = Vec::from_iter(self.migrator.hides_work(registry.format).await?.then(hidden_by_migration));
         let waiting = self.backlogs.survey(usize::MAX).await?;
-        let mut attention = Vec::from_iter(hidden_by_migration(registry.format));
         attention.extend(waiting.concerns.into_iter().chain(waiting.unfinished));
         attention.retain(|concern| concern.since <= through);
         attention.truncate(LIST_LIMIT);

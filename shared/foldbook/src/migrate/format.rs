@@ -73,11 +73,6 @@ impl Format {
         Ok(())
     }
 
-    /// Whether work that older code has left may still wait in queues that today's code does not read.
-    pub fn may_hide_work(self) -> bool {
-        self.awaits_migration() || self.migrating.is_some_and(|migrating| migrating.scanned.is_none())
-    }
-
     /// Before a Scan that must find every record. A migration moves records, so the Scan could miss one.
     pub fn require_at_rest(self) -> Result<Self> {
         if self.migrating.is_some() { Err(records_move()) } else { Ok(self) }

@@ -79,6 +79,17 @@ impl Migrator {
         Ok(!is_all)
     }
 
+    /// Whether work that older code has left may wait in queues that today's code does not read.
+    pub async fn hides_work(&self, format: Format) -> Result<bool> {
+        let under_way = format.migrating.into_iter().flat_map(|migrating| migrations_from(migrating.from));
+        for queue in Vec::from_iter(under_way.flat_map(|migration| migration.urgent.iter().copied())) {
+            if !self.records.waiting_items(queue, 1).await?.is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(format.awaits_migration())
+    }
+
     /// `change` gives the new format, or none to leave the registry as it is.
     async fn change_registry(&self, change: impl Fn(&mut Value, Format) -> Option<Format>) -> Result<Format> {
         let changed = |stored: Option<&RegistryJson>| {

@@ -229,7 +229,9 @@ async fn a_migration_that_stops_needs_attention_and_nothing_is_exported_or_compl
     deployed.tick().await;
     assert!(export().await.unwrap_err().to_string().contains("a migration moves"));
     assert_eq!(health.status(10).await.unwrap().healthy, Some(true));
-    assert!(!health.check(None).await.unwrap().complete);
+    assert!(health.check(None).await.unwrap().complete);
+    tables::put(&stack, "state", erasure_notice_of_format_2("account-a", stack.clock.now())).await;
+    assert!(!health.check(None).await.unwrap().complete, "older code has left work");
 
     deployed.faults.always(Fault::dynamodb("AccessDeniedException"), |call| call.is("Scan", "state"));
     for _ in 0..2 {
