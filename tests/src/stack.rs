@@ -71,7 +71,8 @@ impl Stack {
         self.work_on(&self.first).await
     }
 
-    async fn work_on(&self, instance: &Instance) -> bool {
+    /// The same for any instance.
+    pub async fn work_on(&self, instance: &Instance) -> bool {
         let mut found_any = false;
         while let bodies = self.work_messages().await
             && !bodies.is_empty()

@@ -78,7 +78,7 @@ async fn unreliable(stack: &Stack, seed: u64) -> Instance {
 }
 
 /// Gives the new records to two relays at once: one gets all, shuffled, and the other a part, and dies
-/// midway. Says how many there were.
+/// midway. The first then does what was handed off. Says how many records there were.
 async fn deliver_roughly(
     stack: &Stack,
     relays: &[Instance],
@@ -94,6 +94,7 @@ async fn deliver_roughly(
     let (failed, _) = join(steady.deliver(records.clone()), dying).await;
     let has_failed = |record: &EventRecord| record.change.sequence_number.iter().any(|number| failed.contains(number));
     again.extend_from_slice(&records[records.iter().position(has_failed).unwrap_or(records.len())..]);
+    stack.work_on(steady).await;
     relays.iter().for_each(|relay| drop(relay.faults.take_calls()));
     records.len()
 }
