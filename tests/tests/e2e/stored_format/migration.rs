@@ -285,6 +285,7 @@ async fn a_reader_goes_on_from_its_position_in_a_feed_of_format_1_which_pauses_u
     for _ in 0..2 {
         instance.tick().await;
     }
+    assert_eq!(api.items("/feed?limit=1000").await.len(), old.len() + 1, "a job adds what came during the pause");
     api.deposit("a", 1).await.ok();
     stack.relay_on(&instance).await;
     let later = api.items(&format!("/feed?after={}&limit=1000", old.len())).await;
