@@ -179,6 +179,16 @@ def tick_until(stack, what, holds):
     until(what, lambda: tick(stack) and holds(), seconds=PATIENCE)
 
 
+def end_the_wait_for_older_code(stack):
+    """Spares the test fifteen minutes. The new revision fails any write that had read the registry before."""
+    dynamodb = stack.account.client("dynamodb")
+    table, key = stack.ids["StateTable"], {"pk": {"S": "registry"}, "sk": {"S": "registry"}}
+    item = dynamodb.get_item(TableName=table, Key=key, ConsistentRead=True)["Item"]
+    registry = json.loads(item["b"]["S"])
+    registry["format"]["migrating"]["until"] = datetime.now(UTC).isoformat()
+    dynamodb.put_item(TableName=table, Item={**item, "b": {"S": json.dumps(registry)}, "r": {"N": "1"}})
+
+
 def code_hashes(stack):
     lambdas = stack.account.client("lambda")
     return [lambdas.get_function_configuration(FunctionName=stack.ids[name])["CodeSha256"] for name in FUNCTIONS]
@@ -223,6 +233,8 @@ def test_an_update_under_load_migrates_by_itself(bank, build):
             bank.wait_for_deposits()
             assert (store_format(stack), bank.balance("payee")) == (RELEASED_FORMAT, 0)
         tick_until(stack, "the migration", lambda: store_format(stack) == NEWEST_FORMAT)
+    end_the_wait_for_older_code(stack)
+    tick_until(stack, "its Scan", lambda: status(stack)["format"]["migrating_until"] is None)
     bank.assert_that_nothing_is_lost()
     doctor = stack.foldbook("doctor", "--skip", "alarms")
     assert doctor.returncode == 0, doctor.stdout
