@@ -217,7 +217,7 @@ async fn settled_notices_become_tasks_however_large_the_table_and_a_killed_scan_
 }
 
 #[tokio::test]
-async fn a_migration_that_stops_needs_attention_and_nothing_is_exported_or_complete_meanwhile() {
+async fn a_migration_holds_back_exports_shows_its_older_work_and_needs_attention_if_it_stops() {
     let stack = Stack::ledger().await;
     stack.api.open_account("a", 1).await;
     stack.settle().await;
