@@ -2,7 +2,7 @@
 
 use foldbook_core::prelude::*;
 
-#[derive(Default, Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Counter {
     pub count: u32,
 }

@@ -3,7 +3,7 @@
 use foldbook_core::prelude::*;
 use std::collections::BTreeSet;
 
-#[derive(Default, Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Course {
     pub students: BTreeSet<String>,
 }
@@ -34,7 +34,7 @@ impl Aggregate for Course {
     }
 }
 
-#[derive(Default, Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Student {
     pub courses: BTreeSet<String>,
 }

@@ -2,7 +2,7 @@
 
 use foldbook_core::prelude::*;
 
-#[derive(Default, Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Series {
     pub last: u64,
 }
@@ -33,7 +33,7 @@ impl Aggregate for Series {
     }
 }
 
-#[derive(Default, Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Invoice {
     pub number: Option<u64>,
 }

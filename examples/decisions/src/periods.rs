@@ -3,7 +3,7 @@
 
 use foldbook_core::prelude::*;
 
-#[derive(Default, Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Period {
     pub is_open: bool,
     pub is_closed: bool,

@@ -2,7 +2,7 @@
 
 use foldbook_core::prelude::*;
 
-#[derive(Default, Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Product {}
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]

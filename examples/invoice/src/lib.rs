@@ -8,7 +8,7 @@
 use foldbook_core::prelude::*;
 use std::collections::BTreeMap;
 
-#[derive(Default, Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Invoice {
     /// In minor units, by currency.
     pub paid: BTreeMap<String, u64>,

@@ -3,7 +3,7 @@
 use foldbook_core::prelude::*;
 
 /// What was ordered, at the price of that moment.
-#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, PartialEq, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Terms {
     pub show: String,
     pub venue: String,
@@ -35,7 +35,7 @@ pub enum Status {
     Lapsed,
 }
 
-#[derive(Default, Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Order {
     pub status: Status,
     pub buyer: String,

@@ -10,7 +10,7 @@ pub enum ShowEvent {
     SeatsReleased { order: String, seats: u8 },
 }
 
-#[derive(Default, Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Show {
     pub venue: String,
     pub price: u32,

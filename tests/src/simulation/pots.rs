@@ -76,7 +76,7 @@ pub enum Event {
     Happened { fact: Fact },
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Pot {
     pub balance: i64,
     pub trail: u32,

@@ -114,7 +114,7 @@ async fn a_batch_with_too_many_unique_values_is_told_how_many_fit() {
 
 #[tokio::test]
 async fn an_event_with_a_float_that_json_lacks_is_not_stored_and_says_so() {
-    #[derive(Default, Clone, Serialize, Deserialize, JsonSchema)]
+    #[derive(Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
     struct Ratio {}
     #[derive(Clone, Serialize, Deserialize, JsonSchema)]
     enum Command {

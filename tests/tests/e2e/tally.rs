@@ -10,7 +10,7 @@ use foldbook_tests::{Fault, Instance, deadline};
 use std::sync::Arc;
 use tokio::sync::Notify;
 
-#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Tally {
     pub count: u64,
     pub held: bool,

@@ -6,7 +6,7 @@ use rand::Rng;
 
 pub const REFERENCE: &str = "invoice 2026-000123";
 
-#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Account {
     pub balance: i64,
 }

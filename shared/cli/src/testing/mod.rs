@@ -5,7 +5,7 @@
 //!
 //! ```
 //! # use foldbook_core::prelude::*;
-//! # #[derive(Default, Clone, Serialize, Deserialize, JsonSchema)] struct Door { open: bool }
+//! # #[derive(Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)] struct Door { open: bool }
 //! # #[derive(Clone, Serialize, Deserialize, JsonSchema)] enum Command { Open }
 //! # impl Aggregate for Door {
 //! #     const NAME: &str = "door"; const COLLECTION: &str = "doors";

@@ -4,7 +4,7 @@
 //!
 //! ```
 //! # use foldbook_core::{prelude::*, testing::given};
-//! # #[derive(Default, Clone, Serialize, Deserialize, JsonSchema)] struct Door { open: bool }
+//! # #[derive(Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)] struct Door { open: bool }
 //! # #[derive(Clone, Serialize, Deserialize, JsonSchema)] enum Command { Open }
 //! # #[derive(Clone, Serialize, Deserialize, JsonSchema)] enum Event { Opened }
 //! # impl Aggregate for Door {

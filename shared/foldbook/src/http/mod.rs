@@ -6,7 +6,7 @@
 //! use foldbook::{Error, Executed, Store, http::{AppRoutes, Incoming, Route, axum}};
 //! use axum::extract::{Path, State};
 //! # use foldbook_core::prelude::*;
-//! # #[derive(Default, Clone, Serialize, Deserialize, JsonSchema)] struct Order;
+//! # #[derive(Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)] struct Order;
 //! # #[derive(Clone, Serialize, Deserialize, JsonSchema)] enum Command { Place { price: u64 } }
 //! # impl Aggregate for Order {
 //! #     const NAME: &str = "order"; const COLLECTION: &str = "orders";

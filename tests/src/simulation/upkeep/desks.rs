@@ -20,7 +20,7 @@ impl Deed {
     }
 }
 
-#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Desk {}
 
 pub fn seat(number: u64) -> Unique {

@@ -26,6 +26,12 @@ struct Member<A> {
     address: PhantomData<A>,
 }
 
+impl<A> PartialEq for Member<A> {
+    fn eq(&self, other: &Self) -> bool {
+        self.points == other.points
+    }
+}
+
 impl<A> Default for Member<A> {
     fn default() -> Self {
         Self { points: 0, address: PhantomData }

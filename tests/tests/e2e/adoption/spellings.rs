@@ -19,6 +19,12 @@ use std::collections::{HashMap, HashSet};
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 struct Reading(#[schemars(with = "Value")] Box<RawValue>);
 
+impl PartialEq for Reading {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.get() == other.0.get()
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 enum Filing {
     Tag { tags: HashSet<String>, counts: HashMap<String, u64>, order: Vec<u64>, note: Option<String> },
@@ -26,7 +32,7 @@ enum Filing {
 }
 
 /// With `OFF`, it is a build whose total is one more than it should be.
-#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 struct Folder<const OFF: bool = false> {
     tags: HashSet<String>,
     total: u128,

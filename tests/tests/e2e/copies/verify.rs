@@ -98,7 +98,7 @@ async fn archived_commits_and_many_streams_are_each_checked_once() {
 #[tokio::test]
 async fn a_snapshot_that_differs_from_a_fresh_fold_is_named() {
     /// The same shape with another `evolve`, whose author did not raise `STATE_VERSION`.
-    #[derive(Default, Clone, Serialize, Deserialize, JsonSchema)]
+    #[derive(Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
     struct Doubling {
         sum: i64,
         trail: i64,

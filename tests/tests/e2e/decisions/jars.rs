@@ -5,7 +5,7 @@ use foldbook_core::{Ask, Halt, Joint, prelude::*};
 use foldbook_tests::Instance;
 use serde_json::Value;
 
-#[derive(Default, Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Jar {
     pub amount: i64,
 }

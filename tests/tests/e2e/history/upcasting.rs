@@ -15,7 +15,7 @@ macro_rules! release {
         mod $name {
             use foldbook_core::prelude::*;
 
-            #[derive(Default, Clone, Serialize, Deserialize, JsonSchema)]
+            #[derive(Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
             struct Till {
                 total: u64,
             }

@@ -10,7 +10,7 @@ use foldbook_tests::{Fault, Stack, column};
 use serde_json::{Value, json};
 
 /// Keeps what it is told, in order.
-#[derive(Default, Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 struct Notebook;
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]

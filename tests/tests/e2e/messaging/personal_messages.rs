@@ -10,7 +10,7 @@ use foldbook_core::prelude::*;
 use foldbook_tests::{Item, Stack};
 use serde_json::{Value, json};
 
-#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 struct Fund {
     is_open: bool,
     total: u64,

@@ -8,7 +8,7 @@ use std::time::Duration;
 pub const UNLUCKY: i64 = 13;
 pub const TIME_TO_PAY: Duration = Duration::from_secs(3600);
 
-#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Order {
     total: i64,
     charges: Vec<String>,

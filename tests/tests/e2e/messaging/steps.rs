@@ -7,7 +7,7 @@ use foldbook_tests::{Fault, Stack, column};
 use serde_json::json;
 use std::time::Duration;
 
-#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 struct Lamp {
     on: bool,
 }

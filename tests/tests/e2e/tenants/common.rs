@@ -3,7 +3,7 @@
 use super::*;
 use foldbook_core::{Ask, Halt, Joint, prelude::*};
 
-#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 struct Amount<const COMMON: bool> {
     amount: i64,
 }

@@ -22,7 +22,7 @@ async fn two_people_with_one_key_do_not_share_a_withdrawal_and_two_role_sessions
     assert_eq!(stack.api.account("42").await, (4, 65));
 }
 
-#[derive(Default, Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 struct Product {}
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]

@@ -3,7 +3,7 @@
 use foldbook_core::prelude::*;
 use std::time::Duration;
 
-#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Order {
     pub is_confirmed: bool,
     /// How long after its time the reminder was stored.

@@ -2,16 +2,16 @@ use super::*;
 use foldbook_core::prelude::*;
 use std::collections::BTreeMap;
 
-#[derive(Default, Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 struct Place {
     shelf: u8,
 }
 
-#[derive(Default, Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 struct Home(Place);
 
 /// Holds the forms that the ledger lacks.
-#[derive(Default, Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 struct Parcel {
     label: Value,
     notes: BTreeMap<String, Vec<Value>>,
@@ -19,7 +19,7 @@ struct Parcel {
     last: Option<Command>,
 }
 
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 enum Change {
     Refused,
     Moved(Place),
@@ -39,7 +39,7 @@ enum Change {
     },
 }
 
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 enum Command {
     Refuse,
     Move(Place),
