@@ -11,12 +11,12 @@ pub type Decision<E> = Result<Vec<E>, Refusal>;
 ///
 /// Commands and events are plain serde enums in serde's default (externally tagged) form. The
 /// command `ReverseDeposit` is served at `POST /{COLLECTION}/{id}/reverse-deposit`. The state is
-/// stored in snapshots through serde, so every field must survive that round trip.
+/// stored in a snapshot only if it comes back equal from serde. If it does not, each load folds all events.
 ///
 /// ```
 /// use foldbook_core::prelude::*;
 ///
-/// #[derive(Default, Clone, Serialize, Deserialize, JsonSchema)]
+/// #[derive(Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 /// struct Door { locked: bool }
 /// #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 /// enum Command { Lock }
@@ -41,16 +41,19 @@ pub type Decision<E> = Result<Vec<E>, Refusal>;
 ///
 /// let app = App::new("house").aggregate::<Door>();
 /// ```
-pub trait Aggregate: Default + Clone + Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'static {
+pub trait Aggregate:
+    Default + Clone + PartialEq + Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'static
+{
     /// The start of its streams' names, from `a-z 0-9 _`: `account`.
     const NAME: &'static str;
     /// The first segment of its routes, from `a-z 0-9 -`: `accounts`.
     const COLLECTION: &'static str;
     /// How many events lie between snapshots. Zero turns them off.
     const SNAPSHOT_EVERY: u64 = 100;
-    /// Raise this when `evolve` changes its results, so that older snapshots are ignored. A change
-    /// to the state's fields is noticed without it.
-    const STATE_VERSION: u32 = 1;
+    /// By default a stored state is used only by the build that folded it, so each deploy folds long streams again.
+    /// From 1, this keeps states across builds, until it is raised or the state's fields change. A deploy is then
+    /// refused if a sample of the stored states differs from what its `evolve` gives.
+    const STATE_VERSION: u32 = 0;
     /// Whether all tenants read the same streams, as of a price list. Only the default tenant writes them.
     const COMMON: bool = false;
 
@@ -105,7 +108,7 @@ pub trait Aggregate: Default + Clone + Serialize + DeserializeOwned + JsonSchema
         Ok(())
     }
 
-    /// The steps that turn older stored events into today's.
+    /// The steps that turn older stored events into today's, and the fields that are dropped on purpose.
     fn upcasters() -> Vec<Upcaster> {
         Vec::new()
     }

@@ -4,15 +4,20 @@ use crate::{
     Access, Aggregate, Ask, Caller, Effect, EffectError, Erasure, Inbox, JointDecision, PastEvent, Projection,
     Publisher, Saga, Tenant,
     erased::{
-        AggregateDef, Command, DecisionDef, Domain, EffectDef, Guarded, InboxDef, PublisherDef, Rules, SagaDef,
-        Transformation, ViewDef, cast,
+        AggregateDef, Command, DecisionDef, Domain, EffectDef, FormerTimer, Guarded, InboxDef, PublisherDef, Rules,
+        SagaDef, Transformation, ViewDef, cast,
     },
     stream::is_name,
 };
+use serde_json::Value;
 use std::{
     any::{Any, type_name},
     collections::BTreeSet,
 };
+
+/// The first segments of paths that are no collection's.
+const BUILT_IN_ROUTES: &[&str] =
+    &["batch", "console", "dev", "feed", "healthz", "integration-events", "subjects", "unique-values", "views"];
 
 /// A domain's parts. The Lambda functions and the command line all take this one value.
 ///
@@ -25,8 +30,9 @@ use std::{
 #[must_use]
 pub struct App {
     domain: Domain,
-    /// They join their homes' aggregates at the end, since those may be registered later.
+    /// These two join their aggregates at the end, since those may be registered later.
     decisions: Vec<DecisionDef>,
+    former_timers: Vec<FormerTimer>,
     mistakes: Vec<String>,
 }
 
@@ -35,6 +41,7 @@ impl App {
     pub fn new(name: &'static str) -> Self {
         let domain = Domain {
             name,
+            sources: None,
             aggregates: Vec::new(),
             views: Vec::new(),
             publishers: Vec::new(),
@@ -48,7 +55,15 @@ impl App {
             tenant_of: None,
             extensions: Vec::new(),
         };
-        Self { domain, decisions: Vec::new(), mistakes: Vec::new() }
+        Self { domain, decisions: Vec::new(), former_timers: Vec::new(), mistakes: Vec::new() }
+    }
+
+    /// Gives the app a fingerprint of its sources, which all of its binaries share. The `main` of each binary in a
+    /// project does this, with what the project's `build.rs` has worked out. Without one, a binary trusts only the
+    /// states that it has stored itself.
+    pub fn built_from(mut self, sources: &'static str) -> Self {
+        self.domain.sources = Some(sources);
+        self
     }
 
     /// Adds an aggregate, with its routes.
@@ -88,6 +103,13 @@ impl App {
     /// Adds a saga.
     pub fn saga<S: Saga>(self) -> Self {
         self.add::<S, _>(SagaDef::of::<S>(), |domain| &mut domain.sagas)
+    }
+
+    /// Keeps pending timers working whose command has changed. A timer for a stream of `A` that holds the internal
+    /// command or decision `from`, and no longer reads whole, gets its fields changed by `edit` and is sent as `to`.
+    pub fn former_timer<A: Aggregate>(mut self, from: &'static str, to: &'static str, edit: fn(&mut Value)) -> Self {
+        self.former_timers.push(FormerTimer { aggregate: A::NAME, from, to, edit });
+        self
     }
 
     /// Adds an effect.
@@ -202,14 +224,15 @@ impl App {
     }
 
     pub(crate) fn finish(self) -> Result<Domain, String> {
-        let Self { mut domain, decisions, mut mistakes } = self;
+        let Self { mut domain, decisions, former_timers, mut mistakes } = self;
+        mistakes.extend(former_timers.into_iter().filter_map(|former| add_former_timer(&mut domain, former).err()));
         mistakes.extend(decisions.into_iter().filter_map(|decision| add_decision(&mut domain, decision).err()));
         let mut labels = Vec::new();
         let mut named = vec![domain.name];
         let mut sources = Vec::new();
         for aggregate in &domain.aggregates {
             labels.extend([format!("aggregate {}", aggregate.name), format!("collection {}", aggregate.collection)]);
-            if ["views", "feed", "batch", "subjects", "dev", "console", "healthz"].contains(&aggregate.collection) {
+            if BUILT_IN_ROUTES.contains(&aggregate.collection) {
                 mistakes.push(format!("the collection name {} is taken by a built-in route", aggregate.collection));
             }
         }
@@ -227,15 +250,19 @@ impl App {
             named.extend(view.listings.iter().map(|listing| listing.name));
             sources.extend(view.sources());
         }
-        let sagas = domain.sagas.iter().map(|saga| (saga.name, saga.source));
+        let sagas = domain.sagas.iter().map(|saga| (saga.name, saga.stored_name, saga.source));
         let effects = domain.effects.iter().filter(|effect| effect.replayable.is_none());
-        for (name, source) in sagas.chain(effects.map(|effect| (effect.name, effect.source))) {
-            labels.push(format!("saga or effect {name}"));
-            named.push(name);
+        for (name, stored_name, source) in
+            sagas.chain(effects.map(|effect| (effect.name, effect.stored_name, effect.source)))
+        {
+            let names = BTreeSet::from([name, stored_name]);
+            labels.extend(names.iter().map(|name| format!("saga or effect {name}")));
+            named.extend(names);
             sources.push(source);
         }
         for publisher in &domain.publishers {
-            labels.push(format!("publisher {} of {}", publisher.kind, publisher.source));
+            let kinds = BTreeSet::from([publisher.kind, publisher.stored_name]);
+            labels.extend(kinds.iter().map(|kind| format!("publisher {kind} of {}", publisher.source)));
             sources.push(publisher.source);
             if !(1..=100).contains(&publisher.kind.len()) || !publisher.kind.bytes().all(|c| c.is_ascii_graphic()) {
                 mistakes
@@ -246,6 +273,9 @@ impl App {
             domain.inboxes.iter().map(|inbox| inbox.kind).chain(domain.ignored_messages.iter().copied());
         labels.extend(message_types.map(|kind| format!("inbox handler for {kind}")));
         mistakes.extend(rules_for_nothing(&domain));
+        let like_a_view =
+            domain.effects.iter().filter(|effect| domain.views.iter().any(|view| view.name == effect.name));
+        mistakes.extend(like_a_view.map(|effect| format!("a view and an effect are both named {}", effect.name)));
 
         let mut seen = BTreeSet::new();
         let twice = labels.iter().filter(|label| !seen.insert(*label));
@@ -262,6 +292,13 @@ fn add_decision(domain: &mut Domain, decision: DecisionDef) -> Result<(), String
     let home = domain.aggregates.iter_mut().find(|aggregate| aggregate.name == decision.home);
     home.ok_or_else(|| format!("the aggregate {} is the home of {} but not registered", decision.home, decision.name))?
         .add_decision(decision)
+}
+
+fn add_former_timer(domain: &mut Domain, former: FormerTimer) -> Result<(), String> {
+    let target = domain.aggregates.iter_mut().find(|aggregate| aggregate.name == former.aggregate);
+    let target = target.ok_or_else(|| format!("{} has a former timer but is not registered", former.aggregate))?;
+    target.former_timers.push(former);
+    Ok(())
 }
 
 fn rules_for_nothing(domain: &Domain) -> Vec<String> {

@@ -1,6 +1,6 @@
 //! Between a domain's enums and their stored form: a type name, a schema version and JSON text.
 
-use crate::{Upcaster, json};
+use crate::{Upcaster, erased::guarded, json};
 use schemars::JsonSchema;
 use serde::{
     Deserialize, Deserializer, Serialize,
@@ -33,15 +33,23 @@ pub struct StoredEvent {
 /// Reads and writes one aggregate's events.
 pub struct Codec {
     steps: Vec<Upcaster>,
+    /// Each event type and field that is dropped on purpose.
+    dropped: Vec<(&'static str, &'static str)>,
+    reread: fn(&str, &str) -> Result<String, String>,
     /// Today's schema version of each event type.
     pub current: BTreeMap<String, u32>,
 }
 
 impl Codec {
-    pub(crate) fn new<E: DeserializeOwned>(steps: Vec<Upcaster>) -> Result<Self, String> {
+    pub(crate) fn new<E: Serialize + DeserializeOwned>(mut steps: Vec<Upcaster>) -> Result<Self, String> {
+        let dropped = Vec::from_iter(steps.iter().filter_map(|step| Some((step.from, step.dropped?))));
+        steps.retain(|step| step.dropped.is_none());
         let latest = |name: &str| steps.iter().filter(|step| step.to == name).map(|step| step.version + 1).max();
         let current = variant_names::<E>()?.iter().map(|name| (name.to_string(), latest(name).unwrap_or(1))).collect();
-        let codec = Self { steps, current };
+        let codec = Self { steps, dropped, reread: reread::<E>, current };
+        if let Some((kind, field)) = codec.dropped.iter().find(|(kind, _)| !codec.current.contains_key(*kind)) {
+            return Err(format!("{field} is dropped from {kind}, which is no current event"));
+        }
         for (index, step) in codec.steps.iter().enumerate() {
             let from = step.from;
             let version = step.version;
@@ -61,6 +69,25 @@ impl Codec {
     /// Whether an older event may have this type.
     pub fn has_upcaster_from(&self, kind: &str) -> bool {
         self.steps.iter().any(|step| step.from == kind)
+    }
+
+    /// The types and schema versions that upcasters start from.
+    pub fn older_types(&self) -> impl Iterator<Item = (&'static str, u32)> {
+        self.steps.iter().map(|step| (step.from, step.version))
+    }
+
+    /// Whether events of this type and schema version are current, or upcasters lead on from them.
+    pub fn knows(&self, kind: &str, schema: u32) -> bool {
+        self.current.get(kind) == Some(&schema) || self.step_from(kind, schema).is_some()
+    }
+
+    pub(crate) fn drops(&self, kind: &str, field: &str) -> bool {
+        self.dropped.contains(&(kind, field))
+    }
+
+    /// The data of an event in today's shape, once its type has read and written it.
+    pub(crate) fn reread(&self, kind: &str, data: &str) -> Result<String, String> {
+        (self.reread)(kind, data)
     }
 
     fn step_from(&self, kind: &str, version: u32) -> Option<&Upcaster> {
@@ -108,6 +135,14 @@ impl Codec {
     }
 }
 
+/// The fields of a variant of `T`, once that has read and written them.
+fn reread<T: Serialize + DeserializeOwned>(name: &str, data: &str) -> Result<String, String> {
+    guarded(|| {
+        let value = T::deserialize(VariantDeserializer { name, data }).map_err(|error| error.to_string())?;
+        Ok(split_variant(&json::text(&value)?)?.1)
+    })
+}
+
 /// Why a new event has no stored form.
 pub(crate) enum Unencoded {
     /// It holds a NaN or an infinity, which serde would write as `null`.
@@ -131,16 +166,16 @@ impl std::fmt::Display for Unencoded {
     }
 }
 
-fn edited(data: &str, edit: fn(&mut Value)) -> Result<String, String> {
+pub(crate) fn edited(data: &str, edit: fn(&mut Value)) -> Result<String, String> {
     let original = json::Original::read(data)?;
-    crate::erased::guarded(|| {
+    guarded(|| {
         let mut value = original.value.clone();
         edit(&mut value);
         original.write(&value)
     })
 }
 
-fn split_variant(text: &str) -> Result<(String, String), String> {
+pub(crate) fn split_variant(text: &str) -> Result<(String, String), String> {
     if let Ok(name) = serde_json::from_str::<String>(text) {
         return Ok((name, "{}".into()));
     }

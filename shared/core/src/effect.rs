@@ -33,7 +33,9 @@ pub trait Effect: Send + Sync + 'static {
     type Source: Aggregate;
     /// Its name, from `a-z 0-9 -`. Its progress is stored under this name.
     const NAME: &'static str;
-    /// For an effect added to a running app: the RFC 3339 time of the first events it should see.
+    /// For an effect that has been renamed: the first name that it had. Its positions and keys stay under that.
+    const FORMERLY: Option<&'static str> = None;
+    /// An effect that is added to a running app starts at its deploy, or with the events of this RFC 3339 time.
     const SINCE: Option<&'static str> = None;
     /// How long one call may take, up to 30 seconds.
     const TIMEOUT: Duration = Duration::from_secs(10);

@@ -24,6 +24,7 @@ mod past;
 mod personal;
 mod projection;
 mod publisher;
+mod reading;
 mod request;
 mod saga;
 mod settings;

@@ -1,6 +1,7 @@
 //! The orders in which a view lists its rows.
 
 use crate::Timestamp;
+use std::fmt;
 
 /// One listing of the rows `P`, for [`Projection::listings`](crate::Projection::listings).
 ///
@@ -52,6 +53,17 @@ pub struct ListingPlace {
     pub group: String,
     /// Its order within that group.
     pub order: SortKey,
+}
+
+/// A store keeps hashes of this text, so a change to its spelling would rebuild views.
+impl fmt::Display for ListingPlace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.order {
+            SortKey::Integer(order) => write!(f, "{}/{order}", self.group),
+            SortKey::Time(order) => write!(f, "{}/{order}", self.group),
+            SortKey::Text(order) => write!(f, "{}/{order}", self.group),
+        }
+    }
 }
 
 /// The type of a listing's order.

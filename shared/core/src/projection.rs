@@ -32,7 +32,8 @@ pub trait Projection: Default + Serialize + DeserializeOwned + JsonSchema + 'sta
     type Source: Aggregate;
     /// Its name in routes, from `a-z 0-9 -`.
     const NAME: &'static str;
-    /// Raise this when the rows change. The new version is built beside the old.
+    /// A view whose rows change is built again by itself. Give the changed view a higher version and register both,
+    /// to keep the old one current until then.
     const VERSION: u32 = 1;
     /// Whether many streams feed one row. Keys then stand alone, without the stream's id, and each
     /// write is a transaction, at twice the price.
@@ -44,13 +45,13 @@ pub trait Projection: Default + Serialize + DeserializeOwned + JsonSchema + 'sta
     fn project(event: &Recorded<<Self::Source as Aggregate>::Event>, state: &Self::Source, rows: &mut Rows<Self>);
 
     /// Up to eight orders in which `GET /views/{NAME}?listing=…` lists the rows of all streams. A query that
-    /// names none gets the first. Raise `VERSION` when one orders, groups or filters its rows differently.
+    /// names none gets the first.
     fn listings() -> Vec<ListedBy<Self>> {
         Vec::new()
     }
 
     /// Up to 16 things that are added to a row when it is read: other streams' parts, other views'
-    /// rows, or shares of a total. Raise `VERSION` when parts or shares change.
+    /// rows, or shares of a total.
     fn joins() -> Vec<Join<Self>> {
         Vec::new()
     }

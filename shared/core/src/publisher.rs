@@ -25,7 +25,9 @@ pub trait Publisher: Serialize + JsonSchema + Sized + 'static {
     type Source: Aggregate;
     /// The CloudEvent type, with a version: `ledger.money-moved.v1`.
     const TYPE: &'static str;
-    /// For a publisher added to a running app: the RFC 3339 time of the first events it should see.
+    /// For a publisher whose type has been renamed: the first that it had. Its start and its messages' ids stay.
+    const FORMERLY: Option<&'static str> = None;
+    /// A publisher that is added to a running app starts at its deploy, or with the events of this RFC 3339 time.
     /// Those that the outbox has passed by then go out only with `foldbook outbox resend`.
     const SINCE: Option<&'static str> = None;
 

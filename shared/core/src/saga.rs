@@ -28,7 +28,9 @@ pub trait Saga: 'static {
     type Source: Aggregate;
     /// Its name, from `a-z 0-9 -`. Its progress is stored under this name.
     const NAME: &'static str;
-    /// For a saga added to a running app: the RFC 3339 time of the first events it should see.
+    /// For a saga that has been renamed: the first name that it had. Its positions, keys and timers stay under that.
+    const FORMERLY: Option<&'static str> = None;
+    /// A saga that is added to a running app starts at its deploy, or with the events of this RFC 3339 time.
     const SINCE: Option<&'static str> = None;
 
     /// The steps that follow an event. `state` is the stream's state just after the event.
@@ -50,7 +52,7 @@ pub trait Saga: 'static {
 /// Commands, decisions and timers, run in order; at most 100.
 ///
 /// Each has a name of up to 120 bytes, unique among the steps for one event or message. The name is
-/// what makes a repeat harmless, so keep it when the code around it changes.
+/// what makes a repeat harmless. So a deploy is refused that renames a step or a timer which is in use.
 #[derive(Debug, Default)]
 pub struct Steps {
     steps: Vec<Result<NamedStep, String>>,

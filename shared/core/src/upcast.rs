@@ -11,6 +11,7 @@ use serde_json::Value;
 /// let steps = vec![
 ///     Upcaster::new("Paid", 1, |data| data["currency"] = "USD".into()),
 ///     Upcaster::new("Paid", 2, |_| {}).renamed("PaymentTaken"),
+///     Upcaster::drops("PaymentTaken", "till"),
 /// ];
 /// ```
 #[derive(Clone, Debug)]
@@ -20,12 +21,20 @@ pub struct Upcaster {
     pub(crate) to: &'static str,
     pub(crate) up: fn(&mut Value),
     pub(crate) down: Option<fn(&mut Value)>,
+    /// With this it is no step, and only says that `from` no longer reads this field.
+    pub(crate) dropped: Option<&'static str>,
 }
 
 impl Upcaster {
     /// Turns the data of `event` at `version` into that of the next version.
     pub fn new(event: &'static str, version: u32, up: fn(&mut Value)) -> Self {
-        Self { from: event, version, to: event, up, down: None }
+        Self { from: event, version, to: event, up, down: None, dropped: None }
+    }
+
+    /// Says that today's `event` ignores a stored field on purpose. It is no step, so the schema version stays.
+    /// Name a nested field with dots, and without a list's index: `lines.sku`.
+    pub fn drops(event: &'static str, field: &'static str) -> Self {
+        Self { dropped: Some(field), ..Self::new(event, 0, |_| {}) }
     }
 
     /// The next version has another type name.

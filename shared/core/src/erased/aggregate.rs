@@ -6,15 +6,21 @@ use super::{
     guarded,
     restating::{Restated, Restater},
     text,
+    timers::{FormerTimer, reread_whole},
 };
 use crate::{
     Access, Aggregate, Caller, Context, Invalid, Permit, Recorded, Refusal, StreamId, Tenant, Timestamp, Version,
     codec::{self, Unencoded},
+    reading::{self, Form, Misreading},
     request,
     stream::is_name,
 };
 use serde_json::Value;
-use std::{any::Any, sync::Arc};
+use std::{
+    any::Any,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 type RestoreState = fn(Arc<Codec>, &str) -> Result<Box<dyn Folded>, String>;
 type ParseCommand = fn(&CommandRoute, &Value, &str) -> Result<Result<Command, String>, Invalid>;
@@ -25,7 +31,9 @@ pub struct AggregateDef {
     pub collection: &'static str,
     pub snapshot_every: u64,
     pub is_common: bool,
-    /// Text that differs whenever a stored state may no longer equal a fresh fold.
+    /// Whether it sets `STATE_VERSION`, so that other builds' states count as its own.
+    pub keeps_states: bool,
+    /// Text that differs when the state's fields, `STATE_VERSION` or the events' versions do.
     pub shape: String,
     pub codec: Arc<Codec>,
     /// Of its public commands, and then of the decisions that have their home here.
@@ -39,6 +47,8 @@ pub struct AggregateDef {
     parse: ParseCommand,
     restater: Restater,
     decode: fn(bool, &str) -> Result<Command, String>,
+    pub(super) reread_internal: fn(&str) -> Result<String, String>,
+    pub(crate) former_timers: Vec<FormerTimer>,
 }
 
 impl AggregateDef {
@@ -60,6 +70,7 @@ impl AggregateDef {
             collection: A::COLLECTION,
             snapshot_every: A::SNAPSHOT_EVERY,
             is_common: A::COMMON,
+            keeps_states: A::STATE_VERSION > 0,
             shape: text(&(A::STATE_VERSION, shape, upcast))?,
             initial: Box::new(TypedState { state: A::default(), codec: codec.clone() }),
             codec,
@@ -67,6 +78,8 @@ impl AggregateDef {
             command_schema,
             decisions: Vec::new(),
             restater: Restater::of::<A>(),
+            reread_internal: reread_whole::<A::Internal>,
+            former_timers: Vec::new(),
             state_schema: |generator| generator.subschema_for::<A>(),
             event_schema: |generator| generator.subschema_for::<A::Event>(),
             state: |codec, json| {
@@ -128,6 +141,21 @@ impl AggregateDef {
         self.restater.restate(&self.codec, event)
     }
 
+    /// The form of each current event type. A type's alias has none.
+    pub fn event_forms(&self) -> &BTreeMap<String, Form> {
+        self.restater.forms()
+    }
+
+    /// What this code would get wrong in the events of a type and schema version that had the form `older`.
+    pub fn misreadings(&self, kind: &str, schema: u32, older: &Form) -> BTreeSet<Misreading> {
+        reading::misreadings(&self.codec, kind, schema, older, self.event_forms())
+    }
+
+    /// The fields of a stored event whose values this code passes over. It fails if the event does not read.
+    pub fn lost_fields(&self, event: &StoredEvent) -> Result<Vec<String>, String> {
+        if event.kind == REFUSED { Ok(Vec::new()) } else { reading::lost_from_event(&self.codec, event) }
+    }
+
     /// A command from the JSON that a step carries.
     pub fn decode(&self, internal: bool, json: &str) -> Result<Command, String> {
         let Ok(StoredDecision::Named(name, body)) = serde_json::from_str::<StoredDecision>(json) else {
@@ -136,6 +164,11 @@ impl AggregateDef {
         let decision = self.decision(&name).ok_or_else(|| format!("the decision {name} is not registered"))?;
         (decision.decode)(body.get())
     }
+}
+
+/// False for a state with a field that serde skips, or with a NaN.
+pub(super) fn comes_back_equal<A: Aggregate>(state: &A, json: &str) -> bool {
+    guarded(|| Ok(serde_json::from_str(json).is_ok_and(|read: A| read == *state))) == Ok(true)
 }
 
 /// Rewording a doc comment must not throw snapshots away.
@@ -198,6 +231,9 @@ pub trait Folded: Send + Sync {
     fn duplicate(&self) -> Box<dyn Folded>;
     fn state(&self) -> &dyn Any;
     fn json(&self) -> Result<String, String>;
+    /// Its JSON, if that reads as an equal state.
+    fn storable_json(&self) -> Option<String>;
+    fn equals(&self, other: &dyn Folded) -> bool;
     /// Applies an event, and returns it as a `Recorded`; a recorded refusal gives nothing.
     fn evolve(&mut self, event: Occurrence<'_>) -> Result<Option<Box<dyn Any + Send + Sync>>, String>;
     fn permit(&self, caller: &Caller, access: Access<&Command>) -> Result<Permit, String>;
@@ -237,6 +273,14 @@ impl<A: Aggregate> Folded for TypedState<A> {
 
     fn json(&self) -> Result<String, String> {
         text(&self.state)
+    }
+
+    fn storable_json(&self) -> Option<String> {
+        self.json().ok().filter(|json| comes_back_equal(&self.state, json))
+    }
+
+    fn equals(&self, other: &dyn Folded) -> bool {
+        guarded(|| Ok(other.state().downcast_ref() == Some(&self.state))) == Ok(true)
     }
 
     fn evolve(&mut self, event: Occurrence<'_>) -> Result<Option<Box<dyn Any + Send + Sync>>, String> {

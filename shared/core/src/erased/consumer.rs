@@ -2,7 +2,7 @@
 //!
 //! Each takes an event as a `Recorded` of its source's event type, and that source's state.
 
-use super::{SchemaOf, cast, guarded, text};
+use super::{SchemaOf, aggregate::comes_back_equal, cast, guarded, text};
 use crate::{
     Aggregate, Call, Effect, EffectError, Erasure, Inbox, Message, Publisher, Recorded, Refusal, Saga, Settings, Steps,
     StreamId, Timestamp,
@@ -10,11 +10,16 @@ use crate::{
 use serde::{Deserialize, Serialize};
 use std::{any::Any, pin::Pin, sync::Arc, time::Duration};
 
+const UNOPENABLE: &str =
+    "the state does not come back equal from serde, so its personal values cannot be opened: skip no field of it";
+
 type RecordedOf<A> = Recorded<<A as Aggregate>::Event>;
 type Follow<T> = fn(&dyn Any, &dyn Any) -> Result<Vec<T>, String>;
 
 pub struct PublisherDef {
     pub kind: &'static str,
+    /// The type that the store knows it by, which is the first that it had.
+    pub stored_name: &'static str,
     pub source: &'static str,
     pub since: Option<Timestamp>,
     pub schema: SchemaOf,
@@ -25,6 +30,7 @@ impl PublisherDef {
     pub(crate) fn of<P: Publisher>() -> Result<Self, String> {
         Ok(Self {
             kind: P::TYPE,
+            stored_name: P::FORMERLY.unwrap_or(P::TYPE),
             source: P::Source::NAME,
             since: since(P::SINCE)?,
             schema: |generator| generator.subschema_for::<P>(),
@@ -63,6 +69,8 @@ type Compensate = fn(&str, &Refusal, &dyn Any, &dyn Any) -> Result<Option<Vec<Na
 
 pub struct SagaDef {
     pub name: &'static str,
+    /// The name in its positions and keys, which is the first that it had.
+    pub stored_name: &'static str,
     pub source: &'static str,
     pub since: Option<Timestamp>,
     pub react: Follow<NamedStep>,
@@ -73,6 +81,7 @@ impl SagaDef {
     pub(crate) fn of<S: Saga>() -> Result<Self, String> {
         Ok(Self {
             name: S::NAME,
+            stored_name: S::FORMERLY.unwrap_or(S::NAME),
             source: S::Source::NAME,
             since: since(S::SINCE)?,
             react: |event, state| {
@@ -97,6 +106,8 @@ impl SagaDef {
 pub struct EffectInput {
     pub event: Recorded<String>,
     pub state: String,
+    /// The state itself, if it would not come back equal from its JSON.
+    unstorable_state: Option<Box<dyn Any + Send + Sync>>,
     pub key: String,
     pub generation: u32,
     pub traceparent: Option<String>,
@@ -108,6 +119,8 @@ type Prepare = fn(&dyn Any, &dyn Any) -> Result<Option<EffectInput>, String>;
 
 pub struct EffectDef {
     pub name: &'static str,
+    /// The name in its positions and keys, which is the first that it had.
+    pub stored_name: &'static str,
     pub source: &'static str,
     pub since: Option<Timestamp>,
     pub timeout: Duration,
@@ -126,9 +139,13 @@ impl EffectDef {
         if E::MAX_CONCURRENCY.is_some_and(|most| !(1..=100).contains(&most)) {
             return Err("MAX_CONCURRENCY must be from 1 to 100".into());
         }
+        if E::REPLAYABLE.is_some() && E::FORMERLY.is_some() {
+            return Err("a REPLAYABLE effect is built again under its new name, so it takes no FORMERLY".into());
+        }
         let effect = Arc::new(effect);
         Ok(Self {
             name: E::NAME,
+            stored_name: E::FORMERLY.unwrap_or(E::NAME),
             source: E::Source::NAME,
             since: since(E::SINCE)?,
             timeout: E::TIMEOUT,
@@ -141,10 +158,16 @@ impl EffectDef {
                         return Ok(None);
                     }
                     let event = event.with_data(text(&event.data)?);
-                    let state = text(cast::<E::Source>(state)?)?;
+                    let typed = cast::<E::Source>(state)?;
+                    let state = text(typed)?;
+                    let is_storable = comes_back_equal(typed, &state);
+                    if !is_storable && state.contains("{\"$sealed\":") {
+                        return Err(UNOPENABLE.into());
+                    }
                     Ok(Some(EffectInput {
                         event,
                         state,
+                        unstorable_state: (!is_storable).then(|| Box::new(typed.clone()) as _),
                         key: String::new(),
                         generation: 0,
                         traceparent: None,
@@ -152,13 +175,17 @@ impl EffectDef {
                     }))
                 })
             },
-            run: Box::new(move |EffectInput { event, state, key, generation, traceparent, tracestate }, settings| {
+            run: Box::new(move |input, settings| {
+                let EffectInput { event, state, unstorable_state, key, generation, traceparent, tracestate } = input;
                 let effect = effect.clone();
                 Box::pin(async move {
                     // Serde's message could quote a personal value, and this one is stored.
                     let unread = |_| "the event or state does not read once it is opened".to_owned();
                     let data = serde_json::from_str(&event.data).map_err(unread)?;
-                    let state = serde_json::from_str(&state).map_err(unread)?;
+                    let state = match unstorable_state {
+                        Some(typed) => cast::<E::Source>(&*typed)?.clone(),
+                        None => serde_json::from_str(&state).map_err(unread)?,
+                    };
                     effect
                         .run(Call {
                             event: event.with_data(data),

@@ -1,6 +1,6 @@
 //! Decisions over several streams behind trait objects.
 
-use super::{Addressed, Command, CommandRoute, Undecided, body_schema, cast, guarded};
+use super::{Addressed, Command, CommandRoute, Undecided, body_schema, cast, guarded, timers::reread_whole};
 use crate::{
     Aggregate, Ask, Caller, Invalid, Joint, JointDecision, Permit, StreamId, Tenant, Timestamp, joint::failed, request,
     stream::is_name,
@@ -22,6 +22,7 @@ pub struct DecisionDef {
     pub schema: Value,
     pub(super) parse: ParseDecision,
     pub(super) decode: fn(&str) -> Result<Command, String>,
+    pub(super) reread: fn(&str) -> Result<String, String>,
 }
 
 impl DecisionDef {
@@ -42,6 +43,7 @@ impl DecisionDef {
                 let unread = |error| format!("a stored decision no longer reads: {error}");
                 Command::joint(serde_json::from_str::<D>(json).map_err(unread)?)
             },
+            reread: reread_whole::<D>,
         })
     }
 

@@ -6,9 +6,11 @@ mod aggregate;
 pub(crate) mod command;
 pub(crate) mod consumer;
 mod decision;
+mod panics;
 mod past;
 mod restating;
 mod rules;
+mod timers;
 mod view;
 
 pub use crate::claim::{Claimed, Take, Taken, UniqueChange};
@@ -16,6 +18,7 @@ pub use crate::codec::{Codec, CommandRoute, NO_CHANGE, REFUSED, StoredEvent, UNC
 pub use crate::json::{Fields, Node, canonical, replace_markers, text};
 pub use crate::listing::{ListingPlace, SortKey, SortKind};
 pub use crate::personal::MARKERS;
+pub use crate::reading::{Form, Misreading};
 pub use crate::request::{body_text, parse};
 pub use crate::settings::{Loading, SettingSource};
 pub use crate::stream::{is_name, quoted};
@@ -26,16 +29,17 @@ pub use consumer::{
     Action, EffectDef, EffectInput, ErasureHandler, InboxDef, NamedStep, Order, PublisherDef, SagaDef, message_data,
 };
 pub use decision::{DecisionDef, KnownStreams, Plan, Planner};
+pub(crate) use panics::quietly;
+pub use panics::{guarded, panic_text};
 pub use past::{RawEvent, Transformation};
 pub use restating::Restated;
 pub use rules::{Guarded, Rules};
+pub(crate) use timers::FormerTimer;
+pub use timers::UnreadTimer;
 pub use view::{Change, EncodedRow, JoinDef, ListingDef, LookupDef, Merge, PartsDef, RowChange, SharesDef, ViewDef};
 
 use crate::{App, Caller};
-use std::{
-    any::Any,
-    panic::{AssertUnwindSafe, catch_unwind},
-};
+use std::any::Any;
 
 /// Where this crate was built from, for `foldbook new` to name.
 pub const SOURCE: &str = env!("CARGO_MANIFEST_DIR");
@@ -49,6 +53,8 @@ pub type TenantOf = Box<dyn Fn(&Caller) -> Option<String> + Send + Sync>;
 /// Everything an [`App`] registers.
 pub struct Domain {
     pub name: &'static str,
+    /// The fingerprint of the app's sources, if its build has given one.
+    pub sources: Option<&'static str>,
     pub aggregates: Vec<AggregateDef>,
     pub views: Vec<ViewDef>,
     pub publishers: Vec<PublisherDef>,
@@ -95,17 +101,6 @@ impl Domain {
     pub fn aggregate(&self, name: &str) -> Option<&AggregateDef> {
         self.aggregates.iter().find(|aggregate| aggregate.name == name)
     }
-}
-
-/// Runs a domain's code, turning a panic into an error.
-pub fn guarded<T>(code: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
-    catch_unwind(AssertUnwindSafe(code)).unwrap_or_else(|panic| Err(panic_text(&*panic)))
-}
-
-/// What a panic said.
-pub fn panic_text(panic: &(dyn Any + Send)) -> String {
-    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-    format!("the domain's code panicked: {}", text.unwrap_or("no message"))
 }
 
 pub(crate) fn cast<T: 'static>(value: &dyn Any) -> Result<&T, String> {

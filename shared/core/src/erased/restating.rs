@@ -1,10 +1,13 @@
 //! Reading an event that this store did not write as strictly as a request, and writing it as a command would have.
 
 use super::{Codec, CommandRoute, StoredEvent, guarded, quoted, replace_markers};
-use crate::{Aggregate, codec, request};
+use crate::{Aggregate, codec, reading::Form, request};
 use serde::de::IgnoredAny;
 use serde_json::{Value, value::RawValue};
-use std::sync::OnceLock;
+use std::{collections::BTreeMap, sync::OnceLock};
+
+/// The event enum's schema, and each variant's.
+type Schemas = Result<(Value, Vec<CommandRoute>), String>;
 
 type Restate = fn(&Restater, &Codec, &StoredEvent) -> Result<Restated, String>;
 
@@ -15,14 +18,28 @@ pub struct Restated {
 }
 
 pub(super) struct Restater {
-    /// The event enum's schema, and each variant's. Only an operator's command needs them.
-    schemas: OnceLock<Result<(Value, Vec<CommandRoute>), String>>,
+    /// A command needs neither of these, so they are made when first asked for.
+    schemas: OnceLock<Schemas>,
+    forms: OnceLock<BTreeMap<String, Form>>,
+    make_schemas: fn() -> Schemas,
     restate: Restate,
 }
 
 impl Restater {
     pub fn of<A: Aggregate>() -> Self {
-        Self { schemas: OnceLock::new(), restate: restate::<A> }
+        Self {
+            schemas: OnceLock::new(),
+            forms: OnceLock::new(),
+            make_schemas: codec::routes::<A::Event>,
+            restate: restate::<A>,
+        }
+    }
+
+    pub fn forms(&self) -> &BTreeMap<String, Form> {
+        self.forms.get_or_init(|| {
+            let Ok((root, variants)) = self.schemas.get_or_init(self.make_schemas) else { return BTreeMap::new() };
+            variants.iter().map(|route| (route.variant.clone(), Form::in_schema(&route.body, root))).collect()
+        })
     }
 
     pub fn restate(&self, codec: &Codec, event: &StoredEvent) -> Result<Restated, String> {
@@ -34,7 +51,7 @@ fn restate<A: Aggregate>(restater: &Restater, codec: &Codec, event: &StoredEvent
     let mut event = codec.upcast(event)?.into_owned();
     let unread = |cause: String| format!("{} does not read: {}", event.kind, without_values(&cause));
     event.data = request::compact(&event.data).map_err(|invalid| unread(invalid.0))?;
-    let (root, variants) = restater.schemas.get_or_init(codec::routes::<A::Event>).as_ref()?;
+    let (root, variants) = restater.schemas.get_or_init(restater.make_schemas).as_ref()?;
     let plain = without_markers(&event.data)?;
     // No schema describes a forgotten value, or a type's alias.
     let variant = variants.iter().find(|variant| variant.variant == event.kind).filter(|_| !plain.has_forgotten);

@@ -1,7 +1,7 @@
 //! Views behind function pointers. Rows and their parts pass as JSON.
 
-use super::{Domain, ListingPlace, SchemaOf, SortKind, cast, guarded, text};
-use crate::{Aggregate, Caller, Projection, Rows};
+use super::{Domain, ListingPlace, SchemaOf, SortKind, cast, guarded, quietly, text};
+use crate::{Aggregate, Caller, Projection, Rows, reading::Form};
 use serde::de::DeserializeOwned;
 use std::any::Any;
 
@@ -49,6 +49,16 @@ pub enum Change {
 }
 
 impl Change {
+    /// What the change makes of a row that does not exist yet. None for a removal, and where the app's code needs
+    /// an earlier row, as to count down.
+    pub fn on_no_row(self) -> Option<EncodedRow> {
+        match self {
+            Self::Put(row) | Self::Line(row) => row.ok(),
+            Self::Update(update) if cfg!(panic = "unwind") => quietly(|| update(None)).ok(),
+            Self::Update(_) | Self::Remove => None,
+        }
+    }
+
     pub(crate) fn update<T: Default + DeserializeOwned + 'static>(
         change: impl FnOnce(&mut T) + Send + 'static,
         encode: fn(&T) -> Result<EncodedRow, String>,
@@ -56,7 +66,7 @@ impl Change {
         Self::Update(Box::new(move |old| {
             let mut row = match old {
                 Some(json) => serde_json::from_str(json)
-                    .map_err(|error| format!("a stored row no longer reads ({error}): raise the view's VERSION"))?,
+                    .map_err(|error| format!("a stored row no longer reads ({error}): rebuild the view"))?,
                 None => T::default(),
             };
             guarded(|| {
@@ -115,6 +125,8 @@ pub struct ViewDef {
     pub listings: Vec<ListingDef>,
     pub lines: bool,
     pub schema: SchemaOf,
+    /// The form of its rows.
+    pub form: fn() -> Form,
     pub permit: fn(&Caller, Option<&dyn Any>) -> Result<bool, String>,
     /// The JSON of the default row.
     pub empty_row: fn() -> Result<String, String>,
@@ -137,6 +149,7 @@ impl ViewDef {
             listings: listings.collect(),
             lines: P::LINES,
             schema: |generator| generator.subschema_for::<P>(),
+            form: || Form::of::<P>().without_defaults(),
             permit: |caller, state| {
                 guarded(|| Ok(caller.is_system() || P::permit(caller, state.map(cast).transpose()?)))
             },
