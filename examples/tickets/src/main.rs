@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    foldbook_cli::run(tickets::app())
+    foldbook_cli::run(tickets::app().built_from(env!("FOLDBOOK_SOURCES")))
 }

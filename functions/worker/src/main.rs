@@ -1,4 +1,4 @@
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), foldbook::lambda::Error> {
-    foldbook::lambda::worker(ledger::app()).await
+    foldbook::lambda::worker(ledger::app().built_from(env!("FOLDBOOK_SOURCES"))).await
 }

@@ -1,5 +1,5 @@
 //! The `foldbook` command, with the bank ledger as its domain.
 
 fn main() -> std::process::ExitCode {
-    foldbook_cli::run(ledger::app())
+    foldbook_cli::run(ledger::app().built_from(env!("FOLDBOOK_SOURCES")))
 }

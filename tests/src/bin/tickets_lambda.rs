@@ -5,7 +5,7 @@ use foldbook::lambda;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), lambda::Error> {
-    let app = tickets::app();
+    let app = tickets::app().built_from(env!("FOLDBOOK_SOURCES"));
     match std::env::args().nth(1).as_deref() {
         Some("command") => lambda::command(app).await,
         Some("relay") => lambda::relay(app).await,

@@ -31,18 +31,22 @@ pub(super) fn foldbooks(name: &str, sources: &str) -> Result<Files> {
     let mut files = files([
         ("Cargo.toml", &workspace.replace("@SOURCES@", sources)),
         (".cargo/config.toml", include_str!("files/cargo-config.toml")),
+        ("build.rs", include_str!("files/build.rs.txt")),
         ("template.yaml", TEMPLATE),
         ("scripts/install-tools", include_str!("files/install-tools")),
         ("scripts/requirements/sam.txt", include_str!("files/sam.txt")),
         ("scripts/sam-local", &include_str!("files/sam-local").replace("target/debug/foldbook", "target/debug/@NAME@")),
         ("scripts/sam-local.env.json", include_str!("files/sam-local.env.json")),
         ("cli/Cargo.toml", &manifest("cli", name, &["domain", "foldbook-cli"])),
-        ("cli/src/main.rs", "fn main() -> std::process::ExitCode {\n    foldbook_cli::run(domain::app())\n}\n"),
+        (
+            "cli/src/main.rs",
+            "fn main() -> std::process::ExitCode {\n    foldbook_cli::run(domain::app().built_from(env!(\"FOLDBOOK_SOURCES\")))\n}\n",
+        ),
     ]);
     for function in FUNCTIONS {
         let main = format!(
             "#[tokio::main(flavor = \"current_thread\")]\nasync fn main() -> Result<(), foldbook::lambda::Error> {{\n    \
-             foldbook::lambda::{function}(domain::app()).await\n}}\n"
+             foldbook::lambda::{function}(domain::app().built_from(env!(\"FOLDBOOK_SOURCES\"))).await\n}}\n"
         );
         files.insert(format!("functions/{function}/src/main.rs"), main);
         files.insert(
@@ -142,9 +146,11 @@ fn named(files: Files, name: &str) -> Files {
 }
 
 fn manifest(part: &str, binary: &str, dependencies: &[&str]) -> String {
+    let root = if FUNCTIONS.contains(&part) { "../../" } else { "../" };
     let dependencies: String = dependencies.iter().map(|name| format!("{name}.workspace = true\n")).collect();
     format!(
-        "[package]\nname = \"@NAME@-{part}\"\nversion.workspace = true\nedition.workspace = true\npublish = false\n\n\
+        "[package]\nname = \"@NAME@-{part}\"\nversion.workspace = true\nedition.workspace = true\npublish = false\n\
+         build = \"{root}build.rs\"\n\n\
          [[bin]]\nname = \"{binary}\"\npath = \"src/main.rs\"\ntest = false\n\n[dependencies]\n{dependencies}"
     )
 }
