@@ -55,7 +55,7 @@ enum Command {
     Reconcile(crate::operate::reconcile::Options),
     /// List events by stream, time, type or actor
     Events(crate::operate::events::Options),
-    /// Check hash chains, holes and snapshots, and heads against an earlier digest
+    /// Check hash chains, snapshots, rows and unique values, and heads against an earlier digest
     Verify(crate::operate::verify::Options),
     /// Build a view again beside the one being served, and switch to it
     Rebuild(crate::operate::rebuild::Options),
@@ -73,7 +73,7 @@ enum Command {
     Adopt(crate::operate::adopt::Options),
     /// Copy another store into an empty one, through a transformation
     Rewrite(crate::operate::rewrite::Options),
-    /// List the states and rows of an export that differ from what an earlier build recorded
+    /// Say what a deploy of this build would do to a store, or how it changes an export's states and rows
     Compare(crate::operate::compare::Options),
     /// Serve a web page to read streams, views and backlogs, and to retry
     Console(crate::console::Options),
@@ -133,7 +133,7 @@ async fn dispatch(command: Command, app: App) -> Result<()> {
         Command::Import(options) => crate::operate::import::run(app, options).await,
         Command::Adopt(options) => crate::operate::adopt::run(app, options).await,
         Command::Rewrite(options) => crate::operate::rewrite::run(app, options).await,
-        Command::Compare(options) => crate::operate::compare::run(app, &options),
+        Command::Compare(options) => crate::operate::compare::run(app, options).await,
         Command::Console(options) => crate::console::run(app, options).await,
         Command::New(options) => crate::scaffold::new::run(options),
         Command::Upgrade(options) => crate::scaffold::upgrade::run(options),

@@ -45,11 +45,32 @@ pub struct Connection {
 impl Target {
     /// Opens the deployment. A data folder must exist, so that a typo is not reported as an empty store.
     pub async fn open(&self, app: App) -> Result<Connection> {
+        self.require_a_store()?;
+        self.open_or_create(app).await
+    }
+
+    /// Like [`Target::open`], for a command that says itself whether the app fits. It migrates nothing.
+    pub(crate) async fn open_for_any_app(&self, app: App) -> Result<Connection> {
+        self.require_a_store()?;
+        Connection::new(app, self.find_with_its_claim().await?.0)
+    }
+
+    fn require_a_store(&self) -> Result<()> {
         if self.stack.is_none() && self.dynamodb_endpoint.is_none() && !Folder::exists(self.folder()) {
             let hint = "name a target with --stack, --data-dir or --dynamodb-endpoint";
             bail!("there is no local stack in {:?}: {hint}", self.folder());
         }
-        self.open_or_create(app).await
+        Ok(())
+    }
+
+    /// The deployment, and the name of the app that has worked on it.
+    async fn find_with_its_claim(&self) -> Result<(Deployment, Option<String>)> {
+        let mut deployment = self.find().await?;
+        // Reading the registry needs none of the app's code.
+        let reader = Store::new(App::new("reader").built_from(""), deployment.platform())?;
+        let recorded = BuildAdmin::of(&reader).registry().await?;
+        deployment.resources.tenant_claim = recorded.tenant_claim;
+        Ok((deployment, recorded.app))
     }
 
     /// Like [`Target::open`], but makes a data folder that is missing.
@@ -69,14 +90,11 @@ impl Target {
     }
 
     async fn connect(&self, with: impl FnOnce(Deployment) -> Result<Connection>) -> Result<Connection> {
-        let mut deployment = self.find().await?;
-        // Reading the registry needs none of the app's code.
-        let recorded = BuildAdmin::of(&Store::new(App::new("reader"), deployment.platform())?).registry().await?;
-        deployment.resources.tenant_claim = recorded.tenant_claim;
+        let (deployment, recorded_app) = self.find_with_its_claim().await?;
         let mut connection = with(deployment)?;
         // Another app's code would skip this one's rules, and mark its views as behind.
         let ours = connection.store.domain().name;
-        if let Some(theirs) = recorded.app.filter(|theirs| theirs != ours) {
+        if let Some(theirs) = recorded_app.filter(|theirs| theirs != ours) {
             bail!("that store is of the app {theirs:?}, and this program is {ours:?}: use the app's own");
         }
         // Where another process may serve the store, only a new `dev` shows that the older code is meant to stop.

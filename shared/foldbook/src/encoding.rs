@@ -32,6 +32,12 @@ pub(crate) fn derived_id(parts: &[&[u8]]) -> String {
     hex::encode(&hasher.finalize()[..16])
 }
 
+/// For telling a few texts apart, where room is short.
+pub(crate) fn short_hash(text: &str) -> u32 {
+    let hash = Sha256::digest(text);
+    u32::from_be_bytes([hash[0], hash[1], hash[2], hash[3]])
+}
+
 /// One end of a range of time, from a query string. There, an offset's `+` that was not escaped arrives as a space.
 pub(crate) fn time_in_a_url(text: &str) -> Result<Timestamp, Invalid> {
     let mended = text.rsplit_once(' ').and_then(|(time, offset)| time_bound(&format!("{time}+{offset}")).ok());

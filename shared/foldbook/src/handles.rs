@@ -2,9 +2,9 @@
 
 use crate::{
     aws::{Aws, Platform, Records, SettingStore, Tenancy, lock},
-    commands::{Commands, UniqueValues},
+    commands::{Commands, Holders, UniqueValues},
     log::Log,
-    progress::{Code, PositionRecords, Registrar},
+    progress::{PositionRecords, Registrar},
     streams::{Aggregates, History, Snapshots, StreamMemory, Streams},
     tenants::{Leases, PerTenant},
     vault::{UnwrappedKeys, Vault},
@@ -44,6 +44,7 @@ struct Process {
     settings: Arc<SettingStore>,
     leases: Arc<Leases>,
     registrar: Arc<Registrar>,
+    aggregates: Aggregates,
     streams: StreamMemory,
     unwrapped: Arc<UnwrappedKeys>,
     /// See [`Handles::per_process`].
@@ -56,12 +57,14 @@ impl Handles {
         let tenancy = Tenancy::of(&domain, &platform);
         let aws = Arc::new(Aws::new(platform, tenancy));
         let leases = Arc::new(Leases::new(&aws));
+        let aggregates = Aggregates::new(&domain);
         let process = Arc::new(Process {
             settings: Arc::new(SettingStore::new(&aws)),
-            registrar: Arc::new(Registrar::new(&aws, Code::of(&domain, aws.resources.feed_partitions))),
+            registrar: Arc::new(Registrar::new(&aws, &aggregates)),
             aws: Arc::new(aws.behind(leases.clone())),
             domain,
             leases,
+            aggregates,
             streams: StreamMemory::default(),
             unwrapped: Arc::default(),
             others: Mutex::default(),
@@ -73,7 +76,7 @@ impl Handles {
         let records = Records::new(&aws);
         let log = Log::new(&aws);
         let vault = Arc::new(Vault::new(&aws, &process.unwrapped));
-        let aggregates = Aggregates::new(&process.domain);
+        let aggregates = process.aggregates.clone();
         let snapshots = Snapshots::new(&records, &log, &aggregates);
         let streams = Arc::new(Streams::new(&aws, &snapshots, &process.streams));
         Self {
@@ -82,7 +85,7 @@ impl Handles {
             settings: process.settings.clone(),
             leases: process.leases.clone(),
             registrar: process.registrar.clone(),
-            commands: Arc::new(Commands::new(&aws, &snapshots, &streams, &vault)),
+            commands: Arc::new(Commands::new(&aws, &snapshots, &streams, &vault, process.registrar.clone())),
             positions: PositionRecords::new(&records),
             aws,
             records,
@@ -121,7 +124,11 @@ impl Handles {
     }
 
     pub fn unique_values(&self) -> UniqueValues {
-        UniqueValues::new(&self.records, &self.aggregates)
+        UniqueValues::new(&self.records)
+    }
+
+    pub fn holders(&self) -> Holders {
+        Holders::new(self.unique_values(), &self.vault)
     }
 
     pub fn history(&self) -> History {

@@ -55,6 +55,8 @@ mod inbox;
 
 mod erasure;
 
+mod deploys;
+
 mod maintenance;
 
 mod store;

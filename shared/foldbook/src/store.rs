@@ -230,7 +230,7 @@ impl Store {
 
     /// The stream that holds a unique value, if any does and `caller` may look it up.
     pub async fn holder(&self, value: &Unique, caller: &Caller) -> Result<Option<StreamId>, Error> {
-        Ok(self.enter(caller).await?.unique_values().holder(value, caller).await?)
+        Ok(self.enter(caller).await?.commands.holder(value, caller).await?)
     }
 
     /// Destroys a subject's data key permanently, and releases its personal claims. A repeat gives the

@@ -12,16 +12,18 @@ pub use workers::{due_messages, run_workers};
 use crate::{
     Connection, console,
     local::{self, Folder},
+    operate::findings,
     shutdown::until_stopped,
     target::{DEFAULT_DATA_DIR, Deployment},
-    terminal::say,
+    terminal::{printable, remark, say},
 };
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use axum::{extract::Request, middleware::Next, serve::ListenerExt};
 use foldbook::{
     Store,
     http::Origin,
     lambda::handlers::{self, OlderCode},
+    operate::DeployAdmin,
 };
 use foldbook_core::App;
 use std::{net::Ipv4Addr, path::PathBuf, sync::Arc, time::Duration};
@@ -51,6 +53,9 @@ pub(crate) struct Options {
     /// Switch tenants on: the claim of a token that names its holder's tenant
     #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     tenant_claim: Option<String>,
+    /// Allow a change of a setting that is otherwise refused, such as TenantClaim=org; may be repeated
+    #[arg(long, value_name = "NAME=VALUE")]
+    confirm: Vec<String>,
     /// Serve commands and queries only; a later start catches up
     #[arg(long)]
     no_relay: bool,
@@ -62,15 +67,16 @@ pub(crate) async fn run(app: App, options: Options) -> Result<()> {
     let (listener, address) = bound.map_err(|error| anyhow!("{error}; choose another port with --port"))?;
     let mut deployment = Deployment::local(folder).await?;
     deployment.resources.tenant_claim.clone_from(&options.tenant_claim);
+    deployment.resources.confirmed = options.confirm.join(" ");
     let connection = Connection::new(app, deployment)?;
     let store = &connection.store;
 
-    handlers::check_tenancy(store).await?;
+    admit(store).await?;
     let older = if options.dynamodb_endpoint.is_some() { OlderCode::MayBeRunning } else { OlderCode::IsGone };
     handlers::migrate(store, older).await?;
     let written = Arc::new(Notify::new());
     if options.no_relay {
-        handlers::register(store).await?;
+        handlers::register(store, Instant::now() + INVOCATION).await?;
     } else {
         // A new store's views are built by a tick, and should be there for the first request. The
         // short deadline leaves any long job to later ticks.
@@ -96,6 +102,17 @@ pub(crate) async fn run(app: App, options: Options) -> Result<()> {
     say(&welcome::text(store.domain(), address, &console_url, &options));
     let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
     until_stopped(axum::serve(listener, api).into_future()).await
+}
+
+/// The check that `sam deploy` makes. It comes before a migration, so that a refusal leaves the store as it was.
+async fn admit(store: &Store) -> Result<()> {
+    let comparison = DeployAdmin::of(store).admit().await?;
+    findings::lines(&comparison).for_each(|line| remark(&printable(&line)));
+    ensure!(
+        !comparison.refused,
+        "this build does not fit the store. To start with an empty one, give another --data-dir"
+    );
+    Ok(())
 }
 
 async fn maintain(store: Store) {

@@ -12,6 +12,8 @@ mod samconfig;
 mod stack;
 mod triggers;
 
+pub(crate) use samconfig::next_parameters;
+
 pub(crate) use leftovers::stranded_messages;
 
 use crate::{Connection, operate::report::Common};

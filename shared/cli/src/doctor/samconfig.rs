@@ -7,6 +7,7 @@ use super::{
     stack::Stack,
 };
 use crate::Connection;
+use aws_config::SdkConfig;
 use std::{collections::BTreeMap, fs, io::ErrorKind, time::Duration};
 use toml::{Table, Value};
 
@@ -37,6 +38,18 @@ pub(super) async fn check(findings: &Findings, connection: &Connection, stack: &
         };
         findings.check(Check::Parameters, &format!("{FILE}, environment {name}"), check).await;
     }
+}
+
+/// A stack's parameters, and those that it would have after a plain `sam deploy` from this folder.
+pub(crate) async fn next_parameters(config: &SdkConfig, stack: &str) -> anyhow::Result<(Parameters, Parameters)> {
+    let deployed = Stack::read(config, stack).await?.parameters;
+    let region = config.region().map_or("", AsRef::as_ref);
+    let saved = read().and_then(|file| {
+        file.values().find(|environment| deploys(environment, stack, region)).map_or(Ok(Parameters::new()), saved_in)
+    });
+    let mut next = deployed.clone();
+    next.extend(saved.map_err(|fault| anyhow::anyhow!("{FILE}: {}", fault.cause))?);
+    Ok((deployed, next))
 }
 
 /// Empty if there is no such file.

@@ -1,6 +1,6 @@
 //! `foldbook compare`
 
-use super::new_file::NewFile;
+use super::{findings, new_file::NewFile, report::Common};
 use crate::terminal::{inert, json, printable, remark, say};
 use anyhow::{Result, anyhow, bail};
 use foldbook::copy::{Difference, compare, record};
@@ -13,33 +13,34 @@ use std::{
 };
 
 #[derive(Debug, clap::Args)]
-#[command(group = clap::ArgGroup::new("recording").required(true))]
+#[command(group = clap::ArgGroup::new("recording").requires("export"))]
 #[command(after_help = "Examples:
+  foldbook compare --stack bank                               what a deploy of this build would do, or why it is refused
   foldbook compare production.jsonl --record before.jsonl     with the build that is deployed
   foldbook compare production.jsonl --against before.jsonl    with the new one
-
-It needs no store and no keys. It exits 1 if anything differs.")]
+It only reads. It exits 1 if the deploy would be refused, or with an export, if anything differs.")]
 pub(crate) struct Options {
-    /// A file that `export` wrote
-    export: PathBuf,
+    /// In place of a store, a file that `export` wrote. That needs no keys
+    #[arg(requires = "recording", conflicts_with_all = ["stack", "data_dir", "dynamodb_endpoint", "tenant"])]
+    export: Option<PathBuf>,
     /// Write this build's states and rows to a new file
     #[arg(long, value_name = "FILE", group = "recording")]
     record: Option<PathBuf>,
     /// List where this build differs from such a file
     #[arg(long, value_name = "FILE", group = "recording")]
     against: Option<PathBuf>,
-    /// Print each difference as a line of JSON
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    common: Common,
 }
 
 fn open(path: &Path) -> Result<BufReader<File>> {
     Ok(BufReader::new(File::open(path).map_err(|error| anyhow!("cannot read {path:?}: {error}"))?))
 }
 
-pub(crate) fn run(app: App, options: &Options) -> Result<()> {
+pub(crate) async fn run(app: App, options: Options) -> Result<()> {
+    let Some(export) = &options.export else { return findings::run(app, &options.common).await };
     let domain = Domain::of(app).map_err(anyhow::Error::msg)?;
-    let export = open(&options.export)?;
+    let export = open(export)?;
     if let Some(path) = &options.record {
         let mut file = NewFile::create(path)?;
         let results = record(&domain, export, &mut file.writer)?;
@@ -49,7 +50,7 @@ pub(crate) fn run(app: App, options: &Options) -> Result<()> {
         let mut differing = 0;
         let results = compare(&domain, export, open(path)?, |difference| {
             differing += 1;
-            say(&if options.json { json(&difference).unwrap_or_default() } else { in_words(&difference) });
+            say(&if options.common.json { json(&difference).unwrap_or_default() } else { in_words(&difference) });
         })?;
         if differing > 0 {
             bail!("{differing} of {results} states and rows differ");

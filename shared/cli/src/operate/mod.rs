@@ -7,6 +7,7 @@ mod event_lines;
 pub(crate) mod events;
 #[allow(clippy::disallowed_methods, reason = "stored text goes out exactly, and never to a terminal")]
 pub(crate) mod export;
+pub(crate) mod findings;
 pub(crate) mod forget;
 pub(crate) mod import;
 pub(crate) mod inbox;

@@ -5,10 +5,10 @@ use crate::{
     Target,
     terminal::{inert, printable, say},
 };
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use foldbook::{
     Store,
-    operate::{BuildAdmin, Built, GenerationAdmin, ParkedWork, Rebuild},
+    operate::{BuildAdmin, Built, DeployAdmin, GenerationAdmin, ParkedWork, Rebuild},
 };
 use foldbook_core::{App, StreamId};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -34,7 +34,7 @@ const POLL: Duration = Duration::from_secs(1);
 #[command(after_help = EXAMPLES)]
 #[command(group(clap::ArgGroup::new("instead").conflicts_with_all(["hold", "back", "rate", "segments"])))]
 pub(crate) struct Options {
-    /// A view, or a replayable effect
+    /// A view or a replayable effect, or with --unique, the name of unique values
     name: String,
     /// Stop before the switch, so that the result can be checked
     #[arg(long)]
@@ -60,6 +60,9 @@ pub(crate) struct Options {
     /// Delete the rows of generations that are no longer served; there is then no way back to them
     #[arg(long, group = "instead")]
     remove_old: bool,
+    /// Take the values that streams should hold under this name, where `verify` has found some free
+    #[arg(long, group = "instead")]
+    unique: bool,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -94,6 +97,11 @@ pub(crate) async fn run(app: App, options: Options) -> Result<()> {
         let result =
             json!({"status": "redone", "stream": stream, "version": redone.version, "corrected": redone.corrected});
         options.report(result, &text);
+    } else if options.unique {
+        let streams = DeployAdmin::of(&connection.store).backfill(view).await?;
+        ensure!(streams > 0, "no event takes or releases a unique value named {view:?}");
+        let text = format!("the values of {streams} streams are backfilled; `refused list` shows any that two have");
+        options.report(json!({"status": "backfilled", "streams": streams}), &text);
     } else if options.remove_old {
         let removed = GenerationAdmin::of(&connection.store).remove_old(view).await?;
         let text = format!("{} old generations and {} items removed", removed.generations.len(), removed.items);

@@ -80,14 +80,6 @@ impl Domain {
         self.extensions.iter().find_map(|extension| extension.downcast_ref())
     }
 
-    /// Whether the saga, effect or publisher with this name says where it starts.
-    pub fn declares_since(&self, name: &str) -> bool {
-        let sagas = self.sagas.iter().map(|saga| (saga.name, saga.since));
-        let effects = self.effects.iter().map(|effect| (effect.name, effect.since));
-        let publishers = self.publishers.iter().map(|publisher| (publisher.kind, publisher.since));
-        sagas.chain(effects).chain(publishers).any(|(own, since)| own == name && since.is_some())
-    }
-
     /// Whether the app has said that it wants no message of this type.
     pub fn ignores(&self, kind: &str) -> bool {
         self.ignored_messages.contains(&kind)

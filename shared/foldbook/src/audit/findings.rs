@@ -1,6 +1,6 @@
 //! What a verification reports.
 
-use crate::{failure::Failure, log::TenantStream};
+use crate::{deploys::Inspected, failure::Failure, log::TenantStream, views::RowsFound};
 use foldbook_core::{StreamId, Tenant, Version};
 use serde::Serialize;
 
@@ -13,8 +13,8 @@ pub struct Problem {
     pub tenant: Tenant,
     pub stream: StreamId,
     pub version: Version,
-    /// `changed`, `broken-chain`, `unreadable`, `wrong-snapshot`, `cut`, `rewritten`, `no-cause`,
-    /// `half-batch` or `torn-feed`.
+    /// `changed`, `broken-chain`, `unreadable`, `lost-value`, `wrong-snapshot`, `unstorable-state`, `wrong-row`,
+    /// `unclaimed-value`, `cut`, `rewritten`, `no-cause`, `half-batch` or `torn-feed`.
     pub kind: &'static str,
     pub detail: String,
 }
@@ -52,6 +52,52 @@ impl Verified {
     /// A fault that knows its own version is reported there, which may lie past `reached`.
     pub(super) fn report_fault(&mut self, stream: &TenantStream, reached: Version, fault: &Failure) {
         self.report(stream, fault.version().unwrap_or(reached), "unreadable", fault.cause());
+    }
+
+    /// `head` is the stream's last version.
+    pub(super) fn report_inspected(&mut self, stream: &TenantStream, head: Version, inspected: Inspected) {
+        self.snapshots += u64::from(inspected.has_compared_the_snapshot);
+        for (stored, field, version) in inspected.lost {
+            let detail = format!(
+                "this code passes over {field} of {}: move it with an upcaster, or declare it dropped",
+                stored.kind
+            );
+            self.report(stream, version, "lost-value", detail);
+        }
+        if let Some(version) = inspected.wrong_state {
+            self.report(
+                stream,
+                version,
+                "wrong-snapshot",
+                "a stored state differs from a fresh fold: raise STATE_VERSION",
+            );
+        }
+        if inspected.is_unstorable {
+            self.report(
+                stream,
+                head,
+                "unstorable-state",
+                "the state does not come back equal from serde, so it gets no snapshot",
+            );
+        }
+        for view in inspected.views {
+            let detail = match view.rows {
+                Ok(RowsFound::Different(what)) => {
+                    format!("{what} differs from a fresh fold: run `foldbook rebuild {}`", view.name)
+                }
+                Ok(RowsFound::Same | RowsFound::Nothing) => continue,
+                Err(failure) => format!("the view {} fails: {}", view.name, failure.cause()),
+            };
+            self.report(stream, head, "wrong-row", detail);
+        }
+        for value in inspected.unclaimed {
+            let detail = format!(
+                "another stream could take {}: run `foldbook rebuild --unique {}`",
+                value.describe(),
+                value.rule()
+            );
+            self.report(stream, head, "unclaimed-value", detail);
+        }
     }
 
     /// Adds the findings of another check.

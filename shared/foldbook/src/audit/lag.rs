@@ -111,7 +111,8 @@ impl LagSurvey {
         let mut found = Vec::new();
         // Consumers mostly stand at the same place, which then needs only one read.
         let mut last: Option<(Position, Distance)> = None;
-        for consumer in self.expected_consumers(stream, registry) {
+        let is_expected = |id: &ConsumerId| !matches!(id, ConsumerId::Publisher(_)) || positions.is_apart(id);
+        for consumer in self.expected_consumers(stream, registry).into_iter().filter(is_expected) {
             let at = positions.of(&consumer);
             let distance = match last {
                 Some((other, distance)) if other == at => distance,

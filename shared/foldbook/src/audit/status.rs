@@ -3,6 +3,7 @@
 use super::lag::{Behind, DIVERGED, LagSurvey, Surveyed};
 use crate::{
     aws::Aws,
+    deploys::unfit_code,
     error::Error,
     inbox::{InboxStatus, Received},
     maintenance::{Backlogs, FailedBatch},
@@ -87,7 +88,7 @@ pub struct DueTimer {
 #[derive(Clone, Debug, Serialize)]
 pub struct ViewState {
     pub name: String,
-    /// `ready`, `building`, `rebuilding`, `held` or `catching-up`.
+    /// `ready`, `building`, `rebuilding`, `held`, `catching-up` or `retired`.
     pub state: &'static str,
     /// The generation that queries get.
     pub generation: Option<u32>,
@@ -142,6 +143,7 @@ impl DueTimer {
 impl ViewState {
     fn of(name: String, generations: &Generations) -> Self {
         let state = match (generations.active, generations.candidate) {
+            _ if generations.retired.is_some() => "retired",
             (_, Some(candidate)) if generations.is_complete(candidate) => "held",
             (None, _) => "building",
             (Some(_), Some(_)) => "rebuilding",
@@ -234,6 +236,7 @@ impl Health {
         // A consumer that is parked is late for that reason.
         late.retain(|consumer, _| parked.iter().all(|work| work.consumer != *consumer));
         let mut attention = Vec::from_iter(held_up_by_migration(registry.format, time));
+        attention.extend(unfit_code(&registry));
         attention.append(&mut waiting.concerns);
         attention.extend(late.into_values());
         Ok(Status {
@@ -288,7 +291,7 @@ impl Health {
         // What a migration moves meanwhile goes from the older queues to the backlogs.
         let mut attention = Vec::from_iter(self.migrator.hides_work(registry.format).await?.then(hidden_by_migration));
         let waiting = self.backlogs.survey(usize::MAX).await?;
-        attention.extend(waiting.concerns.into_iter().chain(waiting.unfinished));
+        attention.extend(unfit_code(&registry).chain(waiting.concerns).chain(waiting.unfinished));
         attention.retain(|concern| concern.since <= through);
         attention.truncate(LIST_LIMIT);
         let importing = registry.importing;
@@ -299,8 +302,9 @@ impl Health {
     /// The registry's views, and those of this code that no relay has registered yet.
     fn view_states(&self, registry: &Registry) -> Vec<ViewState> {
         let mut views = registry.views.clone();
-        for view in self.registrar.code().view_names() {
-            views.entry(view.into()).or_default();
+        views.retain(|_, generations| generations.retired.is_some() || !generations.all.is_empty());
+        for view in self.registrar.code().views() {
+            views.entry(view.name.into()).or_default();
         }
         views.into_iter().map(|(name, generations)| ViewState::of(name, &generations)).collect()
     }

@@ -1,4 +1,4 @@
-//! Checking hash chains, snapshots, the ties between streams, and the feed.
+//! Checking hash chains, all that is derived from each stream, the ties between streams, and the feed.
 
 use super::{
     digest::{DigestHead, DigestLine},
@@ -7,22 +7,20 @@ use super::{
 };
 use crate::{
     aws::{Aws, all_of, lock},
+    deploys::{Inspection, InspectionTerms},
     error::Error,
-    failure::{Failure, Result},
+    failure::Result,
     feed::FeedRepair,
     handles::Handles,
     lines::{unwritten, write_line},
     log::chain::{self, ChainFlaw},
     log::{Commit, Head, Log, ScanSegment, TenantStream},
     operate::{Visit, Walker},
+    progress::Registrar,
     store::Store,
-    streams::Fold,
     tenants::PerTenant,
 };
-use foldbook_core::{
-    StreamId, Tenant, Version,
-    erased::{Node, canonical},
-};
+use foldbook_core::{StreamId, Tenant, Version};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use std::{
     collections::BTreeMap,
@@ -37,38 +35,28 @@ const COMMITS_A_PAGE: usize = 1000;
 struct StreamCheck {
     stream: TenantStream,
     head: Head,
-    /// A fresh fold up to `head`. None once a problem has made it worthless.
-    fold: Option<Fold>,
-    /// Only a snapshot that a load would use can do harm.
-    snapshot: Option<Fold>,
     found: Verified,
 }
 
 impl StreamCheck {
-    fn add(&mut self, commit: &Commit) -> Result<()> {
+    /// The inspection ends at a problem: a fold over altered events would only blame the snapshot and the rows too.
+    async fn add(&mut self, commit: &Commit, inspection: &mut Option<Inspection<'_>>) -> Result<()> {
         if let Err(flaw) = chain::check(self.head, commit) {
             self.found.report(&self.stream, commit.version, kind_of(&flaw), flaw.to_string());
-            // A fold over altered events would only blame the snapshot too.
-            self.fold = None;
+            *inspection = None;
         }
         self.head = commit.head();
         self.found.commits += 1;
         self.found.events += commit.events.len() as u64;
-        let Some(fold) = &mut self.fold else { return Ok(()) };
-        if let Err(fault) = fold.apply(commit) {
-            self.found.report_fault(&self.stream, commit.version, &fault);
-            self.fold = None;
-            return Ok(());
-        }
-        fold.drop_keys();
-        if let Some(snapshot) = self.snapshot.as_ref().filter(|snapshot| snapshot.head == self.head) {
-            self.found.snapshots += 1;
-            if state_of(snapshot)? != state_of(fold)? {
-                let detail = "the snapshot differs from a fresh fold; if `evolve` changed, raise STATE_VERSION";
-                self.found.report(&self.stream, self.head.version, "wrong-snapshot", detail);
+        let Some(going) = inspection else { return Ok(()) };
+        match going.add(commit).await {
+            Err(fault) if fault.is_fault() => {
+                self.found.report_fault(&self.stream, commit.version, &fault);
+                *inspection = None;
+                Ok(())
             }
+            added => added,
         }
-        Ok(())
     }
 }
 
@@ -80,14 +68,11 @@ fn kind_of(flaw: &ChainFlaw) -> &'static str {
     }
 }
 
-fn state_of(fold: &Fold) -> Result<Node> {
-    fold.state.json().and_then(|json| canonical(&json)).map_err(Failure::inner)
-}
-
 /// `foldbook verify`.
 pub struct Verifier {
     aws: Arc<Aws>,
     log: Log,
+    registrar: Arc<Registrar>,
     walker: Walker,
     feeds: PerTenant<FeedRepair>,
     /// Whether it passes over a step without its cause, and half a batch.
@@ -100,6 +85,7 @@ impl Verifier {
         Self {
             aws: handles.aws.clone(),
             log: handles.log.clone(),
+            registrar: handles.registrar.clone(),
             walker: Walker::new(handles),
             feeds: handles.per_tenant(FeedRepair::new),
             allows_torn: false,
@@ -114,13 +100,16 @@ impl Verifier {
     /// Checks every stream, or `only` one, and writes their heads to `digest`.
     pub async fn verify(&self, only: Option<&StreamId>, mut digest: impl Write) -> Result<Verified, Error> {
         self.walker.require_tenant_has_data().await?;
+        let registry = &self.registrar.read().await?;
+        let code = &self.registrar.code();
+        let terms = InspectionTerms { registry, code, rows: usize::MAX, single_items: usize::MAX };
         let mut verified = Verified::default();
         let mut heads = 0;
         let ties = (only.is_none() && !self.allows_torn).then(Mutex::default);
         let mut by_tenant = BTreeMap::<Tenant, Vec<StreamId>>::new();
         let mut groups = self.walker.walk(only).chunks(STREAMS_AT_ONCE);
         while let Some(group) = groups.next().await {
-            let checks = group.into_iter().map(|stream| Ok(self.check_stream(stream?, ties.as_ref()).boxed()));
+            let checks = group.into_iter().map(|stream| Ok(self.check_stream(stream?, terms, ties.as_ref()).boxed()));
             let mut checked = all_of(checks.collect::<Result<_>>()?).await?;
             checked.sort_by(|a, b| a.stream.cmp(&b.stream));
             for StreamCheck { stream, head, found, .. } in checked {
@@ -148,11 +137,11 @@ impl Verifier {
     async fn check_stream(
         &self,
         Visit { handles, name: stream }: Visit,
+        terms: InspectionTerms<'_>,
         ties: Option<&Mutex<Ties>>,
     ) -> Result<StreamCheck> {
-        let mut check =
-            StreamCheck { stream, head: Head::default(), fold: None, snapshot: None, found: Verified::default() };
-        match follow_chain(&handles, &mut check, ties).await {
+        let mut check = StreamCheck { stream, head: Head::default(), found: Verified::default() };
+        match Box::pin(follow_chain(&handles, &mut check, terms, ties)).await {
             Err(fault) if fault.is_fault() => {
                 check.found.report_fault(&check.stream, check.head.version.next(), &fault)
             }
@@ -190,21 +179,27 @@ impl Verifier {
     }
 }
 
-async fn follow_chain(handles: &Handles, check: &mut StreamCheck, ties: Option<&Mutex<Ties>>) -> Result<()> {
+async fn follow_chain(
+    handles: &Handles,
+    check: &mut StreamCheck,
+    terms: InspectionTerms<'_>,
+    ties: Option<&Mutex<Ties>>,
+) -> Result<()> {
     let stream = check.stream.stream.clone();
-    check.snapshot = match handles.snapshots.newest(&stream, &[]).await {
-        // Damage under a snapshot shows in the chain.
-        Err(failure) if failure.is_fault() => None,
-        other => other?,
+    let mut inspection = match Inspection::begin(handles, &stream, terms).await {
+        Err(fault) if fault.is_fault() => {
+            check.found.report(&check.stream, Version::new(1), "unreadable", fault.to_string());
+            None
+        }
+        begun => Some(begun?),
     };
-    match handles.aggregates.of(&stream) {
-        Ok(aggregate) => check.fold = Some(Fold::empty(aggregate)),
-        Err(unknown) => check.found.report(&check.stream, Version::new(1), "unreadable", unknown.to_string()),
-    }
     let mut commits = handles.log.read_all(&stream).commits();
     while let Some(commit) = commits.try_next().await? {
         ties.inspect(|ties| lock(ties).add(&commit));
-        check.add(&commit)?;
+        check.add(&commit, &mut inspection).await?;
+    }
+    if let Some(inspection) = inspection {
+        check.found.report_inspected(&check.stream, check.head.version, inspection.finish(true).await?);
     }
     Ok(())
 }

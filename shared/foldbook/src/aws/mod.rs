@@ -3,6 +3,7 @@
 
 mod calls;
 mod concurrency;
+mod connector;
 mod deadline;
 mod handle;
 mod items;
@@ -21,6 +22,7 @@ mod writes;
 
 pub(crate) use calls::FailedCall;
 pub(crate) use concurrency::{all_of, lock, side_by_side, side_by_side_up_to};
+pub(crate) use connector::connector;
 pub(crate) use deadline::{Deadline, end_of_patience};
 pub(crate) use handle::{Aws, Gate, KeyShape, Tenancy};
 pub(crate) use items::{Item, ItemKey, from_item, number, to_item, unbuilt};

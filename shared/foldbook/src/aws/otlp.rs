@@ -5,17 +5,13 @@
 
 use super::{
     concurrency::lock,
+    connector::connector,
     handle::Aws,
     settings::{SettingStore, SettingsOf},
     spans::{ENDPOINT, attribute},
 };
 use aws_sdk_dynamodb::error::BoxError;
 use aws_sdk_s3::primitives::SdkBody;
-use aws_smithy_http_client::{
-    Connector,
-    proxy::ProxyConfig,
-    tls::{Provider, rustls_provider::CryptoMode},
-};
 use aws_smithy_runtime_api::client::http::HttpConnector;
 use axum::body::{Body, to_bytes};
 use foldbook_core::Secret;
@@ -66,9 +62,4 @@ impl Aws {
         to_bytes(Body::new(answer.into_body()), MAX_ANSWER_BYTES).await?;
         if status.is_success() { Ok(()) } else { Err(format!("the collector answered {status}").into()) }
     }
-}
-
-/// It takes its proxy from the same variables as the SDK's clients.
-fn connector() -> Connector {
-    Connector::builder().tls_provider(Provider::Rustls(CryptoMode::AwsLc)).proxy_config(ProxyConfig::from_env()).build()
 }

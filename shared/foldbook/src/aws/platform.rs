@@ -49,6 +49,14 @@ pub struct Resources {
     pub tenant_claim: Option<String>,
     /// The CloudFormation stack that deploys this code. A store is migrated only once that can no longer roll back.
     pub stack: Option<String>,
+    /// The changes of settings that are meant, each as `NAME=NEW_VALUE`, with spaces between them.
+    pub confirmed: String,
+}
+
+impl Resources {
+    pub(crate) fn confirms(&self, change: &str) -> bool {
+        self.confirmed.split_whitespace().any(|confirmed| confirmed == change)
+    }
 }
 
 /// A deployment as a process sees it. Nothing else in the library touches the environment, the

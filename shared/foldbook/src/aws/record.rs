@@ -137,6 +137,10 @@ pub(crate) struct Revised<T> {
     pub revision: Revision,
 }
 
+impl<T> Revised<Option<T>> {
+    pub const ABSENT: Self = Self { record: None, revision: Revision::ABSENT };
+}
+
 impl<T: Default> Revised<Option<T>> {
     pub fn or_default(self) -> Revised<T> {
         Revised { record: self.record.unwrap_or_default(), revision: self.revision }
@@ -181,6 +185,10 @@ impl Raw {
     pub fn read<T: DeserializeOwned>(&self) -> Result<T> {
         let unread = |error| Failure::inner(format!("the record {} {} does not read: {error}", self.pk, self.sk));
         serde_json::from_str(&self.body).map_err(unread)
+    }
+
+    pub fn revised<T: DeserializeOwned>(&self) -> Result<Revised<Option<T>>> {
+        Ok(Revised { record: Some(self.read()?), revision: Revision(Some(self.revision)) })
     }
 
     pub fn key<T: Record>(&self) -> Key<T> {

@@ -12,7 +12,10 @@ use crate::{
     encoding::json_text,
     failure::{Failure, Result},
 };
-use aws_sdk_dynamodb::types::{AttributeValue::S, ConditionCheck, Delete, Put, PutRequest, WriteRequest};
+use aws_sdk_dynamodb::{
+    operation::query::builders::QueryFluentBuilder,
+    types::{AttributeValue::S, ConditionCheck, Delete, Put, PutRequest, WriteRequest},
+};
 use foldbook_core::{Tenant, Timestamp};
 use futures::{
     StreamExt, TryStreamExt,
@@ -82,11 +85,8 @@ impl Records {
     }
 
     pub async fn get_revised<T: Record>(&self, key: &Key<T>) -> Result<Revised<Option<T>>> {
-        let Some(item) = self.aws.get_item(self.table(T::KIND.table), &key.item(&self.aws)).await? else {
-            return Ok(Revised { record: None, revision: Revision::ABSENT });
-        };
-        let raw: Raw = from_item(item)?;
-        Ok(Revised { record: Some(raw.read()?), revision: Revision(Some(raw.revision)) })
+        let item = self.aws.get_item(self.table(T::KIND.table), &key.item(&self.aws)).await?;
+        item.map_or(Ok(Revised::ABSENT), |item| from_item::<Raw>(item)?.revised())
     }
 
     pub async fn list<T: Record>(&self, from: &Key<T>, span: Span<'_>, limit: usize) -> Result<Vec<Raw>> {
@@ -132,18 +132,39 @@ impl Records {
     }
 
     async fn indexed(&self, table: Table, queue: Queue, until: Timestamp, limit: usize) -> Result<Vec<Indexed>> {
+        let mut entries =
+            self.of_each_shard(self.aws.dynamodb.query().table_name(self.table(table)), queue, until, limit).await?;
+        entries.sort();
+        entries.truncate(limit);
+        Ok(entries)
+    }
+
+    /// The keys of about `limit` records at the far end of `queue`.
+    pub async fn last_waiting<T: Record>(&self, queue: Queue, limit: usize) -> Result<Vec<Key<T>>> {
+        let request = self.aws.dynamodb.query().table_name(self.table(T::KIND.table)).scan_index_forward(false);
+        let entries = self
+            .of_each_shard(request, queue, Timestamp::from_millis(u64::MAX), limit / usize::from(QUEUE_SHARDS))
+            .await?;
+        Ok(entries.into_iter().map(|entry| Key::from_item(ItemKey::new(entry.pk, entry.sk))).collect())
+    }
+
+    async fn of_each_shard(
+        &self,
+        request: QueryFluentBuilder,
+        queue: Queue,
+        until: Timestamp,
+        limit: usize,
+    ) -> Result<Vec<Indexed>> {
         let shards = (0..QUEUE_SHARDS).map(|shard| {
-            let request = (self.aws.dynamodb.query().table_name(self.table(table)).index_name("due"))
+            let request = request
+                .clone()
+                .index_name("due")
                 .key_condition_expression("q = :queue AND d <= :until")
                 .expression_attribute_values(":queue", S(queue.shard(shard)))
                 .expression_attribute_values(":until", number(until.millis()));
             self.aws.query(self.aws.own_query(request), limit)
         });
-        let items = try_join_all(shards).await?.into_iter().flatten();
-        let mut entries = items.map(from_item).collect::<Result<Vec<Indexed>>>()?;
-        entries.sort();
-        entries.truncate(limit);
-        Ok(entries)
+        try_join_all(shards).await?.into_iter().flatten().map(from_item).collect()
     }
 
     /// The keys of up to `limit` records in `queue`, whenever they fall due.

@@ -5,7 +5,7 @@ use super::{
     outline::Outline,
     proposal::{CommandOutcome, Folds, Moved, Proposal, Proposed, Submission},
     request::Request,
-    unique_values::{StreamChange, UniqueValues},
+    unique_values::{Backfills, StreamChange, UniqueValues},
 };
 use crate::{
     aws::Aws,
@@ -32,6 +32,7 @@ pub(super) struct Decider {
     pub streams: Arc<Streams>,
     pub vault: Arc<Vault>,
     pub unique_values: UniqueValues,
+    pub backfills: Arc<dyn Backfills>,
 }
 
 /// The data keys and unique values that a request's commands have needed so far.
@@ -39,6 +40,14 @@ struct Gathered<'a> {
     sealer: Sealer<'a>,
     claims: Vec<StreamClaim<'a>>,
     unique_values: Vec<StreamChange<'a>>,
+}
+
+impl Gathered<'_> {
+    fn names_taken(&self) -> Vec<&str> {
+        let personal = self.claims.iter().filter(|made| made.claim.take.is_some()).map(|made| made.claim.name);
+        let others = self.unique_values.iter().filter(|made| made.change.take_or.is_some());
+        personal.chain(others.map(|made| made.change.value.name.as_str())).collect()
+    }
 }
 
 impl Decider {
@@ -87,6 +96,7 @@ impl Decider {
         }
         drafts.retain(|_, draft| !draft.events.is_empty());
 
+        self.backfills.require_done(&gathered.names_taken()).await?;
         let mut claims = self.vault.plan_claims(&gathered.claims).await?;
         claims.extend(self.unique_values.plan(&gathered.unique_values).await?);
         let personal = submission.fingerprint.as_ref().and_then(|fingerprint| fingerprint.personal);

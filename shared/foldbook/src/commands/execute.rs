@@ -11,7 +11,7 @@ use super::{
     replay::Replayer,
     request::Request,
     retries::Retries,
-    unique_values::UniqueValues,
+    unique_values::{Backfills, UniqueValues},
 };
 use crate::{
     aws::{Aws, Records},
@@ -20,7 +20,10 @@ use crate::{
     streams::{Aggregates, Snapshots, Streams},
     vault::Vault,
 };
-use foldbook_core::erased::{Addressed, NO_CHANGE};
+use foldbook_core::{
+    Caller, StreamId, Unique,
+    erased::{Addressed, NO_CHANGE},
+};
 use std::sync::Arc;
 
 pub(crate) const MAX_BATCH: usize = 50;
@@ -37,7 +40,13 @@ pub(crate) struct Commands {
 }
 
 impl Commands {
-    pub fn new(aws: &Arc<Aws>, snapshots: &Snapshots, streams: &Arc<Streams>, vault: &Arc<Vault>) -> Self {
+    pub fn new(
+        aws: &Arc<Aws>,
+        snapshots: &Snapshots,
+        streams: &Arc<Streams>,
+        vault: &Arc<Vault>,
+        backfills: Arc<dyn Backfills>,
+    ) -> Self {
         let log = snapshots.log();
         Self {
             aws: aws.clone(),
@@ -57,10 +66,18 @@ impl Commands {
                 snapshots: snapshots.clone(),
                 streams: streams.clone(),
                 vault: vault.clone(),
-                unique_values: UniqueValues::new(&Records::new(aws), snapshots.aggregates()),
+                unique_values: UniqueValues::new(&Records::new(aws)),
+                backfills,
             },
             appender: Appender { aws: aws.clone(), log: log.clone() },
         }
+    }
+
+    /// The stream that holds a unique value, if `caller` may ask and no backfill could change the answer.
+    pub async fn holder(&self, value: &Unique, caller: &Caller) -> Result<Option<StreamId>> {
+        self.aggregates.authorize_lookup(value, caller)?;
+        self.decider.backfills.require_done(&[&value.name]).await?;
+        self.decider.unique_values.holder(value).await
     }
 
     /// Runs commands, all or none, and gives what each did.

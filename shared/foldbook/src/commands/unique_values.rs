@@ -5,14 +5,13 @@ use crate::{
     aws::{Export, Key, PlannedWrite, Record, RecordKind, Records, Revised, Table},
     encoding::derived_id,
     failure::{Failure, Result},
-    streams::Aggregates,
     vault::{TakeOrRelease, holder_after},
 };
 use foldbook_core::{
-    Caller, StreamId, Unique,
+    StreamId, Unique,
     erased::{UniqueChange, is_name, quoted},
 };
-use futures::future::try_join_all;
+use futures::future::{BoxFuture, try_join_all};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -72,6 +71,12 @@ impl UniqueRecord {
     }
 }
 
+/// Knows which rules are new, so that the values of earlier events are still being taken. The registrar is the one.
+pub(crate) trait Backfills: Send + Sync {
+    /// Fails while values under any of these names may look free and not be.
+    fn require_done<'a>(&'a self, names: &'a [&'a str]) -> BoxFuture<'a, Result<()>>;
+}
+
 /// A change that an event of this stream makes.
 pub(crate) struct StreamChange<'a> {
     pub stream: &'a StreamId,
@@ -80,16 +85,14 @@ pub(crate) struct StreamChange<'a> {
 
 pub(crate) struct UniqueValues {
     records: Records,
-    aggregates: Aggregates,
 }
 
 impl UniqueValues {
-    pub fn new(records: &Records, aggregates: &Aggregates) -> Self {
-        Self { records: records.clone(), aggregates: aggregates.clone() }
+    pub fn new(records: &Records) -> Self {
+        Self { records: records.clone() }
     }
 
-    pub async fn holder(&self, value: &Unique, caller: &Caller) -> Result<Option<StreamId>> {
-        self.aggregates.authorize_lookup(value, caller)?;
+    pub async fn holder(&self, value: &Unique) -> Result<Option<StreamId>> {
         Ok(self.records.get(&key_of(value)?).await?.and_then(|holding| holding.holder))
     }
 

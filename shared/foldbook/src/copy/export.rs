@@ -102,7 +102,7 @@ impl Copier {
         let mut joined = registry.joined;
         // No relay has run, so nothing can have joined later.
         if registry.app.is_none() {
-            joined.extend(self.handles.registrar.code().joiners.iter().map(|name| (name.to_string(), None)));
+            joined.extend(self.handles.registrar.code().followers.keys().map(|id| (id.clone(), None)));
         }
         Header {
             format: EXPORT_FORMAT,
@@ -110,6 +110,7 @@ impl Copier {
             time: self.handles.aws.now(),
             with_keys,
             joined,
+            absent: registry.absent,
         }
     }
 

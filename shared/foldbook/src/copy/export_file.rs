@@ -8,12 +8,13 @@ use crate::{
     lines::{Lines, at_line, unwritten, write_line},
     log::{Commit, Head, TenantStream, chain},
     migrate::in_newest_format,
+    progress::{FollowerId, Starts},
 };
 use foldbook_core::{Timestamp, erased::quoted};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use std::{
-    collections::BTreeMap,
+    collections::BTreeSet,
     io::{BufRead, Write},
 };
 
@@ -39,7 +40,10 @@ pub(super) struct Header {
     pub with_keys: bool,
     /// As in the registry. Without this, one that joined later would take all history as its own.
     #[serde(rename = "followers")]
-    pub joined: BTreeMap<String, Option<Timestamp>>,
+    pub joined: Starts,
+    /// Those of them that the store's code no longer had.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub absent: BTreeSet<FollowerId>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -17,7 +17,7 @@ use crate::{
     handles::Handles,
     lines::at_line,
     log::{Commit, TenantStream},
-    progress::{JobTerms, Positions, Registry, Scope},
+    progress::{ConsumerId, FollowerId, JobTerms, Positions, Registry, Scope, Starts, renamed_followers},
     reactions::{Timer, Timers},
 };
 use foldbook_core::{Tenant, Timestamp, Version, erased::quoted};
@@ -172,31 +172,33 @@ impl Copier {
         }
     }
 
-    /// When a consumer joined is one time for all tenants. So the file may not change it for those that it lacks.
+    /// When a follower starts is one time for all streams. So the file may not move it later for tenants that it lacks,
+    /// nor earlier while the follower has yet to pass this store's own history.
     async fn check_joins(&self, header: &Header, in_file: &KeysChecks) -> Result<()> {
+        let ran_last =
+            Starts::from_iter(header.joined.clone().into_iter().filter(|(id, _)| !header.absent.contains(id)));
+        if let Some(renamed) = renamed_followers(&self.handles.domain, &ran_last, &Starts::new()).first() {
+            return Err(Failure::invalid(format!("the file is of other code: {renamed}")));
+        }
         let registry = self.handles.registrar.read().await?;
-        let changes = |(name, ours): &(&String, &Option<Timestamp>)| {
-            self.joined_after_import(name, **ours, header) != **ours && !self.handles.domain.declares_since(name)
-        };
-        let Some((name, _)) = registry.joined.iter().find(changes).filter(|_| self.handles.aws.tenancy.is_on) else {
-            return Ok(());
-        };
+        let code = self.handles.registrar.code();
+        let without_since = || registry.joined.iter().filter(|(id, _)| code.followers.get(id) == Some(&None));
+        let is_joining = registry.jobs.values().any(|job| job.scope == Scope::Joined);
+        if is_joining && without_since().any(|(id, ours)| start_after_import(id, *ours, header) < *ours) {
+            return Err(Failure::unavailable(
+                "a new saga, effect or publisher is still catching up: import once it has",
+            ));
+        }
+        let later = without_since().find(|(id, ours)| start_after_import(id, **ours, header) > **ours);
+        let Some((id, _)) = later.filter(|_| self.handles.aws.tenancy.is_on) else { return Ok(()) };
         let whole = self.handles.whole_stack();
         let mut others =
             whole.log.streams(None).try_filter(|name| std::future::ready(!in_file.contains_key(&name.tenant)));
         if others.try_next().await?.is_none() {
             return Ok(());
         }
-        let cause = "joined the file's store at another time than this one, which has other tenants";
-        Err(Failure::invalid(format!("{} {cause}: give it a SINCE time and deploy that first", quoted(name))))
-    }
-
-    fn joined_after_import(&self, name: &str, ours: Option<Timestamp>, header: &Header) -> Option<Timestamp> {
-        match header.joined.get(name) {
-            Some(theirs) => theirs.or(ours),
-            // One that the source lacked joins now, as it would have in an upgrade.
-            None => ours.or(Some(self.handles.aws.now())),
-        }
+        let cause = "joined the file's store later than this one, which has other tenants";
+        Err(Failure::invalid(format!("{} {cause}: give it a SINCE time and deploy that first", quoted(id.name()))))
     }
 
     /// The handles of a tenant whose data this store may take.
@@ -272,8 +274,8 @@ impl Copier {
     async fn begin_import(&self, header: &Header) -> Result<()> {
         let begin = |registry: &mut Registry| {
             registry.importing = true;
-            for (name, ours) in &mut registry.joined {
-                *ours = self.joined_after_import(name, *ours, header);
+            for (id, ours) in &mut registry.joined {
+                *ours = start_after_import(id, *ours, header);
             }
             Ok(())
         };
@@ -369,6 +371,10 @@ impl Copier {
         let merge = |ours: Option<&Positions>| {
             let mut merged = ours.cloned().unwrap_or_default();
             moved = false;
+            let is_further = theirs.of(&ConsumerId::Outbox).version > merged.of(&ConsumerId::Outbox).version;
+            for apart in theirs.consumers.keys().filter(|id| is_further && matches!(id, ConsumerId::Publisher(_))) {
+                merged.set_apart(apart);
+            }
             for (consumer, at) in &theirs.consumers {
                 moved |= merged.advance(consumer, *at);
             }
@@ -377,6 +383,11 @@ impl Copier {
         self.handles.records.update(&record.key(), merge).await?;
         Ok(moved)
     }
+}
+
+/// The file's positions go with its starts. One that its store lacked starts after all of its events.
+fn start_after_import(id: &FollowerId, ours: Option<Timestamp>, header: &Header) -> Option<Timestamp> {
+    id.start_in(&header.joined).unwrap_or(ours.max(Some(header.time)))
 }
 
 fn torn(stream: &TenantStream, version: Version, detail: &str) -> Failure {

@@ -125,7 +125,7 @@ pub(super) async fn holder(handles: &Handles, name: &str, parts: &Parts) -> Resu
     let parameters = Parameters::of(parts, &["value", "within"])?;
     let value = parameters.text("value").ok_or_else(|| Failure::invalid("the parameter value is missing"))?;
     let value = Unique::new(name, value).within(parameters.text("within").unwrap_or_default());
-    let holder = handles.unique_values().holder(&value, caller(parts)?).await?;
+    let holder = handles.commands.holder(&value, caller(parts)?).await?;
     let stream = holder.ok_or_else(|| Failure::not_found(format!("no stream holds {value}")))?;
     Ok(json(&serde_json::json!({"stream": stream, "id": stream.id()})))
 }

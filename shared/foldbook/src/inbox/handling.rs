@@ -15,7 +15,7 @@ use crate::{
     error::Error,
     failure::{Failure, Result},
     handles::Handles,
-    progress::Registrar,
+    progress::{Registrar, SentStep},
     vault::subjects_of_command,
     work::Retry,
 };
@@ -144,6 +144,19 @@ impl MessageHandler {
         Ok(())
     }
 
+    /// Why this code could not go on with a kept message where earlier code has left off. It makes no call.
+    pub fn why_not_resumable(&self, message: &Received, body: &str) -> Option<String> {
+        let resumable = |(number, event): (u64, &InboundEvent)| {
+            let Some(handler) = self.handler_of(&event.kind) else { return Ok(()) };
+            // The handler's words could quote the message.
+            let unread = |_| "its handler fails on it, or its data does not read".to_owned();
+            let steps =
+                event.data.clone().and_then(|data| (handler.handle)(&self.named(event), &data)).map_err(unread)?;
+            steps.map_or(Ok(()), |steps| require_sent(message, number, &steps))
+        };
+        (0..).zip(&self.read(body, Some(message)).ok()?.events).try_for_each(resumable).err()
+    }
+
     /// What a body holds. Once it has been `recorded` under a name it keeps that name, whatever
     /// `identify` says after a deploy, or its steps would get new keys.
     fn read(&self, body: &str, recorded: Option<&Received>) -> Result<Delivery, String> {
@@ -184,7 +197,7 @@ impl MessageHandler {
     }
 
     /// Gives the message with the outcome of one more try.
-    async fn attempt(&self, message: Received, body: &str) -> Result<Received> {
+    async fn attempt(&self, mut message: Received, body: &str) -> Result<Received> {
         let read = match message.kind {
             None => self.addressed(body).and_then(|_| Err("this code can read the message: retry it".into())),
             Some(_) => self.read(body, Some(&message)),
@@ -193,7 +206,7 @@ impl MessageHandler {
             Ok(delivery) => delivery,
             Err(cause) => return Ok(message.unreadable(&cause)),
         };
-        match Box::pin(self.handle_all(&delivery, &message)).await {
+        match Box::pin(self.handle_all(&delivery, &mut message)).await {
             Ok(None) => Ok(Received { contents: self.contents_of(&delivery), ..message.handled() }),
             Ok(Some(refusal)) => self.sealed_if_personal(message.refused(&refusal), &delivery).await,
             Err(failure) => Ok(message.failed(&failure, self.aws.now())),
@@ -239,22 +252,22 @@ impl MessageHandler {
     }
 
     /// Gives the first refusal, if possible of an event that has a handler. The events after it are handled all the same.
-    async fn handle_all(&self, delivery: &Delivery, message: &Received) -> Result<Option<Refusal>> {
+    async fn handle_all(&self, delivery: &Delivery, message: &mut Received) -> Result<Option<Refusal>> {
         if message.reuses_id && message.round == 0 {
             let detail = "another message with this id came first: retry this one if both should take effect";
             return Ok(Some(Refusal::new("id-reused", detail)));
         }
         let mut refusals = Vec::new();
-        for event in &delivery.events {
+        for (number, event) in (0..).zip(&delivery.events) {
             if !self.domain.ignores(&event.kind) {
-                refusals.extend(self.handle(event, message.round).await?);
+                refusals.extend(self.handle(number, event, message).await?);
             }
         }
         Ok(refusals.into_iter().min_by_key(|refusal| refusal.code == UNKNOWN_TYPE))
     }
 
     /// Sends the handler's steps in order, and stops at the first refusal.
-    async fn handle(&self, event: &InboundEvent, round: u32) -> Result<Option<Refusal>> {
+    async fn handle(&self, number: u64, event: &InboundEvent, message: &mut Received) -> Result<Option<Refusal>> {
         let Some(handler) = self.handler_of(&event.kind) else {
             let refusal = Refusal::new(UNKNOWN_TYPE, format!("the app has no handler for {}", quoted(&event.kind)));
             return Ok(Some(refusal));
@@ -264,23 +277,26 @@ impl MessageHandler {
             Ok(steps) => steps,
             Err(refusal) => return Ok(Some(refusal)),
         };
-        for step in steps {
-            if let Some(refusal) = self.send(event, step, round).await? {
+        require_sent(message, number, &steps).map_err(Failure::fault)?;
+        for erased::NamedStep { name, action } in steps {
+            let Action::Send(order) = action else { return Err(Failure::fault("only a saga can set timers")) };
+            if let Some(refusal) = self.send(event, &name, &order, message.round).await? {
                 return Ok(Some(refusal));
             }
+            SentStep { event: number, name, stream: order.stream, after_refusals: 0, refusal: None }
+                .add_to(&mut message.sent);
         }
         Ok(None)
     }
 
     /// A step has another key in each round. Going through the rounds in order replays the stored
     /// answers, so a new round is decided only if all earlier ones were refused.
-    async fn send(&self, event: &InboundEvent, step: erased::NamedStep, last_round: u32) -> Result<Option<Refusal>> {
-        let Action::Send(order) = &step.action else { return Err(Failure::fault("only a saga can set timers")) };
+    async fn send(&self, event: &InboundEvent, name: &str, order: &Order, last_round: u32) -> Result<Option<Refusal>> {
         let sender = StepSender::Inbox(&event.source);
         let sent_by = sender.to_string();
         let mut refusal = None;
         for round in 0..=last_round {
-            let identity = [sent_by.as_bytes(), event.id.as_bytes(), step.name.as_bytes(), &round.to_be_bytes()];
+            let identity = [sent_by.as_bytes(), event.id.as_bytes(), name.as_bytes(), &round.to_be_bytes()];
             refusal = self
                 .commands
                 .run_step(&Step { sender, identity: &identity, order, trace: event.trace.clone() })
@@ -291,4 +307,9 @@ impl MessageHandler {
         }
         Ok(refusal)
     }
+}
+
+/// Fails unless these steps for one of a message's events have all that earlier tries have sent.
+fn require_sent(message: &Received, event: u64, steps: &[erased::NamedStep]) -> Result<(), String> {
+    message.sent.iter().filter(|sent| sent.event == event).try_for_each(|sent| sent.require_among(steps))
 }

@@ -5,7 +5,7 @@ use crate::{
     aws::{Export, Key, Queue, Raw, Record, RecordKind, Table, Waiting},
     encoding::derived_id,
     failure::Failure,
-    progress::Signature,
+    progress::{SentStep, Signature},
     work::Retry,
 };
 use foldbook_core::{Tenant, Timestamp, erased::quoted};
@@ -112,6 +112,9 @@ pub(crate) struct Received {
     /// Whether it came with the id of another message. Its own id is then that id, `~` and a hash.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) reuses_id: bool,
+    /// The steps that have taken effect, until it is handled.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sent: Vec<SentStep>,
     /// The last dismissal, if there was one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dismissed: Option<Signature>,
@@ -124,7 +127,7 @@ impl Received {
 
     pub(super) fn handled(mut self) -> Self {
         self.retry.succeed();
-        Self { status: InboxStatus::Handled, body: None, ..self }
+        Self { status: InboxStatus::Handled, body: None, sent: Vec::new(), ..self }
     }
 
     pub(super) fn refused(mut self, reason: &impl ToString) -> Self {

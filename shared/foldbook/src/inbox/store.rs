@@ -76,6 +76,7 @@ impl InboxStore {
             parts: Vec::new(),
             contents: None,
             reuses_id: false,
+            sent: Vec::new(),
             dismissed: None,
         }
     }

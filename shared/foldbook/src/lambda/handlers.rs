@@ -9,6 +9,7 @@ pub use crate::{
 use crate::{
     audit::{ProbeAnswer, ProbeArrivals, ProbeRequest, Prober, Run, Signal, Way},
     aws::Deadline,
+    deploys::Aftercare,
     error::Error,
     inbox::InboxRouter,
     log::{MinimumAge, probe_in},
@@ -28,9 +29,14 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-/// What a process that takes requests or messages does before its first. It fails if the store has tenants and it has none.
-pub async fn check_tenancy(store: &Store) -> Result<(), Error> {
-    Ok(store.handles().registrar.check_tenancy().await?)
+/// What a process that takes requests or messages does before its first: one read, from which it learns how its code
+/// stands with the store. It fails if the store is another app's, or finds its tenants in another way.
+pub async fn start(store: &Store) -> Result<(), Error> {
+    let registry = store.handles().registrar.start().await?;
+    if registry.has_tenants || !registry.format.awaits_migration() {
+        store.handles().leases.allow_tenants();
+    }
+    Ok(())
 }
 
 /// Raises an older local store's format now, as a tick does that of a deployed one. Ticks do the rest, unless older code is gone.
@@ -46,9 +52,10 @@ pub async fn migrate(store: &Store, older: OlderCode) -> Result<(), Error> {
     Ok(())
 }
 
-/// Records this code in the registry, as the relay and maintenance do before all else.
-pub async fn register(store: &Store) -> Result<(), Error> {
-    Ok(store.handles().registrar.align_with_code().await.map(drop)?)
+/// Records this code in the registry and the manifest, as a tick does before all else.
+pub async fn register(store: &Store, deadline: Instant) -> Result<(), Error> {
+    let registry = store.handles().registrar.align_with_code().await?;
+    Ok(Box::pin(Aftercare::new(store.handles()).attend(registry, Deadline::at(deadline))).await.map(drop)?)
 }
 
 /// Makes the calls that `foldbook doctor` asks for.

@@ -3,6 +3,7 @@
 //! This is the only module that reads the environment.
 
 mod caller;
+mod deploy_check;
 mod gateway;
 #[doc(hidden)]
 pub mod handlers;
@@ -31,7 +32,7 @@ const MARGIN: Duration = Duration::from_secs(1);
 /// Serves the API. The command and query functions both run it, and the query function's role cannot write.
 pub async fn command(app: App) -> Result<(), Error> {
     let store = start(app).await?;
-    handlers::check_tenancy(&store).await?;
+    handlers::start(&store).await?;
     let router = allow_origins(router(store.clone()), &store, &origins()?, &[]);
     let local = is_local();
     let handle = async |payload, deadline| Ok(handlers::gateway(&store, &router, payload, local, deadline).await);
@@ -45,15 +46,19 @@ pub async fn relay(app: App) -> Result<(), Error> {
 }
 
 /// Does all that no caller waits for: the inbox, effects, timers, retries, jobs and archiving. Four functions run it,
-/// each under its own role, and the payload says which work is meant.
+/// each under its own role, and the payload says which work is meant. A fifth checks each deploy.
 pub async fn worker(app: App) -> Result<(), Error> {
-    let store = start(app).await?;
-    let tenancy_checked = OnceCell::new();
+    let store = start(app).await;
+    if variable("FOLDBOOK_CHECKS_DEPLOYS").is_some() {
+        return deploy_check::serve(store).await;
+    }
+    let store = store?;
+    let started = OnceCell::new();
     let handle = async |payload: Value, deadline| {
         if !handlers::is_for_the_inbox(&store, &payload) {
             return Ok(handlers::maintenance(&store, payload, deadline).await?);
         }
-        tenancy_checked.get_or_try_init(|| handlers::check_tenancy(&store)).await?;
+        started.get_or_try_init(|| handlers::start(&store)).await?;
         Ok(json!(handlers::inbox(&store, serde_json::from_value(payload)?, deadline).await))
     };
     serve(&store, handlers::probe, handle).await
@@ -94,6 +99,7 @@ async fn start(app: App) -> Result<Store, Error> {
         settings_path: variable("FOLDBOOK_SETTINGS_PATH"),
         tenant_claim: variable("FOLDBOOK_TENANT_CLAIM"),
         stack: variable("FOLDBOOK_STACK").filter(|_| !is_local()),
+        confirmed: variable("FOLDBOOK_CONFIRM").unwrap_or_default(),
     };
     let config = aws_config::load_defaults(aws_config::BehaviorVersion::latest()).await;
     Ok(Store::new(app, Platform::new(&config, resources).with_variables(variable))?)

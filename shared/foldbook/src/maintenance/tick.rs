@@ -3,6 +3,7 @@
 use super::backlogs::Backlogs;
 use crate::{
     aws::{Aws, Deadline},
+    deploys::{Aftercare, unfit_code},
     failure::Result,
     handles::Handles,
     inbox::{InboxRouter, Received},
@@ -58,6 +59,7 @@ pub(crate) struct Maintenance {
     aws: Arc<Aws>,
     registrar: Arc<Registrar>,
     migrator: Migrator,
+    aftercare: Aftercare,
     backlogs: Backlogs,
     timers: Timers,
     jobs: Jobs,
@@ -71,6 +73,7 @@ impl Maintenance {
             aws: handles.aws.clone(),
             registrar: handles.registrar.clone(),
             migrator: Migrator::new(&handles.aws),
+            aftercare: Aftercare::new(handles),
             backlogs: Backlogs::new(handles),
             timers: Timers::new(handles),
             jobs: Jobs::new(handles),
@@ -81,10 +84,14 @@ impl Maintenance {
     /// Each part runs whatever becomes of the others. The first failure is reported at the end.
     pub async fn tick(&self, cadence: Cadence, deadline: Deadline) -> Result<Tick> {
         let Some(registry) = self.registry_unless_waiting().await? else {
-            return Ok(Tick { concerns: self.measure_backlogs().await?.concerns.len(), ..Tick::default() });
+            return Ok(Tick {
+                concerns: self.measure_backlogs(&Registry::default()).await?.concerns.len(),
+                ..Tick::default()
+            });
         };
         let migrated = Box::pin(self.migrator.go_on(registry.format)).await;
-        let registry = self.jobs.start_needed(registry).await?;
+        let attended = Box::pin(self.aftercare.attend(registry.clone(), deadline)).await;
+        let registry = self.jobs.start_needed(attended.clone().unwrap_or(registry)).await?;
         let tried = if registry.importing {
             Ok(BTreeMap::new())
         } else {
@@ -92,8 +99,9 @@ impl Maintenance {
         };
         let driven =
             if cadence == Cadence::EveryMinute { self.jobs.drive_all(&registry, deadline).await } else { Ok(()) };
-        let survey = self.measure_backlogs().await;
+        let survey = self.measure_backlogs(&registry).await;
         migrated?;
+        attended?;
         let tried = tried?;
         driven?;
         let mut survey = survey?;
@@ -122,8 +130,9 @@ impl Maintenance {
 
     /// Sets the metrics that the alarms watch, and gives the concerns that they count. Each is set at every tick, since
     /// an alarm takes a missing `ParkedWork` for maintenance that has stopped.
-    async fn measure_backlogs(&self) -> Result<Survey> {
+    async fn measure_backlogs(&self, registry: &Registry) -> Result<Survey> {
         let mut survey = self.backlogs.survey(COUNT_LIMIT).await?;
+        survey.concerns.extend(unfit_code(registry));
         survey.concerns.retain(|concern| concern.alarm.is_some());
         for (alarm, metric) in Alarm::METRICS {
             let counted = survey.concerns.iter().filter(|concern| concern.alarm == Some(alarm));

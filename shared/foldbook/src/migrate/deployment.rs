@@ -14,7 +14,7 @@ use aws_sdk_cloudformation::types::Stack;
 const OUTPUT: &str = "StoreFormat";
 
 /// Code that no stack has deployed has nothing to roll it back.
-pub(super) async fn is_final(aws: &Aws) -> Result<bool> {
+pub(crate) async fn is_final(aws: &Aws) -> Result<bool> {
     let Some(name) = &aws.resources.stack else { return Ok(true) };
     let request = aws.cloudformation().describe_stacks().stack_name(name);
     let described = aws.call("DescribeStacks", || request.clone().send()).await?;

@@ -62,6 +62,10 @@ impl Format {
         self.level < NEWEST_FORMAT
     }
 
+    pub fn is_migrating(self) -> bool {
+        self.migrating.is_some()
+    }
+
     pub fn require_newest(self) -> Result<()> {
         if self.awaits_migration() {
             return Err(Failure::unavailable(format!(

@@ -9,7 +9,8 @@
 //! when those change. Today's code runs while records are converted, so a record whose shape changes either gets
 //! a new key, as a task did, or has a type that reads both shapes.
 //!
-//! Two traces of older formats lie outside this module: the registry's `feed_is_paused`, and an alias in `Retry`.
+//! Some traces of older formats lie outside this module: the registry's `feed_is_paused`, `notes_every_type` and bare
+//! names of followers, generations with no shape, and an alias in `Retry`.
 
 mod deployment;
 mod feed_entries;
@@ -22,6 +23,7 @@ mod tenants;
 mod to_format_2;
 mod to_format_3;
 
+pub(crate) use deployment::is_final as deploy_has_ended;
 pub(crate) use feed_entries::OlderFeedEntry;
 pub(crate) use format::Format;
 pub use format::StoreFormat;

@@ -25,6 +25,11 @@ impl FirstTenants {
         Self { records: Records::new(aws), are_allowed: AtomicBool::new(false) }
     }
 
+    /// For a process that has seen in the registry that they are.
+    pub fn allow(&self) {
+        self.are_allowed.store(true, Relaxed);
+    }
+
     pub async fn require_allowed(&self) -> Result<()> {
         if !self.are_allowed.load(Relaxed)
             && let Some(RegistryJson(registry)) = self.records.get(&RegistryJson::key()).await?

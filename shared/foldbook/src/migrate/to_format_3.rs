@@ -1,5 +1,5 @@
 //! Format 3 keeps erasure notices and resends as tasks. Format 2 kept them as inbox messages from the store to
-//! itself, and had a second queue for refused messages.
+//! itself, and had a second queue for refused messages. Format 3 also lists the long streams, by their snapshots.
 
 use super::migration::Migration;
 use crate::{
@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 const OWN_SOURCE: &str = "urn:foldbook:self";
 const REFUSED_STEPS: Queue = Queue("inbox-refused-step");
+const LONG_STREAMS: Queue = Queue("long-stream");
 
 pub(super) const MIGRATION: Migration = Migration {
     to: 3,
@@ -22,6 +23,11 @@ pub(super) const MIGRATION: Migration = Migration {
 };
 
 fn convert(record: &Raw) -> Result<Option<Raw>> {
+    if record.prefix() == "snapshot" && record.sk == "snapshot" && !record.is_in(LONG_STREAMS) {
+        let is_long = record.read::<Value>().is_ok_and(|snapshot| snapshot["head_commit"].as_u64() >= Some(10_000));
+        let waiting = Waiting { queue: LONG_STREAMS, until: Timestamp::default() };
+        return Ok(is_long.then(|| record.clone().requeued(Some(waiting))));
+    }
     let Some(owner) = record.pk.strip_prefix("inbox#").filter(|_| record.sk == "message") else { return Ok(None) };
     let message: Value = record.read()?;
     let time = |field: &str| Timestamp::deserialize(&message[field]).map_err(Failure::inner);

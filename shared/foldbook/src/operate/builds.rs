@@ -7,11 +7,11 @@ use crate::{
     handles::Handles,
     log::Log,
     migrate::StoreFormat,
-    progress::{GenerationId, JobTerms, Registrar, Registry, Scope},
+    progress::{GenerationId, JobTerms, Registrar, Registry, Scope, ViewCode},
     relay::{Jobs, Segments},
     store::Store,
 };
-use foldbook_core::erased::{Domain, quoted};
+use foldbook_core::erased::quoted;
 use serde::Serialize;
 use std::{collections::BTreeMap, sync::Arc};
 use tokio::time::Instant;
@@ -87,7 +87,6 @@ pub(super) fn join_job(registry: &mut Registry, generation: &GenerationId, terms
 /// The jobs behind `foldbook rebuild` and `foldbook reconcile`.
 pub struct BuildAdmin {
     aws: Arc<Aws>,
-    domain: Arc<Domain>,
     log: Log,
     registrar: Arc<Registrar>,
     jobs: Jobs,
@@ -102,7 +101,6 @@ impl BuildAdmin {
     pub(crate) fn new(handles: &Handles) -> Self {
         Self {
             aws: handles.aws.clone(),
-            domain: handles.domain.clone(),
             log: handles.log.clone(),
             registrar: handles.registrar.clone(),
             jobs: Jobs::new(handles),
@@ -136,10 +134,11 @@ impl BuildAdmin {
     pub async fn start_rebuild(&self, view: &str, options: Rebuild) -> Result<String, Error> {
         let registrar = &self.registrar;
         let terms = options.terms()?;
-        let version = registrar.code().latest_version(view).ok_or_else(|| no_view(view))?;
         let start = |registry: &mut Registry| {
-            let id = self.go_on_with_candidate(registry, view, version, options.hold, terms).unwrap_or_else(|| {
-                let generation = registry.add_generation(view, version, registrar.code().listings(view, version));
+            let code = registrar.code();
+            let code = code.latest(view).ok_or_else(|| no_view(view))?;
+            let id = self.go_on_with_candidate(registry, code, options.hold, terms).unwrap_or_else(|| {
+                let generation = registry.add_generation(code);
                 registrar.add_job(registry, Scope::Generation(generation), terms)
             });
             let generations = registry.views.entry(view.into()).or_default();
@@ -150,16 +149,16 @@ impl BuildAdmin {
         Ok(registrar.amend_for(start).await?)
     }
 
-    /// The job for a candidate that already has this version. None if a new generation is needed.
+    /// The job for a candidate that is this code's already. None if a new generation is needed.
     fn go_on_with_candidate(
         &self,
         registry: &mut Registry,
-        view: &str,
-        version: u32,
+        code: &ViewCode,
         hold: bool,
         terms: JobTerms,
     ) -> Option<String> {
-        let candidate = registry.views.get(view)?.live().find(|live| live.is_candidate && live.version == version)?;
+        let view = code.name;
+        let candidate = registry.views.get(view)?.live().find(|live| live.is_candidate && code.feeds(*live))?;
         let generation = GenerationId::new(view, candidate.number);
         if let Some(id) = join_job(registry, &generation, terms) {
             return Some(id);
@@ -168,8 +167,7 @@ impl BuildAdmin {
             return Some(String::new());
         }
         // An effect's build ends at any failed call, and the calls made so far still stand.
-        let is_effect = self.domain.effects.iter().any(|effect| effect.name == view);
-        is_effect.then(|| self.registrar.add_job(registry, Scope::Generation(generation), terms))
+        code.is_effect.then(|| self.registrar.add_job(registry, Scope::Generation(generation), terms))
     }
 
     /// Starts to bring every consumer up to every stream's head. Gives the job's id.

@@ -98,7 +98,9 @@ impl GenerationAdmin {
     /// view that this code no longer has, it gives up every generation.
     pub async fn discard(&self, view: &str) -> Result<u32, Error> {
         let registrar = &self.registrar;
-        let Some(version) = registrar.code().latest_version(view) else { return Ok(self.discard_all(view).await?) };
+        let Some(version) = registrar.code().latest(view).map(|code| code.version) else {
+            return Ok(self.discard_all(view).await?);
+        };
         let discard = |registry: &mut Registry| {
             let generations = generations_of(registry, view)?;
             let number = generations.candidate.take().ok_or_else(|| none_waiting(view))?;
@@ -135,7 +137,11 @@ impl GenerationAdmin {
         let start = |registry: &mut Registry| {
             let generations = generations_of(registry, view)?;
             let (number, version) = self.earlier_generation(view, generations)?;
-            let newest = generations.live().map(|live| live.version).chain(registrar.code().latest_version(view)).max();
+            let newest = generations
+                .live()
+                .map(|live| live.version)
+                .chain(registrar.code().latest(view).map(|code| code.version))
+                .max();
             generations.declined = newest.filter(|newest| *newest > version);
             generations.hold = options.hold || (generations.hold && generations.candidate == Some(number));
             let generation = GenerationId::new(view, number);
@@ -156,8 +162,8 @@ impl GenerationAdmin {
             let next = "a plain rebuild makes a newer one";
             return Err(Failure::invalid(format!("{view} has already gone back, to generation {active}: {next}")));
         }
-        if !self.registrar.code().has_version(view, version) {
-            let need = format!("generation {number} of {view} needs version {version} of the projection");
+        if !self.registrar.code().version(view, version).is_some_and(|code| generations.is_of(number, code)) {
+            let need = format!("generation {number} of {view} needs version {version} of the projection, as it was");
             return Err(Failure::invalid(format!("{need}: deploy that first")));
         }
         Ok((number, version))
@@ -196,7 +202,7 @@ impl GenerationAdmin {
     pub async fn redo_stream(&self, view: &str, stream: &StreamId) -> Result<Redone, Error> {
         let versions = || self.domain.views.iter().filter(|known| known.name == view);
         if versions().next().is_none() {
-            return Err(match self.registrar.code().latest_version(view) {
+            return Err(match self.registrar.code().latest(view) {
                 Some(_) => Error::Invalid(format!("{view} is an effect, and has no rows here: rebuild it whole")),
                 None => no_view(view).into(),
             });
@@ -205,7 +211,8 @@ impl GenerationAdmin {
         let mut total = None::<Redone>;
         // The candidate comes first, so that it is never behind the generation that it replaces.
         for live in registry.views.get(view).into_iter().flat_map(|generations| generations.live()) {
-            let Some(code) = versions().find(|known| known.version == live.version) else { continue };
+            let is_fed = self.registrar.code().feeds(view, live);
+            let Some(code) = versions().find(|known| known.version == live.version && is_fed) else { continue };
             if code.shared || code.has_pieces() {
                 return Err(Error::Invalid(format!("many streams feed each row of {view}: rebuild it whole")));
             }

@@ -9,6 +9,7 @@
 
 mod archiving;
 mod builds;
+mod deploys;
 mod feed;
 mod generations;
 mod inbox;
@@ -20,9 +21,16 @@ mod signed;
 mod tasks;
 mod walk;
 
-pub use crate::{inbox::InboxStatus, migrate::StoreFormat, outbox::Resent};
+pub use crate::{
+    deploys::{Comparison, parameter_refusals},
+    inbox::InboxStatus,
+    migrate::StoreFormat,
+    outbox::Resent,
+    progress::{Finding, FindingKind},
+};
 pub use archiving::{ArchiveAdmin, ArchiveRun};
 pub use builds::{BuildAdmin, JobOverview, Overview, Progress, Rebuild, ViewOverview};
+pub use deploys::DeployAdmin;
 pub use feed::{FeedAdmin, MendedFeed};
 pub use generations::{Built, GenerationAdmin, Redone, Removed};
 pub use inbox::{InboxAdmin, InboxMessage};

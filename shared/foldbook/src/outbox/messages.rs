@@ -5,7 +5,7 @@ use crate::{
     encoding::{derived_id, raw_json, sortable},
     handles::Handles,
     log::{Commit, TenantStream},
-    progress::Registry,
+    progress::{FollowerId, Registry},
     vault::withheld,
 };
 use foldbook_core::{
@@ -69,47 +69,26 @@ impl Messages {
         Self { domain: handles.domain.clone(), has_tenants: handles.aws.tenancy.is_on }
     }
 
-    /// The messages that an event gives, from all publishers in the order they were registered.
-    pub fn to_send(
+    /// The messages that an event gives, from the `chosen` publishers in the order they were registered.
+    pub fn of_event(
         &self,
+        chosen: impl Fn(&PublisherDef) -> bool,
         registry: &Registry,
         commit: &Commit,
         at: Occurrence<'_>,
         event: &dyn Any,
         state: &dyn Folded,
-    ) -> Result<Vec<OutgoingMessage>, String> {
-        self.of(commit, at, event, state, |publisher| registry.should_act(publisher.kind, publisher.since, at.time))
-    }
-
-    /// The same for an event that the outbox has passed. A publisher that joined later had no part in it.
-    pub(super) fn once_sent(
-        &self,
-        registry: &Registry,
-        commit: &Commit,
-        at: Occurrence<'_>,
-        event: &dyn Any,
-        state: &dyn Folded,
-    ) -> Result<Vec<OutgoingMessage>, String> {
-        let acted =
-            |publisher: &PublisherDef| Ok(registry.should_act(publisher.kind, publisher.since, at.time) == Ok(true));
-        self.of(commit, at, event, state, acted)
-    }
-
-    fn of(
-        &self,
-        commit: &Commit,
-        at: Occurrence<'_>,
-        event: &dyn Any,
-        state: &dyn Folded,
-        acts: impl Fn(&PublisherDef) -> Result<bool, String>,
     ) -> Result<Vec<OutgoingMessage>, String> {
         let mut messages = Vec::new();
-        let follows = |publisher: &&PublisherDef| !commit.adopted && publisher.source == at.stream.aggregate();
+        let follows = |publisher: &&PublisherDef| {
+            !commit.adopted && publisher.source == at.stream.aggregate() && chosen(publisher)
+        };
         for publisher in self.domain.publishers.iter().filter(follows) {
             let published = (publisher.publish)(event, state.state())?;
-            if !published.is_empty() && acts(publisher)? {
+            if !published.is_empty() && registry.should_act(&FollowerId::publisher(publisher), publisher.since, at.time)
+            {
                 for (index, data) in (0..).zip(published) {
-                    messages.push(self.message(publisher.kind, commit, at, index, &data)?);
+                    messages.push(self.message(publisher, commit, at, index, &data)?);
                 }
             }
         }
@@ -119,13 +98,14 @@ impl Messages {
     /// `index` counts the messages of this kind for one event.
     fn message(
         &self,
-        kind: &'static str,
+        &PublisherDef { kind, stored_name, .. }: &PublisherDef,
         commit: &Commit,
         at: Occurrence<'_>,
         index: u64,
         data: &str,
     ) -> Result<OutgoingMessage, String> {
-        let id = derived_id(&[&commit.id, &at.version.get().to_be_bytes(), kind.as_bytes(), &index.to_be_bytes()]);
+        let id =
+            derived_id(&[&commit.id, &at.version.get().to_be_bytes(), stored_name.as_bytes(), &index.to_be_bytes()]);
         let tenant = Some(at.tenant).filter(|tenant| self.has_tenants || !tenant.is_default());
         let envelope = CloudEvent {
             tenant,

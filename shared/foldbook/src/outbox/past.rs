@@ -83,12 +83,11 @@ impl PastMessages<'_> {
 
     fn fold(&mut self, commit: &Commit) -> Result<()> {
         evolve(&mut *self.state, commit.occurrences(), |Evolved { at, event, state }| {
+            if !self.times.contains(&at.time) {
+                return Ok(());
+            }
             let sent = at.version <= self.passed;
-            let messages = match sent {
-                _ if !self.times.contains(&at.time) => return Ok(()),
-                true => self.messages.once_sent(&self.registry, commit, at, &*event, state),
-                false => self.messages.to_send(&self.registry, commit, at, &*event, state),
-            };
+            let messages = self.messages.of_event(|_| true, &self.registry, commit, at, &*event, state);
             self.found
                 .extend(messages.map_err(failed_at(at))?.into_iter().map(|message| PastMessage { message, sent }));
             Ok(())

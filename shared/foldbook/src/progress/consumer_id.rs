@@ -48,6 +48,8 @@ pub(crate) enum ConsumerId {
     },
     /// One position serves all publishers, so that a stream's messages keep their order.
     Outbox,
+    /// One that the outbox has passed, as after a rollback. It has a position of its own until it has caught up.
+    Publisher(String),
     Saga(String),
     /// Where the last snapshot of this shape was taken.
     Snapshot {
@@ -67,7 +69,7 @@ impl ConsumerId {
     /// Whether repeating its work would be seen outside the store. An export carries such positions.
     pub fn has_side_effects(&self) -> bool {
         match self {
-            Self::Outbox | Self::Saga(_) | Self::Effect(_) => true,
+            Self::Outbox | Self::Publisher(_) | Self::Saga(_) | Self::Effect(_) => true,
             Self::Generation(_) | Self::Feed { .. } | Self::Snapshot { .. } | Self::WholeStream | Self::Unknown(_) => {
                 false
             }
@@ -78,7 +80,7 @@ impl ConsumerId {
     /// its rows, and only the release that added an unknown kind can tell.
     pub fn can_rewind(&self) -> bool {
         match self {
-            Self::Outbox | Self::Saga(_) | Self::Effect(_) => true,
+            Self::Outbox | Self::Publisher(_) | Self::Saga(_) | Self::Effect(_) => true,
             Self::Feed { .. } | Self::Snapshot { .. } | Self::WholeStream => true,
             Self::Generation(_) | Self::Unknown(_) => false,
         }
@@ -89,6 +91,7 @@ impl ConsumerId {
         Some(match text.split_once([':', '/']) {
             Some(("effect", name)) => Self::Effect(name.into()),
             Some(("feed", partitions)) => Self::Feed { partitions: partitions.parse().ok()? },
+            Some(("publisher", kind)) => Self::Publisher(kind.into()),
             Some(("saga", name)) => Self::Saga(name.into()),
             Some(("snapshot", shape)) => Self::Snapshot { shape: shape.into() },
             Some(_) => return None,
@@ -106,6 +109,7 @@ impl fmt::Display for ConsumerId {
             Self::Effect(name) => write!(f, "effect:{name}"),
             Self::Feed { partitions } => write!(f, "feed/{partitions}"),
             Self::Outbox => f.write_str("outbox"),
+            Self::Publisher(kind) => write!(f, "publisher:{kind}"),
             Self::Saga(name) => write!(f, "saga:{name}"),
             Self::Snapshot { shape } => write!(f, "snapshot:{shape}"),
             Self::WholeStream => f.write_str("stream"),

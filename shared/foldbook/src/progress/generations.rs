@@ -1,6 +1,7 @@
 //! The generations of one view or replayable effect.
 
 use crate::encoding::UnknownFields;
+use foldbook_core::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -20,6 +21,9 @@ pub(crate) struct Generations {
     /// The operator's cap on the candidate's Scan, kept for when that has to start again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rate: Option<u32>,
+    /// Since when the deployed code has lacked the view. None again once its rows are deleted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retired: Option<Timestamp>,
     /// Every generation whose rows have not been removed, by number.
     #[serde(rename = "generations")]
     pub all: BTreeMap<u32, Generation>,
@@ -33,6 +37,9 @@ pub(crate) struct Generations {
 pub(crate) struct Generation {
     /// The projection's `VERSION`.
     pub version: u32,
+    /// None in a generation of an older format, until code takes it on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shape: Option<RowShape>,
     /// Whether a Scan has brought it up, and every relay has fed it since.
     pub complete: bool,
     /// The layouts of the listings that all of its writers have kept, in the view's order.
@@ -42,11 +49,57 @@ pub(crate) struct Generation {
     unknown: UnknownFields,
 }
 
+/// Beside its version, what tells the code of one generation from that of another. In JSON it is a list.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(into = "(u32, u32, u64)")]
+pub(crate) struct RowShape {
+    /// A hash of whose rows they are, on which keys and rules depend.
+    pub owner: u32,
+    /// A hash of the rows' fields, lines, parts and shares.
+    pub fields: u32,
+    /// See `Deploy::revisions`.
+    pub revision: u64,
+}
+
+impl From<RowShape> for (u32, u32, u64) {
+    fn from(shape: RowShape) -> Self {
+        (shape.owner, shape.fields, shape.revision)
+    }
+}
+
+/// One registered version of a view or replayable effect.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct ViewCode {
+    pub name: &'static str,
+    pub version: u32,
+    pub shape: RowShape,
+    pub is_effect: bool,
+    /// The layout of each of its listings.
+    pub listings: Vec<String>,
+}
+
+impl ViewCode {
+    /// Its name in `Deploy::revisions`.
+    pub fn label(&self) -> String {
+        format!("{} v{}", self.name, self.version)
+    }
+
+    /// Whether this code writes the rows that such a generation has.
+    fn fits(&self, version: u32, shape: Option<RowShape>) -> bool {
+        self.version == version && shape.map_or(self.shape.revision == 0, |shape| shape == self.shape)
+    }
+
+    pub fn feeds(&self, live: Live) -> bool {
+        self.fits(live.version, live.shape)
+    }
+}
+
 /// A generation that is written.
 #[derive(Clone, Copy)]
 pub(crate) struct Live {
     pub number: u32,
     pub version: u32,
+    pub shape: Option<RowShape>,
     pub complete: bool,
     pub is_candidate: bool,
 }
@@ -55,8 +108,8 @@ impl Generations {
     /// The candidate, then the active one.
     pub fn live(&self) -> impl Iterator<Item = Live> {
         self.candidate.into_iter().chain(self.active).filter_map(|number| {
-            let Generation { version, complete, .. } = *self.all.get(&number)?;
-            Some(Live { number, version, complete, is_candidate: self.candidate == Some(number) })
+            let Generation { version, shape, complete, .. } = *self.all.get(&number)?;
+            Some(Live { number, version, shape, complete, is_candidate: self.candidate == Some(number) })
         })
     }
 
@@ -78,29 +131,46 @@ impl Generations {
     }
 
     /// Numbers a new, empty generation. The operator's terms for the one before do not carry over.
-    pub(super) fn add(&mut self, version: u32, listings: &[String]) -> u32 {
+    pub(super) fn add(&mut self, code: &ViewCode) -> u32 {
         self.hold = false;
         self.declined = None;
         self.rate = None;
-        self.add_on_the_same_terms(version, listings)
+        self.retired = None;
+        self.add_on_the_same_terms(code)
     }
 
-    pub(super) fn add_on_the_same_terms(&mut self, version: u32, listings: &[String]) -> u32 {
+    pub(super) fn add_on_the_same_terms(&mut self, code: &ViewCode) -> u32 {
         self.last_number += 1;
-        let generation =
-            Generation { version, complete: false, listings: listings.into(), unknown: UnknownFields::new() };
+        let generation = Generation {
+            version: code.version,
+            shape: Some(code.shape),
+            complete: false,
+            listings: code.listings.clone(),
+            unknown: UnknownFields::new(),
+        };
         self.all.insert(self.last_number, generation);
         self.last_number
     }
 
-    /// Code with these listings is about to write the live generations of this version. From the first listing that
-    /// differs, their indexes will no longer hold every row.
-    pub(super) fn keep_listings(&mut self, version: u32, written: &[String]) {
+    /// Whether this code writes the rows that a generation has.
+    pub fn is_of(&self, number: u32, code: &ViewCode) -> bool {
+        self.all.get(&number).is_some_and(|own| code.fits(own.version, own.shape))
+    }
+
+    /// The generation that was served before the active one, if it is this code's.
+    pub(super) fn served_before(&self, code: &ViewCode) -> Option<u32> {
+        self.previous.filter(|number| self.is_of(*number, code) && self.listings(*number) == code.listings)
+    }
+
+    /// This code is about to write the live generations that it fits. From the first listing that differs, their
+    /// indexes will no longer hold every row.
+    pub(super) fn take_on(&mut self, code: &ViewCode) {
         for number in self.candidate.into_iter().chain(self.active) {
-            if let Some(generation) = self.all.get_mut(&number).filter(|generation| generation.version == version) {
+            if let Some(own) = self.all.get_mut(&number).filter(|own| code.fits(own.version, own.shape)) {
                 let alike =
-                    generation.listings.iter().zip(written).take_while(|(kept, written)| kept == written).count();
-                generation.listings.truncate(alike);
+                    own.listings.iter().zip(&code.listings).take_while(|(kept, written)| kept == written).count();
+                own.listings.truncate(alike);
+                own.shape = Some(code.shape);
             }
         }
     }
@@ -117,6 +187,12 @@ impl Generations {
             self.set_complete(previous, false);
         }
         true
+    }
+
+    pub fn remove_all(&mut self) {
+        self.active = None;
+        self.candidate = None;
+        self.remove_retired();
     }
 
     /// Drops every generation that is not live, and gives their numbers.

@@ -1,6 +1,6 @@
 //! How far each consumer has come in one stream. They share one record, and so one write.
 
-use super::consumer_id::ConsumerId;
+use super::{consumer_id::ConsumerId, sent::SentStep};
 use crate::{
     aws::{Export, Queue, Record, RecordKind, Table, Waiting},
     encoding::UnknownFields,
@@ -67,11 +67,36 @@ impl From<Position> for (Version, u64, u32) {
 }
 
 /// How far a consumer has come inside one commit, whose work may be more than one invocation can do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Partly {
     pub commit: Position,
     /// The work of its events up to this one is done.
     pub through: Version,
+    /// The steps that a saga has sent for a later event.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sent: Vec<SentStep>,
+}
+
+impl Partly {
+    pub fn new(commit: Position, through: Version) -> Self {
+        Self { commit, through, sent: Vec::new() }
+    }
+}
+
+/// What a stream's events have asked of a shared view. Its rows cannot show that, as other streams feed them too.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(into = "(Version, u32)")]
+pub(crate) struct ViewDigest {
+    /// It covers the events after this version, up to the view's position.
+    pub after: Version,
+    /// The sum of their hashes.
+    pub sum: u32,
+}
+
+impl From<ViewDigest> for (Version, u32) {
+    fn from(digest: ViewDigest) -> Self {
+        (digest.after, digest.sum)
+    }
 }
 
 /// A consumer that waits on a stream: after a failure, or with no attempts yet, for a worker.
@@ -168,6 +193,8 @@ pub(crate) struct Positions {
     /// Where each feed ended when its position here was moved back. Entries up to there are of a lost history.
     #[serde(rename = "w", default, skip_serializing_if = "BTreeMap::is_empty")]
     pub rewound_at: BTreeMap<ConsumerId, u64>,
+    #[serde(rename = "d", default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub digests: BTreeMap<ConsumerId, ViewDigest>,
     #[serde(flatten)]
     unknown: UnknownFields,
 }
@@ -207,13 +234,41 @@ impl Positions {
     }
 
     pub fn partly(&self, consumer: &ConsumerId) -> Option<Partly> {
-        self.parked.get(consumer)?.partly
+        self.parked.get(consumer)?.partly.clone()
+    }
+
+    /// Moves a shared view on, with the sum of the hashes of the events that it passes.
+    pub fn advance_shared(&mut self, view: &ConsumerId, to: Position, sum: u32) {
+        let after = self.of(view).version;
+        let digest = self.digests.entry(view.clone()).or_insert(ViewDigest { after, sum: 0 });
+        digest.sum = digest.sum.wrapping_add(sum);
+        self.advance(view, to);
+    }
+
+    /// Whether a publisher has a position of its own, and is not served with the outbox.
+    pub fn is_apart(&self, publisher: &ConsumerId) -> bool {
+        self.consumers.contains_key(publisher)
+    }
+
+    /// Leaves a publisher where it is, before the outbox goes on without it.
+    pub fn set_apart(&mut self, publisher: &ConsumerId) {
+        let outbox = self.of(&ConsumerId::Outbox);
+        self.consumers.entry(publisher.clone()).or_insert(outbox);
+    }
+
+    pub fn rejoin_if_level(&mut self, publisher: &ConsumerId) {
+        let is_idle = !self.parked.contains_key(publisher) && self.partly(&ConsumerId::Outbox).is_none();
+        if is_idle && self.of(publisher) == self.of(&ConsumerId::Outbox) {
+            self.consumers.remove(publisher);
+        }
     }
 
     /// Moves a waiting consumer on inside the commit that comes next for it.
     pub fn advance_partly(&mut self, consumer: &ConsumerId, to: Partly) {
-        let is_stale = to.through <= self.of(consumer).version
-            || self.partly(consumer).is_some_and(|stored| stored.commit == to.commit && stored.through >= to.through);
+        let at = self.of(consumer).version;
+        let reach = |partly: &Partly| (partly.through.max(at), partly.sent.len());
+        let stored = self.partly(consumer).filter(|stored| stored.commit == to.commit);
+        let is_stale = to.commit.version <= at || stored.as_ref().map_or((at, 0), reach) >= reach(&to);
         if let Some(parked) = self.parked.get_mut(consumer).filter(|_| !is_stale) {
             parked.partly = Some(to);
         }

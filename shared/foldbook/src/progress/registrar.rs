@@ -3,21 +3,28 @@
 use super::{
     code::Code,
     consumer_id::GenerationId,
+    differences::tenants_switched_off,
+    finding::StoppedPart,
+    manifest::Manifest,
     registry::{Job, Registry, Scope},
+    standing::Standing,
 };
 use crate::{
-    aws::{Aws, Deadline, ItemKey, Key, Limit, PlannedWrite, Records, from_item, lock, number, unbuilt},
+    aws::{Aws, Deadline, ItemKey, Key, Limit, PlannedWrite, Records, Revised, Span, from_item, lock, number, unbuilt},
+    commands::Backfills,
     encoding::UnknownFields,
     failure::{Failure, Result},
+    streams::Aggregates,
 };
 use aws_sdk_dynamodb::types::Put;
 use foldbook_core::Timestamp;
+use futures::future::BoxFuture;
 use serde::Deserialize;
 use std::{
     collections::BTreeMap,
     sync::{
         Arc, Mutex,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -49,7 +56,9 @@ pub(crate) struct JobTerms {
 pub(crate) struct Registrar {
     aws: Arc<Aws>,
     records: Records,
-    code: Code,
+    standing: Standing,
+    /// The registry's `backfilled` when it was last read.
+    backfilled: AtomicU64,
     /// Set once the store has been seen in the newest format, since a format never goes back.
     is_migrated: AtomicBool,
     recent: Mutex<Option<Recent>>,
@@ -65,18 +74,49 @@ fn mark_key(view: &str) -> ItemKey {
 }
 
 impl Registrar {
-    pub fn new(aws: &Arc<Aws>, code: Code) -> Self {
+    pub fn new(aws: &Arc<Aws>, aggregates: &Aggregates) -> Self {
         Self {
             aws: aws.clone(),
             records: Records::new(aws),
-            code,
+            standing: Standing::new(aggregates, aws),
+            backfilled: AtomicU64::new(0),
             is_migrated: AtomicBool::new(false),
             recent: Mutex::default(),
         }
     }
 
-    pub fn code(&self) -> &Code {
-        &self.code
+    /// This process's code, as of the last read of the registry.
+    pub fn code(&self) -> Arc<Code> {
+        self.standing.code()
+    }
+
+    pub fn build(&self) -> &str {
+        self.standing.build(&self.aws)
+    }
+
+    /// The registry and the manifest, in one call. The process learns from them how its code stands.
+    pub async fn read_with_manifest(&self) -> Result<(Registry, Manifest)> {
+        let (registry, manifest) = self.read_both().await?;
+        Ok((registry.record.unwrap_or_else(Registry::of_a_new_store), manifest))
+    }
+
+    async fn read_both(&self) -> Result<(Revised<Option<Registry>>, Manifest)> {
+        let records = self.records.list(&key(), Span::All, usize::MAX).await?;
+        let find = |sort_key: &str| records.iter().find(|raw| raw.sk == sort_key);
+        let registry = find(key().sort_key()).map_or(Ok(Revised::ABSENT), |raw| raw.revised::<Registry>())?;
+        let manifest = find(Manifest::key().sort_key()).map(|raw| raw.read()).transpose()?.unwrap_or_default();
+        self.standing.learn(&self.aws, registry.record.as_ref().unwrap_or(&Registry::of_a_new_store()), &manifest);
+        Ok((registry, manifest))
+    }
+
+    async fn read_revised(&self) -> Result<Revised<Option<Registry>>> {
+        if !self.standing.needs_the_manifest() {
+            let read = self.records.get_revised(&key()).await?;
+            if read.record.as_ref().is_none_or(|registry| self.standing.holds_for(registry)) {
+                return Ok(read);
+            }
+        }
+        Ok(self.read_both().await?.0)
     }
 
     /// The registry as a query has just read it, if no switch of these views can have happened since.
@@ -117,7 +157,9 @@ impl Registrar {
 
     /// The registry as it is stored, for those who only read.
     pub async fn read(&self) -> Result<Registry> {
-        Ok(self.records.get(&key()).await?.unwrap_or_else(Registry::of_a_new_store))
+        let registry = self.read_revised().await?.record.unwrap_or_else(Registry::of_a_new_store);
+        self.backfilled.store(registry.backfilled, Relaxed);
+        Ok(registry)
     }
 
     /// The registry once it agrees with this code. Whoever feeds consumers must act on this, and
@@ -156,7 +198,9 @@ impl Registrar {
         let mut tries = self.aws.tries(Limit::ONE_RECORD);
         let mut used_numbers = BTreeMap::<String, u32>::new();
         loop {
-            let old = self.records.get_revised(&key()).await?;
+            let old = self.read_revised().await?;
+            let code = self.code();
+            require_right_settings(&code)?;
             let mut start = old.record.clone().unwrap_or_else(Registry::of_a_new_store);
             start.format.require_newest()?;
             self.is_migrated.store(true, Relaxed);
@@ -165,7 +209,7 @@ impl Registrar {
                 generations.last_number = generations.last_number.max(*used);
             }
             let mut new = start.clone();
-            for scope in self.code.align(&mut new, old.record.is_some().then(|| self.aws.now())) {
+            for scope in code.align(&mut new, self.aws.now()) {
                 self.add_job(&mut new, scope, JobTerms::default());
             }
             self.align_tenancy(&mut new);
@@ -190,17 +234,13 @@ impl Registrar {
         }
     }
 
-    /// A process without tenants would take every tenant's callers and messages for the default tenant's.
-    pub async fn check_tenancy(&self) -> Result<()> {
-        if self.aws.tenancy.is_on {
-            return Ok(());
+    /// The one read of a process that is about to take requests or messages. It fails if none may be served.
+    pub async fn start(&self) -> Result<Registry> {
+        let registry = self.read().await?;
+        if let Some(switched_off) = tenants_switched_off(&self.aws, &registry) {
+            return Err(Failure::invalid(switched_off.to_string()));
         }
-        let cure = match self.read().await? {
-            Registry { has_tenants: false, .. } => return Ok(()),
-            Registry { tenant_claim: Some(claim), .. } => format!("set TenantClaim or --tenant-claim to {claim:?}"),
-            Registry { tenant_claim: None, .. } => "give the app its `tenants` function again".into(),
-        };
-        Err(Failure::invalid(format!("this store has tenants, which cannot be switched off: {cure}")))
+        require_right_settings(&self.code()).map(|()| registry)
     }
 
     /// Like [`Registrar::amend`], but gives what the run of `change` that held has answered.
@@ -252,5 +292,30 @@ impl Registrar {
             .condition_expression("attribute_not_exists(pk) OR v < :v")
             .expression_attribute_values(":v", used);
         self.aws.write(vec![PlannedWrite::builder().put(put.build().map_err(unbuilt)?).build()]).await.held().map(drop)
+    }
+}
+
+fn require_right_settings(code: &Code) -> Result<()> {
+    let wrong = code.refusals.iter().find(|finding| finding.stops == Some(StoppedPart::Everything));
+    wrong.map_or(Ok(()), |finding| Err(Failure::invalid(finding.to_string())))
+}
+
+/// A process asks the store only while a name that it needs has yet to be backfilled.
+impl Backfills for Registrar {
+    fn require_done<'a>(&'a self, names: &'a [&'a str]) -> BoxFuture<'a, Result<()>> {
+        let pending = || {
+            let code = self.code();
+            let mut waiting = code.awaiting_backfill(self.backfilled.load(Relaxed));
+            waiting.find(|name| names.contains(&name.as_str())).cloned()
+        };
+        Box::pin(async move {
+            if names.is_empty() || (self.standing.is_known() && pending().is_none()) {
+                return Ok(());
+            }
+            self.read().await?;
+            let waits =
+                |name| format!("the rule for unique {name} values is new, and earlier ones are still being taken");
+            pending().map_or(Ok(()), |name| Err(Failure::unavailable(waits(name))))
+        })
     }
 }

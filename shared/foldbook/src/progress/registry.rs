@@ -4,7 +4,9 @@
 
 use super::{
     consumer_id::{ConsumerId, GenerationId},
-    generations::Generations,
+    event_type::EventType,
+    followers::{FollowerId, Starts},
+    generations::{Generations, ViewCode},
 };
 use crate::{
     aws::{Export, Record, RecordKind, Table},
@@ -14,13 +16,7 @@ use crate::{
 use foldbook_core::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use serde_json::Value;
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
-
-/// Events this much older than a consumer's first deployment are history, and not merely ones that a relay is late with.
-const RELAY_DELAY: Duration = Duration::from_secs(60 * 60);
+use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(remote = "Self")]
@@ -35,6 +31,27 @@ pub(crate) struct Registry {
     /// Whether a named tenant can have been served. It is never taken back.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_tenants: bool,
+    /// The number of the newest deploy that has worked here.
+    #[serde(default)]
+    pub deploy: u64,
+    /// The last deploy that has ended, and whose long streams have been sent for new snapshots.
+    #[serde(default)]
+    pub settled: u64,
+    /// The last deploy whose unique values have been taken for earlier events.
+    #[serde(default)]
+    pub backfilled: u64,
+    /// From when no invocation of the code before `deploy` can still be running.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub older_code_gone: Option<Timestamp>,
+    /// What the check holds against code that runs although it never passed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unfit: Vec<String>,
+    /// The event types that the relay has met, by aggregate.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub stored: BTreeMap<String, BTreeSet<EventType>>,
+    /// False in a store that had events before the relay began to note their types.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub notes_every_type: bool,
     /// Views and replayable effects, by name.
     pub views: BTreeMap<String, Generations>,
     /// For each partition count that the feed has had, whether it has all history.
@@ -43,10 +60,10 @@ pub(crate) struct Registry {
     pub jobs: BTreeMap<String, Job>,
     /// When each saga, effect and publisher joined the running app; none if it was there from the start.
     #[serde(rename = "followers")]
-    pub joined: BTreeMap<String, Option<Timestamp>>,
+    pub joined: Starts,
     /// Those of them that code has run without, as after a rollback. They may have missed events.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub absent: BTreeSet<String>,
+    pub absent: BTreeSet<FollowerId>,
     /// While set, nothing with a side effect runs: the streams that it would touch may be missing.
     pub importing: bool,
     /// While set, nothing is added to the feed. Whoever ends the pause marks the feed as incomplete, and a job fills it.
@@ -103,6 +120,8 @@ pub(crate) enum Scope {
     Feed(u32),
     #[serde(rename = "view")]
     Generation(GenerationId),
+    /// No consumer, but the unique values that this deploy must take for earlier events.
+    Backfill(u64),
     /// A kind that a later release has added. This code keeps the job, and leaves the work to that release.
     #[serde(untagged)]
     Unknown(Value),
@@ -110,7 +129,7 @@ pub(crate) enum Scope {
 
 impl Registry {
     pub(super) fn of_a_new_store() -> Self {
-        Self { format: Format::NEWEST, ..Self::default() }
+        Self { format: Format::NEWEST, notes_every_type: true, ..Self::default() }
     }
 
     /// Whether messages and timers must be left waiting.
@@ -143,13 +162,14 @@ impl Registry {
                     generations.switch();
                 }
             }
+            Some(Scope::Backfill(deploy)) => self.backfilled = self.backfilled.max(deploy),
             Some(Scope::Everything | Scope::Joined | Scope::Unknown(_)) | None => {}
         }
     }
 
     /// Makes a new, empty generation the candidate, in place of any other.
-    pub fn add_generation(&mut self, view: &str, version: u32, listings: &[String]) -> GenerationId {
-        let generation = GenerationId::new(view, self.views.entry(view.into()).or_default().add(version, listings));
+    pub fn add_generation(&mut self, code: &ViewCode) -> GenerationId {
+        let generation = GenerationId::new(code.name, self.views.entry(code.name.into()).or_default().add(code));
         self.make_candidate(&generation);
         generation
     }
@@ -186,11 +206,13 @@ impl Registry {
 
     /// Whether this is a generation that is no longer written.
     pub fn has_retired(&self, consumer: &ConsumerId) -> bool {
-        let retired = |id: &GenerationId| self.having_numbered(id).is_some_and(|all| !all.is_live(id.number));
+        let retired = |id: &GenerationId| {
+            self.having_numbered(id).is_some_and(|all| all.retired.is_some() || !all.is_live(id.number))
+        };
         consumer.generation().is_some_and(retired)
     }
 
-    /// Whether this is a generation whose rows an operator has had removed.
+    /// Whether this is a generation whose rows are removed.
     pub fn has_removed(&self, consumer: &ConsumerId) -> bool {
         let removed = |id: &GenerationId| self.having_numbered(id).is_some_and(|all| !all.all.contains_key(&id.number));
         consumer.generation().is_some_and(removed)
@@ -201,18 +223,19 @@ impl Registry {
         self.views.get(&generation.view).filter(|all| generation.number <= all.last_number)
     }
 
-    /// Whether the saga, effect or publisher with this name should act on an event of this time.
-    ///
-    /// One that joined a running app must say with `SINCE` where to start. Without that, an old event
-    /// is an error, so that it cannot charge and mail for all of history.
-    pub fn should_act(&self, name: &str, since: Option<Timestamp>, time: Timestamp) -> Result<bool, String> {
-        match (since, self.joined.get(name)) {
-            (Some(since), _) => Ok(time >= since),
-            (None, Some(Some(joined))) if joined.since(time) > RELAY_DELAY => {
-                Err(format!("{name} was added at {joined}, after this event: give it a SINCE time"))
+    /// Whether a follower should act on an event of this time. It starts at its `SINCE`, or else when it joined.
+    pub fn should_act(&self, follower: &FollowerId, since: Option<Timestamp>, time: Timestamp) -> bool {
+        since.or_else(|| follower.start_in(&self.joined).flatten()).is_none_or(|start| time >= start)
+    }
+
+    /// Every publisher that this aggregate has ever had.
+    pub fn publishers_of<'a>(&'a self, aggregate: &'a str) -> impl Iterator<Item = &'a ConsumerId> {
+        self.joined.keys().filter_map(move |id| match id {
+            FollowerId::Of { source, consumer: consumer @ ConsumerId::Publisher(_) } if source == aggregate => {
+                Some(consumer)
             }
-            _ => Ok(true),
-        }
+            _ => None,
+        })
     }
 }
 
@@ -239,7 +262,7 @@ mod tests {
         let job = |scope| json!({"scope": scope, "segments": 1, "rate": null, "started": "1970-01-01T00:00:00.000Z", "lane": 2});
         let mut stored = json!({
             "app": "bank", "feeds": {"1": true}, "followers": {"mail": null}, "import_under_way": false, "regions": 2,
-            "format": {"level": 3},
+            "format": {"level": 3}, "deploy": 2, "settled": 1, "backfilled": 0,
             "views": {"total": {
                 "active": 1, "candidate": null, "hold": false, "declined": null, "last_generation": 1, "tenants": true,
                 "generations": {"1": {"version": 1, "complete": true, "shards": ["by-day"]}},
@@ -261,7 +284,8 @@ mod tests {
     #[test]
     fn a_generation_newer_than_the_registry_is_neither_retired_nor_removed() {
         let mut registry = Registry::default();
-        let [first, second] = [1, 2].map(|version| ConsumerId::from(registry.add_generation("total", version, &[])));
+        let code = |version| ViewCode { name: "total", version, ..ViewCode::default() };
+        let [first, second] = [1, 2].map(|version| ConsumerId::from(registry.add_generation(&code(version))));
         let newer = GenerationId::new("total", 3).into();
         assert_eq!([&first, &second, &newer].map(|id| registry.has_retired(id)), [true, false, false]);
         assert!(!registry.has_removed(&first));
@@ -270,15 +294,14 @@ mod tests {
     }
 
     #[test]
-    fn one_that_joined_later_needs_a_since_for_events_from_over_an_hour_before() {
+    fn a_follower_starts_at_its_since_or_else_when_it_joined() {
         let minute = |minute: u64| Timestamp::from_millis(minute * 60_000);
-        let registry = Registry { joined: [("mail".into(), Some(minute(100)))].into(), ..Registry::default() };
-        assert_eq!(registry.should_act("mail", None, minute(40)), Ok(true));
-        assert!(registry.should_act("mail", None, minute(39)).is_err());
-        assert_eq!(
-            [9, 10].map(|time| registry.should_act("mail", Some(minute(10)), minute(time))),
-            [Ok(false), Ok(true)]
-        );
+        let [mail, bare] = ["account/saga:mail", "mail"].map(|text| FollowerId::from(text.to_owned()));
+        for (stored, since, first) in [(&mail, None, 100), (&mail, Some(10), 10), (&bare, None, 40)] {
+            let registry = Registry { joined: [(stored.clone(), Some(minute(100)))].into(), ..Registry::default() };
+            let acts = [first - 1, first].map(|time| registry.should_act(&mail, since.map(minute), minute(time)));
+            assert_eq!(acts, [false, true], "{stored}");
+        }
     }
 
     proptest! {
@@ -293,7 +316,7 @@ mod tests {
                 let generation = GenerationId::new("total", number);
                 let before = active(&registry);
                 match action {
-                    0 => drop(registry.add_generation("total", 1, &[])),
+                    0 => drop(registry.add_generation(&ViewCode { name: "total", version: 1, ..ViewCode::default() })),
                     1 if registry.is_candidate(&generation) => {
                         registry.add_job(number.to_string(), job(Scope::Generation(generation)));
                         unvoided.insert(number);

@@ -11,7 +11,7 @@ use crate::{
     failure::{Failure, Result},
     handles::Handles,
     log::Commit,
-    progress::{GenerationId, Registry, Stop},
+    progress::{FollowerId, GenerationId, Registry, Stop},
     vault::Vault,
     work::Lane,
 };
@@ -44,7 +44,8 @@ impl<'a> EffectCall<'a> {
         let Some(mut input) = (effect.prepare)(event, state.state())? else { return Ok(None) };
         input.generation = generation.map_or(0, |generation| generation.number);
         // A replayable effect is meant to see all of history.
-        let should_act = generation.is_some() || registry.should_act(effect.name, effect.since, at.time)?;
+        let should_act =
+            generation.is_some() || registry.should_act(&FollowerId::effect(effect), effect.since, at.time);
         Ok(should_act.then_some(Self { effect, input }))
     }
 }
@@ -77,13 +78,13 @@ impl Effects {
         lane: Lane,
         deadline: Deadline,
     ) -> Result<(), Stop> {
-        let EffectDef { name, timeout, max_concurrency, .. } = *call.effect;
+        let EffectDef { stored_name, timeout, max_concurrency, .. } = *call.effect;
         let time_to_spare = deadline.hard.saturating_duration_since(Instant::now()).checked_sub(timeout);
         let time_to_spare = time_to_spare.ok_or_else(|| Stop::Later(Failure::out_of_time()))?;
         let Some(slots) = max_concurrency else { return self.call(cause, trace, call).await.map_err(Stop::Failed) };
         let patience = if lane == Lane::Worker { WORKERS_PATIENCE } else { deadline.time_left() };
         let request = SlotRequest {
-            effect: name,
+            effect: stored_name,
             slots,
             timeout,
             tenant: &cause.tenant,
@@ -102,7 +103,7 @@ impl Effects {
         trace: &Trace,
         EffectCall { effect, mut input }: EffectCall<'_>,
     ) -> Result<()> {
-        let sender = StepSender::Effect(effect.name);
+        let sender = StepSender::Effect(effect.stored_name);
         let version = input.event.version.get().to_be_bytes();
         let generation = input.generation.to_be_bytes();
         let key = derived_id(&[&cause.id, &version, sender.to_string().as_bytes(), &generation]);

@@ -84,9 +84,38 @@ impl Refusals {
             refusal,
             dismissed: None,
         };
+        self.add(record).await
+    }
+
+    /// Keeps the refusal that `stream` would have got for a unique value, had the rule been there when it took it.
+    pub async fn keep_clash(
+        &self,
+        stream: &StreamId,
+        holder: &StreamId,
+        name: &str,
+        value_id: &str,
+        mut refusal: Refusal,
+    ) -> Result<()> {
+        refusal.detail = format!("{holder} had the same {name} before that had to be unique, and now holds it");
+        let record = StepRefusal {
+            id: derived_id(&[stream.as_str(), holder.as_str(), name, value_id].map(str::as_bytes)),
+            tenant: self.aws.tenant.clone(),
+            time: self.aws.now(),
+            sender: "backfill".into(),
+            step: name.into(),
+            cause: holder.clone(),
+            caused: None,
+            stream: stream.clone(),
+            refusal,
+            dismissed: None,
+        };
+        self.add(record).await
+    }
+
+    async fn add(&self, record: StepRefusal) -> Result<()> {
         if self.records.swap(&key_of(&record.id), &record, Revision::ABSENT).await?.is_some() {
-            let StepRefusal { tenant, sender, stream, refusal, .. } = &record;
-            tracing::error!(%tenant, sender, step = name, %stream, code = %refusal.code, "a step was refused, and nothing answered that");
+            let StepRefusal { tenant, sender, step, stream, refusal, .. } = &record;
+            tracing::error!(%tenant, sender, step, %stream, code = %refusal.code, "a step was refused, and nothing answered that");
         }
         Ok(())
     }

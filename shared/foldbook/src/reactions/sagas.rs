@@ -9,7 +9,7 @@ use crate::{
     failure::{Failure, Result},
     handles::Handles,
     log::Commit,
-    progress::Registry,
+    progress::{FollowerId, Registry, SentStep},
 };
 use foldbook_core::{
     Version,
@@ -39,10 +39,29 @@ impl<'a> Reaction<'a> {
         state: &dyn Folded,
     ) -> Result<Option<Self>, String> {
         let steps = (saga.react)(&**event, state.state())?;
-        if steps.is_empty() || !registry.should_act(saga.name, saga.since, at.time)? {
+        if steps.is_empty() || !registry.should_act(&FollowerId::saga(saga), saga.since, at.time) {
             return Ok(None);
         }
         Ok(Some(Self { saga, version: at.version, steps, event: event.clone(), state: state.duplicate() }))
+    }
+
+    /// Fails unless it has each step that earlier tries have sent for its event. It makes no call.
+    pub fn require_sent(&self, sent: &[SentStep]) -> Result<(), String> {
+        let mut steps = self.steps.clone();
+        for refusals in 0..=MAX_COMPENSATIONS {
+            let own = || sent.iter().filter(|step| step.event == self.version.get() && step.after_refusals == refusals);
+            own().try_for_each(|step| step.require_among(&steps))?;
+            let Some((name, refusal)) = own().find_map(|step| Some((&step.name, step.refusal.as_ref()?))) else {
+                break;
+            };
+            steps = (self.saga.refused)(name, refusal, &*self.event, self.state.state())?.unwrap_or_default();
+        }
+        Ok(())
+    }
+
+    /// The names of the timers that it sets.
+    pub fn timers(&self) -> impl Iterator<Item = &str> {
+        self.steps.iter().filter(|step| matches!(step.action, Action::SetTimer(..))).map(|step| step.name.as_str())
     }
 }
 
@@ -58,9 +77,17 @@ impl Sagas {
     }
 
     /// Runs the steps in order. When one is refused, the saga's answer to that replaces those that are left.
-    pub async fn react(&self, cause: &Commit, trace: &Trace, reaction: Reaction<'_>) -> Result<()> {
+    /// `sent` has those of earlier tries, and gets each further one.
+    pub async fn react(
+        &self,
+        cause: &Commit,
+        trace: &Trace,
+        reaction: Reaction<'_>,
+        sent: &mut Vec<SentStep>,
+    ) -> Result<()> {
+        reaction.require_sent(sent).map_err(Failure::fault)?;
         let Reaction { saga, version, steps, event, state } = reaction;
-        let sender = StepSender::Saga(saga.name);
+        let sender = StepSender::Saga(saga.stored_name);
         let mut steps = VecDeque::from(steps);
         let mut refused: Vec<String> = Vec::new();
         while let Some(erased::NamedStep { name, action }) = steps.pop_front() {
@@ -69,12 +96,18 @@ impl Sagas {
                 Action::Send(order) => order,
                 Action::SetTimer(due, order) => {
                     self.timers
-                        .set(saga.name, &name, cause, set_by, Some(Scheduled { due, order, trace: trace.clone() }))
+                        .set(
+                            saga.stored_name,
+                            &name,
+                            cause,
+                            set_by,
+                            Some(Scheduled { due, order, trace: trace.clone() }),
+                        )
                         .await?;
                     continue;
                 }
                 Action::CancelTimer => {
-                    self.timers.set(saga.name, &name, cause, set_by, None).await?;
+                    self.timers.set(saga.stored_name, &name, cause, set_by, None).await?;
                     continue;
                 }
             };
@@ -84,7 +117,17 @@ impl Sagas {
             let identity =
                 [&cause.id[..], &version.get().to_be_bytes(), by.as_bytes(), path.as_bytes(), name.as_bytes()];
             let step = Step { sender, identity: &identity, order: &order, trace: trace.clone() };
-            let Some(refusal) = self.commands.run_step(&step).await? else { continue };
+            let refusal = self.commands.run_step(&step).await?;
+            let stream = order.stream.clone();
+            SentStep {
+                event: version.get(),
+                name: name.clone(),
+                stream,
+                after_refusals: refused.len(),
+                refusal: refusal.clone(),
+            }
+            .add_to(sent);
+            let Some(refusal) = refusal else { continue };
             if refused.len() == MAX_COMPENSATIONS {
                 return Err(
                     Failure::fault(format!("over {MAX_COMPENSATIONS} steps in a row were refused")).because(refusal)

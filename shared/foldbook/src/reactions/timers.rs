@@ -4,15 +4,16 @@ use super::refusals::Refusals;
 use crate::{
     aws::{Aws, Export, Key, Queue, Record, RecordKind, Records, Revised, Span, Table, Waiting, all_of},
     commands::{Commands, Step, StepSender, Trace},
-    failure::Result,
+    failure::{Failure, Result},
     handles::Handles,
     log::{Commit, TenantStream},
+    streams::Aggregates,
     vault::Vault,
     work::{Retry, WorkMessage, WorkQueue},
 };
 use foldbook_core::{
     StreamId, Tenant, Timestamp, Version,
-    erased::{Domain, Order},
+    erased::{Domain, Order, UnreadTimer},
 };
 use futures::FutureExt;
 use serde::{Deserialize, Serialize};
@@ -61,7 +62,7 @@ pub(super) struct Scheduled {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Pending {
     pub due: Timestamp,
-    order: Order,
+    pub order: Order,
     trace: Trace,
     /// After a rewrite. The cause's id still makes the step's key, but the step must not name it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -87,13 +88,26 @@ impl Timer {
         self.set_by.version
     }
 
+    /// Whether `Saga::refused` has set it.
+    pub fn answers_a_refusal(&self) -> bool {
+        self.set_by.refusals > 0
+    }
+
     pub fn is_due(&self, now: Timestamp) -> bool {
         self.pending.as_ref().is_some_and(|pending| pending.retry.is_due(now))
     }
 
     /// Sends its command, if it still has one. Whether that is accepted or refused, the timer has fired.
-    pub async fn fire(&self, key: &Key<Self>, commands: &Commands, unanswered: &Refusals) -> Result<()> {
+    pub async fn fire(
+        &self,
+        key: &Key<Self>,
+        commands: &Commands,
+        aggregates: &Aggregates,
+        unanswered: &Refusals,
+    ) -> Result<()> {
         let Some(Pending { order, trace, cause_is_elsewhere, due, .. }) = &self.pending else { return Ok(()) };
+        let unread = |UnreadTimer { cause, .. }| Failure::inner(format!("a stored command no longer reads: {cause}"));
+        let order = &aggregates.of(&order.stream)?.timer_order(order).map_err(unread)?;
         let cause = trace.causation.as_deref().unwrap_or_default();
         let SetBy { version, refusals, .. } = self.set_by;
         let identity = [cause.as_bytes(), &version.get().to_be_bytes(), &[refusals as u8], key.sort_key().as_bytes()];
@@ -204,9 +218,13 @@ impl Timers {
     pub async fn take_over(&self, key: &Key<Timer>, mut timer: Timer, theirs: &Vault, domain: &Domain) -> Result<()> {
         if let Some(Pending { order, cause_is_elsewhere, .. }) = &mut timer.pending {
             *cause_is_elsewhere = true;
-            let json = theirs.opener().unseal(&order.command).await?;
-            let read = domain.aggregate(order.stream.aggregate()).and_then(|of| of.decode(order.internal, &json).ok());
-            order.command = read.map_or(json, |command| command.json);
+            order.command = theirs.opener().unseal(&order.command).await?;
+            if let Some(aggregate) = domain.aggregate(order.stream.aggregate())
+                && let Ok(today) = aggregate.timer_order(order)
+                && let Ok(command) = aggregate.decode(today.internal, &today.command)
+            {
+                *order = Order { command: command.json, ..today };
+            }
             self.vault.sealer().seal_history(&mut order.command, &order.stream).await?;
         }
         self.store_if_newer(key, &timer).await.map(drop)
@@ -221,6 +239,16 @@ impl Timers {
         };
         self.records.update(key, replace).await?;
         Ok(is_newer)
+    }
+
+    /// The keys of the first `limit` timers that wait for their time, of about as many of the last, and whether those are all.
+    pub async fn upcoming(&self, limit: usize) -> Result<(Vec<Key<Timer>>, bool)> {
+        let mut keys = self.records.waiting(UPCOMING, limit).await?;
+        let is_all = keys.len() < limit;
+        if !is_all {
+            keys.extend(self.records.last_waiting(UPCOMING, limit).await?);
+        }
+        Ok((keys, is_all))
     }
 
     /// A stream's timers whose last try has failed.

@@ -10,15 +10,15 @@ use crate::{
     handles::Handles,
     log::Commit,
     outbox::{Messages, Outbox, OutgoingMessage},
-    progress::{ConsumerId, GenerationId, Partly, Position, Registry, Stop},
+    progress::{Code, ConsumerId, FollowerId, GenerationId, Partly, Position, Registrar, Registry, SentStep, Stop},
     reactions::{EffectCall, Effects, Reaction, Sagas},
     streams::failed_at,
-    views::{CommitRows, ViewWriter},
+    views::{CommitRows, ViewWriter, event_digest},
     work::{Lane, QUICK},
 };
 use foldbook_core::{
     StreamId, Version,
-    erased::{Domain, EffectDef, Folded, Occurrence, RowChange, SagaDef, ViewDef},
+    erased::{Domain, EffectDef, Folded, Occurrence, PublisherDef, RowChange, SagaDef, ViewDef},
 };
 use std::{any::Any, sync::Arc};
 use tokio::time::timeout;
@@ -44,12 +44,22 @@ pub(crate) struct Consumer<'a> {
     pub is_candidate: bool,
     pub at: Position,
     pub partly: Option<Partly>,
+    /// For the outbox and a publisher that is apart from it, whose messages it sends.
+    pub publishers: Vec<ConsumerId>,
     pub stop: Option<Stop>,
 }
 
 impl<'a> Consumer<'a> {
     fn new(id: ConsumerId, kind: ConsumerKind<'a>) -> Self {
-        Self { id, kind, is_candidate: false, at: Position::default(), partly: None, stop: None }
+        Self {
+            id,
+            kind,
+            is_candidate: false,
+            at: Position::default(),
+            partly: None,
+            publishers: Vec::new(),
+            stop: None,
+        }
     }
 
     /// Whether it has not stopped, and has yet to handle this version.
@@ -75,6 +85,8 @@ impl<'a> Consumer<'a> {
 /// One thing to do for an event. It has been worked out by the domain's pure code, and not done yet.
 pub(crate) enum Work<'a> {
     Row(RowChange),
+    /// What a shared view adds to its digest of the stream.
+    Digest(u32),
     Message(OutgoingMessage),
     Reaction(Reaction<'a>),
     Call(EffectCall<'a>),
@@ -106,6 +118,7 @@ impl<'a> CommitWork<'a> {
 pub(crate) struct Consumers {
     aws: Arc<Aws>,
     domain: Arc<Domain>,
+    registrar: Arc<Registrar>,
     views: ViewWriter,
     messages: Messages,
     outbox: Arc<Outbox>,
@@ -118,6 +131,7 @@ impl Consumers {
         Self {
             aws: handles.aws.clone(),
             domain: handles.domain.clone(),
+            registrar: handles.registrar.clone(),
             views: ViewWriter::new(handles),
             messages: Messages::new(handles),
             outbox: Outbox::of(handles),
@@ -126,18 +140,19 @@ impl Consumers {
         }
     }
 
-    /// The consumers of a stream under `registry`, all at its start.
+    /// The consumers of a stream under `registry`, all at its start. Each publisher is among them, as if it were apart.
     pub fn of(&self, stream: &StreamId, registry: &Registry) -> Vec<Consumer<'_>> {
         let domain = &*self.domain;
+        let code = &self.registrar.code();
         let source = stream.aggregate();
         let effects = || domain.effects.iter().filter(|effect| effect.source == source);
         let mut all = Vec::new();
         for view in domain.views.iter().filter(|view| view.follows(source)) {
-            all.extend(live_generations(registry, view.name, view.version, ConsumerKind::View(view)));
+            all.extend(live_generations(registry, code, view.name, view.version, ConsumerKind::View(view)));
         }
         for effect in effects() {
             let Some(version) = effect.replayable else { continue };
-            all.extend(live_generations(registry, effect.name, version, ConsumerKind::Effect(effect)));
+            all.extend(live_generations(registry, code, effect.name, version, ConsumerKind::Effect(effect)));
         }
         if let partitions @ 1.. = self.aws.resources.feed_partitions
             && !registry.feed_is_paused
@@ -148,14 +163,15 @@ impl Consumers {
         if registry.importing {
             return all;
         }
-        if domain.publishers.iter().any(|publisher| publisher.source == source) {
-            all.push(Consumer::new(ConsumerId::Outbox, ConsumerKind::Outbox));
+        let runs = |follower| code.followers.contains_key(&follower);
+        let publishers =
+            domain.publishers.iter().filter(|own| own.source == source && runs(FollowerId::publisher(own)));
+        all.extend(outbox_with(publishers.map(publisher_id).collect()));
+        for saga in domain.sagas.iter().filter(|saga| saga.source == source && runs(FollowerId::saga(saga))) {
+            all.push(Consumer::new(ConsumerId::Saga(saga.stored_name.into()), ConsumerKind::Saga(saga)));
         }
-        for saga in domain.sagas.iter().filter(|saga| saga.source == source) {
-            all.push(Consumer::new(ConsumerId::Saga(saga.name.into()), ConsumerKind::Saga(saga)));
-        }
-        for effect in effects().filter(|effect| effect.replayable.is_none()) {
-            all.push(Consumer::new(ConsumerId::Effect(effect.name.into()), ConsumerKind::Effect(effect)));
+        for effect in effects().filter(|effect| runs(FollowerId::effect(effect))) {
+            all.push(Consumer::new(ConsumerId::Effect(effect.stored_name.into()), ConsumerKind::Effect(effect)));
         }
         all
     }
@@ -172,11 +188,15 @@ impl Consumers {
     ) -> Result<Vec<Work<'a>>> {
         let work = match consumer.kind {
             _ if commit.adopted && consumer.id.has_side_effects() => Ok(Vec::new()),
-            ConsumerKind::View(view) => view
-                .project(at.stream.aggregate(), &**event, state.state())
-                .map(|rows| rows.into_iter().map(Work::Row).collect()),
-            ConsumerKind::Outbox => (self.messages.to_send(registry, commit, at, &**event, state))
-                .map(|messages| messages.into_iter().map(Work::Message).collect()),
+            ConsumerKind::View(view) => view.project(at.stream.aggregate(), &**event, state.state()).map(|rows| {
+                let digest = event_digest(view, at, &**event, state).map(Work::Digest);
+                rows.into_iter().map(Work::Row).chain(digest).collect()
+            }),
+            ConsumerKind::Outbox => {
+                let is_served = |publisher: &PublisherDef| consumer.publishers.contains(&publisher_id(publisher));
+                let messages = self.messages.of_event(is_served, registry, commit, at, &**event, state);
+                messages.map(|messages| messages.into_iter().map(Work::Message).collect())
+            }
             ConsumerKind::Saga(saga) => Reaction::to(saga, registry, at, event, state)
                 .map(|reaction| reaction.into_iter().map(Work::Reaction).collect()),
             ConsumerKind::Effect(effect) => {
@@ -246,12 +266,15 @@ impl Consumers {
         deadline: Deadline,
     ) -> Result<(), Stop> {
         let end = Position::after(commit);
-        let done = partly.filter(|partly| partly.commit == end).map_or(Version::ZERO, |partly| partly.through);
+        let reached = partly.take().filter(|partly| partly.commit == end).unwrap_or(Partly::new(end, Version::ZERO));
+        let done = reached.through;
+        let partly = partly.insert(reached);
         for event in events.into_iter().filter(|event| event.version > done) {
             for work in event.work {
-                self.perform_one(commit, work, trace, lane, deadline).await?;
+                self.perform_one(commit, work, &mut partly.sent, trace, lane, deadline).await?;
             }
-            *partly = Some(Partly { commit: end, through: event.version });
+            partly.through = event.version;
+            partly.sent.retain(|step| step.event > event.version.get());
         }
         Ok(())
     }
@@ -260,6 +283,7 @@ impl Consumers {
         &self,
         commit: &Commit,
         work: Work<'_>,
+        sent: &mut Vec<SentStep>,
         trace: &Trace,
         lane: Lane,
         deadline: Deadline,
@@ -270,9 +294,9 @@ impl Consumers {
         // Even a passing failure parks: an outage elsewhere must not block the shard.
         match work {
             Work::Message(message) => self.outbox.publish(message).await.map_err(Stop::Failed),
-            Work::Reaction(reaction) => self.sagas.react(commit, trace, reaction).await.map_err(Stop::Failed),
+            Work::Reaction(reaction) => self.sagas.react(commit, trace, reaction, sent).await.map_err(Stop::Failed),
             Work::Call(call) => self.effects.call_in_turn(commit, trace, call, lane, deadline).await,
-            Work::Row(_) => Ok(()),
+            Work::Row(_) | Work::Digest(_) => Ok(()),
         }
     }
 
@@ -284,9 +308,15 @@ impl Consumers {
 }
 
 /// A consumer for each live generation that this version of a view or replayable effect feeds.
-fn live_generations<'a>(registry: &Registry, view: &str, version: u32, kind: ConsumerKind<'a>) -> Vec<Consumer<'a>> {
+fn live_generations<'a>(
+    registry: &Registry,
+    code: &Code,
+    view: &str,
+    version: u32,
+    kind: ConsumerKind<'a>,
+) -> Vec<Consumer<'a>> {
     let live = registry.views.get(view).into_iter().flat_map(|generations| generations.live());
-    (live.filter(|live| live.version == version))
+    (live.filter(|live| live.version == version && code.feeds(view, *live)))
         .map(|live| Consumer {
             is_candidate: live.is_candidate,
             ..Consumer::new(GenerationId::new(view, live.number).into(), kind)
@@ -294,9 +324,27 @@ fn live_generations<'a>(registry: &Registry, view: &str, version: u32, kind: Con
         .collect()
 }
 
+fn publisher_id(publisher: &PublisherDef) -> ConsumerId {
+    ConsumerId::Publisher(publisher.stored_name.into())
+}
+
+fn outbox_with<'a>(publishers: Vec<ConsumerId>) -> Vec<Consumer<'a>> {
+    let sending = |id, publishers| Consumer { publishers, ..Consumer::new(id, ConsumerKind::Outbox) };
+    let apart = publishers.iter().map(|id| sending(id.clone(), vec![id.clone()]));
+    let outbox = (!publishers.is_empty()).then(|| sending(ConsumerId::Outbox, publishers.clone()));
+    outbox.into_iter().chain(apart).collect()
+}
+
 fn rows_of(CommitWork { commit, events }: CommitWork<'_>) -> CommitRows<'_> {
-    let rows = events.into_iter().flat_map(|EventWork { version, work }| {
-        work.into_iter().filter_map(move |work| if let Work::Row(row) = work { Some((version, row)) } else { None })
-    });
-    CommitRows { commit, rows: rows.collect() }
+    let mut all = CommitRows { commit, rows: Vec::new(), digest: 0 };
+    for EventWork { version, work } in events {
+        for work in work {
+            match work {
+                Work::Row(row) => all.rows.push((version, row)),
+                Work::Digest(digest) => all.digest = all.digest.wrapping_add(digest),
+                Work::Message(_) | Work::Reaction(_) | Work::Call(_) => {}
+            }
+        }
+    }
+    all
 }

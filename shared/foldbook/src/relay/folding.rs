@@ -7,7 +7,7 @@ use crate::{
     handles::Handles,
     log::{Commit, Log, Reader},
     progress::{Position, Positions},
-    streams::{Aggregates, Cache, Fold, KeptFolds, Past, SnapshotKind, Snapshots, shape},
+    streams::{Aggregates, Cache, Fold, KeptFolds, Past, SnapshotKind, Snapshots},
 };
 use foldbook_core::{StreamId, Timestamp, Version};
 use std::{borrow::Cow, sync::Arc};
@@ -45,7 +45,7 @@ impl StartingStates {
         let aggregate = self.aggregates.of(stream)?;
         if let Some(inline) = &positions.state
             && inline.at.version <= from
-            && inline.shape == shape(aggregate)
+            && inline.shape == self.aggregates.shape(aggregate)
             && let Ok(state) = aggregate.restore(inline.json.get())
         {
             return Ok(Fold { state, head: inline.at.partial_head(), ..Fold::empty(aggregate) });

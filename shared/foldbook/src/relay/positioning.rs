@@ -2,6 +2,7 @@
 
 use super::{
     consumers::Consumer,
+    publishers::choose_publishers,
     round::{Interrupted, Pass, Round, Sidelined, Thoroughness},
     waiting::may_run,
 };
@@ -40,11 +41,12 @@ impl Positioner {
         stream: &'a StreamId,
         hints: &[Commit],
         round: Round<'a>,
-        consumers: Vec<Consumer<'a>>,
+        mut consumers: Vec<Consumer<'a>>,
         diverged_views: &[ConsumerId],
     ) -> Result<Option<Pass<'a>>, Interrupted> {
         let (Some(first), Some(target)) = (hints.first(), hints.last().map(Commit::head)) else { return Ok(None) };
         let seen = self.positions.get_revised(stream).await?;
+        choose_publishers(&mut consumers, &seen.record);
         let mut pass = Pass { stream, target, round, seen, consumers: Vec::new(), waiting: Vec::new() };
         let now = self.aws.now();
         for mut consumer in consumers {

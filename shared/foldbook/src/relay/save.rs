@@ -2,6 +2,7 @@
 
 use super::{
     consumers::Consumer,
+    publishers::{rejoin_the_level, set_apart_the_unserved},
     round::{Only, Pass, Sidelined},
     waiting::{PassOutcome, Transition, transition},
 };
@@ -11,8 +12,8 @@ use crate::{
     failure::{Failure, Result},
     handles::Handles,
     log::{Commit, Log},
-    progress::{ConsumerId, InlineState, Position, PositionRecords, Positions, Stop},
-    streams::{Aggregates, Fold, Snapshots, shape},
+    progress::{Code, ConsumerId, FollowerId, InlineState, Position, PositionRecords, Positions, Registrar, Stop},
+    streams::{Aggregates, Fold, Snapshots},
     work::{Lane, QUICK, WorkMessage, WorkQueue},
 };
 use foldbook_core::{StreamId, Timestamp, Version};
@@ -28,6 +29,7 @@ pub(super) struct Saver {
     log: Log,
     aggregates: Aggregates,
     positions: PositionRecords,
+    registrar: Arc<Registrar>,
     snapshots: Snapshots,
     queue: WorkQueue,
 }
@@ -50,6 +52,7 @@ impl Saver {
             log: handles.log.clone(),
             aggregates: handles.aggregates.clone(),
             positions: handles.positions.clone(),
+            registrar: handles.registrar.clone(),
             snapshots: handles.snapshots.clone(),
             queue: WorkQueue::new(&handles.aws),
         }
@@ -69,11 +72,13 @@ impl Saver {
             if seen_is_stale || !tries.is_first() {
                 pass.seen = self.positions.get_revised(pass.stream).await?;
             }
-            let Merged { positions: mut new, handed } = merged(pass, snapshot.as_ref(), &self.aws);
+            let Merged { positions: mut new, handed } =
+                merged(pass, snapshot.as_ref(), &self.aws, &self.registrar.code());
             if new.consumers == pass.seen.record.consumers && new.parked == pass.seen.record.parked {
                 return Ok(());
             }
             new.consumers.retain(|id, _| !pass.round.registry.has_removed(id));
+            new.digests.retain(|id, _| !pass.round.registry.has_removed(id));
             if let Some(fold) = fold {
                 self.keep_state_if_it_fits(pass.stream, &mut new, fold)?;
             }
@@ -96,8 +101,9 @@ impl Saver {
             return Ok(());
         }
         positions.state = None;
-        let Some(json) = fold.state.json().ok().filter(|json| json.len() < ONE_UNIT) else { return Ok(()) };
-        let shape = shape(self.aggregates.of(stream)?);
+        let is_small = fold.state.json().is_ok_and(|json| json.len() < ONE_UNIT);
+        let Some(json) = is_small.then(|| fold.state.storable_json()).flatten() else { return Ok(()) };
+        let shape = self.aggregates.shape(self.aggregates.of(stream)?);
         positions.state = Some(InlineState { shape, at: fold.head.into(), json: raw_json(json)? });
         if self.positions.size(stream, positions)? + self.aws.tenant.scoped(stream).len() > ONE_UNIT {
             positions.state = None;
@@ -117,7 +123,7 @@ impl Saver {
     /// A snapshot only saves time, so failing to take one is no reason to stop.
     async fn snapshot_if_due(&self, pass: &Pass<'_>) -> Option<NewSnapshot> {
         let aggregate = self.aggregates.of(pass.stream).ok().filter(|_| pass.round.only == Only::All)?;
-        let id = ConsumerId::Snapshot { shape: shape(aggregate) };
+        let id = ConsumerId::Snapshot { shape: self.aggregates.shape(aggregate) };
         let every = aggregate.snapshot_every;
         if periods(pass.target.version, every) <= periods(pass.seen.record.of(&id).version, every) {
             return None;
@@ -155,22 +161,32 @@ struct Merged {
     handed: Vec<ConsumerId>,
 }
 
-fn merged(pass: &Pass<'_>, snapshot: Option<&NewSnapshot>, aws: &Aws) -> Merged {
+fn merged(pass: &Pass<'_>, snapshot: Option<&NewSnapshot>, aws: &Aws, code: &Code) -> Merged {
     let now = aws.now();
     let target = pass.target.version;
     let mut merged = Merged { positions: pass.seen.record.clone(), handed: Vec::new() };
+    for publisher in set_apart_the_unserved(pass, &mut merged.positions) {
+        if code
+            .followers
+            .contains_key(&FollowerId::Of { source: pass.stream.aggregate().into(), consumer: publisher.clone() })
+        {
+            merged.hand_off(publisher, now);
+            merged.positions.keep_parked_until(publisher, target);
+        }
+    }
     for consumer in &pass.consumers {
         merged.positions.advance(&consumer.id, consumer.at);
         if let Some(error) = merged.add_stop(consumer, target, now) {
             tracing::error!(tenant = %aws.tenant, stream = %pass.stream, consumer = consumer.id.to_string(), %error, "parked");
         }
-        if let Some(partly) = consumer.partly {
+        if let Some(partly) = consumer.partly.clone() {
             merged.positions.advance_partly(&consumer.id, partly);
         }
     }
     for sidelined in pass.waiting.iter().filter(|sidelined| pass.seen.record.of(&sidelined.id).version < target) {
         merged.keep_waiting(sidelined, target, now);
     }
+    rejoin_the_level(pass, &mut merged.positions);
     if let Some(taken) = snapshot {
         merged.positions.consumers.retain(|id, _| *id == taken.id || !matches!(id, ConsumerId::Snapshot { .. }));
         merged.positions.advance(&taken.id, taken.at);

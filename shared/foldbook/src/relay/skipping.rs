@@ -125,10 +125,14 @@ impl Skipping {
             ConsumerId::Feed { .. } => FEED,
             ConsumerId::WholeStream => "the stream itself does not read; deploy code that reads it",
             // An operator may well type a view's or the feed's bare name.
-            ConsumerId::Unknown(name) if self.registrar.code().latest_version(name).is_some() => VIEW,
+            ConsumerId::Unknown(name) if self.registrar.code().latest(name).is_some() => VIEW,
             ConsumerId::Unknown(name) if name == "feed" => FEED,
-            ConsumerId::Unknown(_) | ConsumerId::Snapshot { .. } => "only `outbox`, `saga:NAME` and `effect:NAME` can",
-            ConsumerId::Outbox | ConsumerId::Saga(_) | ConsumerId::Effect(_) => return Ok(()),
+            ConsumerId::Unknown(_) | ConsumerId::Snapshot { .. } => {
+                "only `outbox`, `publisher:TYPE`, `saga:NAME` and `effect:NAME` can"
+            }
+            ConsumerId::Outbox | ConsumerId::Publisher(_) | ConsumerId::Saga(_) | ConsumerId::Effect(_) => {
+                return Ok(());
+            }
         };
         Err(Failure::invalid(format!("{} cannot skip: {why_not}", quoted(&consumer.to_string()))))
     }

@@ -3,6 +3,7 @@
 use super::{
     catch_up::CatchUp,
     round::{Only, Round, Thoroughness},
+    witnesses::Witnesses,
 };
 use crate::{
     aws::{Deadline, side_by_side_up_to},
@@ -34,6 +35,7 @@ pub(crate) struct Relay {
     registrar: Arc<Registrar>,
     catch_up: CatchUp,
     feed: FeedWriter,
+    witnesses: Witnesses,
 }
 
 impl Relay {
@@ -44,11 +46,17 @@ impl Relay {
             registrar: handles.registrar.clone(),
             catch_up: CatchUp::new(handles),
             feed: FeedWriter::new(handles),
+            witnesses: Witnesses::new(handles),
         }
     }
 
     /// Catches up the streams side by side. They share the feed's entries.
     pub(super) async fn catch_up_all(&self, hints: Hints<'_>, round: Round<'_>) -> UnfinishedStreams {
+        let commits = Vec::from_iter(hints.values().copied().flatten());
+        let noted = Box::pin(self.witnesses.note_new_types(&commits, round.registry));
+        if let Err(failure) = round.deadline.finish(noted).await {
+            return hints.into_keys().map(|stream| (stream.clone(), failure.clone())).collect();
+        }
         let feed = FeedBatch::new(&self.feed);
         let mut work = Vec::new();
         for (stream, commits) in hints {

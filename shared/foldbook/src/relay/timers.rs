@@ -11,6 +11,7 @@ use crate::{
     handles::Handles,
     progress::{ConsumerId, PositionRecords},
     reactions::{Refusals, Timer, Timers, Unfired},
+    streams::Aggregates,
     work::{Alarm, Backlog, Concern, ConcernKind, DueWork, Fix, Lane, Survey},
 };
 use foldbook_core::{StreamId, Timestamp};
@@ -23,6 +24,7 @@ pub(crate) struct TimerRunner {
     aws: Arc<Aws>,
     positions: PositionRecords,
     commands: Arc<Commands>,
+    aggregates: Aggregates,
     timers: Timers,
     refusals: Refusals,
     relay: Relay,
@@ -35,6 +37,7 @@ impl TimerRunner {
             aws: handles.aws.clone(),
             positions: handles.positions.clone(),
             commands: handles.commands.clone(),
+            aggregates: handles.aggregates.clone(),
             timers: Timers::new(handles),
             refusals: Refusals::new(handles),
             relay: Relay::new(handles),
@@ -71,7 +74,7 @@ impl TimerRunner {
             return Ok(true);
         }
         if outcome.is_ok() {
-            outcome = timer.fire(&key, &self.commands, &self.refusals).await;
+            outcome = timer.fire(&key, &self.commands, &self.aggregates, &self.refusals).await;
         }
         self.timers.note_try(&key, Revised { record: timer, revision }, outcome, self.aws.now()).await?;
         Ok(true)

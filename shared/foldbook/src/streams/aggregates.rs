@@ -1,6 +1,9 @@
 //! Finding the app's code for a stream, and its rules.
 
+use super::sources::fingerprint;
 use crate::{
+    aws::lock,
+    encoding::derived_id,
     error::Error,
     failure::{Failure, Result},
 };
@@ -8,26 +11,53 @@ use foldbook_core::{
     Ask, Caller, StreamId, Unique,
     erased::{AggregateDef, Domain, Guarded, Rules},
 };
-use std::sync::Arc;
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
 
 /// The aggregates that the app has registered.
 #[derive(Clone)]
-pub(crate) struct Aggregates(Arc<Domain>);
+pub(crate) struct Aggregates {
+    domain: Arc<Domain>,
+    /// Those whose stored events this code would misread, each with the cause.
+    stopped: Arc<Mutex<BTreeMap<String, String>>>,
+}
 
 impl Aggregates {
     pub fn new(domain: &Arc<Domain>) -> Self {
-        Self(domain.clone())
+        Self { domain: domain.clone(), stopped: Arc::default() }
     }
 
-    /// Fails for a stream that only other code knows, as during a deploy.
+    pub fn domain(&self) -> &Arc<Domain> {
+        &self.domain
+    }
+
+    /// Fails for a stream that only other code knows, as during a deploy, or that this code would misread.
     pub fn of(&self, stream: &StreamId) -> Result<&AggregateDef> {
         let name = stream.aggregate();
+        if let Some(cause) = lock(&self.stopped).get(name) {
+            let stopped = Failure::fault("this code does not fit the store, and does not serve the stream");
+            return Err(stopped.in_stream(stream).because(cause.clone()));
+        }
         let unknown = || Failure::fault(format!("the aggregate {name} is unknown to this code")).in_stream(stream);
-        self.0.aggregate(name).ok_or_else(unknown)
+        self.domain.aggregate(name).ok_or_else(unknown)
+    }
+
+    /// Has [`Aggregates::of`] fail for just these.
+    pub fn stop(&self, causes: BTreeMap<String, String>) {
+        *lock(&self.stopped) = causes;
+    }
+
+    /// Stands for the code that has folded a state, wherever one is stored. A state of another shape is ignored.
+    pub fn shape(&self, aggregate: &AggregateDef) -> String {
+        let mut parts = vec![aggregate.shape.as_bytes()];
+        parts.extend((!aggregate.keeps_states).then(|| fingerprint(&self.domain).as_bytes()));
+        derived_id(&parts)[..12].to_owned()
     }
 
     pub(super) fn rules(&self) -> &Rules {
-        &self.0.rules
+        &self.domain.rules
     }
 
     /// Fails unless a rule lets `caller` do something that needs no stream's state.
@@ -54,6 +84,6 @@ impl Aggregates {
     }
 
     pub fn know(&self, stream: &StreamId) -> bool {
-        self.0.aggregate(stream.aggregate()).is_some()
+        self.domain.aggregate(stream.aggregate()).is_some()
     }
 }

@@ -6,6 +6,7 @@ mod fold;
 mod history;
 mod loading;
 mod snapshots;
+mod sources;
 
 pub(crate) use aggregates::Aggregates;
 pub(crate) use cache::{Cache, KeptFolds, MAX_AGE};
@@ -15,4 +16,5 @@ pub use history::Page;
 pub(crate) use history::check_limit;
 pub(crate) use history::{History, MAX_PAGE_BYTES};
 pub(crate) use loading::{State, StreamMemory, Streams};
-pub(crate) use snapshots::{SnapshotKind, Snapshots, shape};
+pub(crate) use snapshots::{SnapshotKind, Snapshots};
+pub(crate) use sources::fingerprint;

@@ -71,6 +71,11 @@ impl Leases {
         }
     }
 
+    /// Spares the read that shows whether the store can take tenants.
+    pub fn allow_tenants(&self) {
+        self.first_tenants.allow();
+    }
+
     pub async fn closed(&self, tenant: &Tenant) -> Result<Option<Closed>> {
         self.records.get(&key(tenant)).await
     }

@@ -52,6 +52,8 @@ pub(super) struct Changes {
     /// The stream's parts of rows, by the same keys.
     pub parts: BTreeMap<String, RowEdits>,
     pub lines: Vec<StoredRow>,
+    /// For a shared view, the sum of the events' digests.
+    pub digest: u32,
 }
 
 /// One row's changes, oldest first.

@@ -1,11 +1,14 @@
 //! Views: writing their rows so that each event counts once, and answering queries.
 
 mod changes;
+mod checking;
 mod cursor;
+mod expected;
 mod joining;
 mod order;
 mod reader;
 mod redo;
+mod retiring;
 mod rows;
 mod selection;
 mod serving;
@@ -14,8 +17,11 @@ mod table;
 mod typed;
 mod writer;
 
+pub(crate) use checking::{RowCheck, RowsFound};
+pub(crate) use expected::event_digest;
 pub(crate) use reader::ViewReader;
 pub(crate) use redo::Redo;
+pub(crate) use retiring::RetiredViews;
 pub use selection::Count;
 pub(crate) use selection::{Bound, RowSelection};
 pub(crate) use serving::ViewQuery;

@@ -1,8 +1,9 @@
 //! Working out one stream's rows again, in place.
 
 use super::{
-    changes::{Changes, WriteTarget},
-    rows::{RowItems, StoredRow, row_key},
+    changes::WriteTarget,
+    expected::{Items, add_event, by_key},
+    rows::StoredRow,
     table::{PutIf, RowsTable},
 };
 use crate::{
@@ -11,17 +12,14 @@ use crate::{
     handles::Handles,
     log::{Head, Log},
     progress::{ConsumerId, GenerationId, PositionRecords, Positions},
-    streams::{Aggregates, Evolved, evolve, failed_at},
+    streams::{Aggregates, evolve},
 };
 use foldbook_core::{StreamId, Version, erased::ViewDef};
 use futures::{FutureExt, TryStreamExt};
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 /// A try that corrects anything needs another after it, even with no rival. So the pauses are short.
 const UNTIL_NOTHING_IS_WRONG: Limit = Limit::ONE_RECORD.with_doublings(3);
-
-/// One stream's rows and lines in one generation, by sort key.
-type Items = BTreeMap<String, StoredRow>;
 
 /// What a fold of a stream's whole history gives.
 struct FoldedRows {
@@ -69,10 +67,10 @@ impl Redo {
         loop {
             // Both are read before the history, so whatever is ahead of its head is from another history.
             let before = self.positions.get(stream).await?;
-            let stored = self.table.all_under(generation, stream.id()).await?;
+            let stored = self.table.all_under(generation, stream.id(), usize::MAX).await?;
             let expected = self.fold(WriteTarget { view, generation, stream }).await?;
             let head = expected.head;
-            let Corrected { written, settled } = self.correct(by_sort_key(stored), expected).await?;
+            let Corrected { written, settled } = self.correct(by_key(stored), expected).await?;
             corrected += written;
             if settled {
                 let consumer = generation.clone().into();
@@ -84,29 +82,14 @@ impl Redo {
     }
 
     async fn fold(&self, target: WriteTarget<'_>) -> Result<FoldedRows> {
-        let WriteTarget { view, generation, stream } = target;
+        let stream = target.stream;
         let mut state = self.aggregates.of(stream)?.initial();
         let mut items = Items::new();
         let mut head = None;
         let mut pages = self.log.read_all(stream).pages();
         while let Some(commits) = pages.try_next().await? {
-            let mut changes = Changes::default();
-            evolve(
-                &mut *state,
-                commits.iter().flat_map(|commit| commit.occurrences()),
-                |Evolved { at, event, state }| {
-                    let rows = view.project(stream.aggregate(), &*event, state.state()).map_err(failed_at(at))?;
-                    rows.into_iter().try_for_each(|row| changes.add(target, at.version, row))
-                },
-            )?;
-            items.extend(by_sort_key(changes.lines));
-            for (key, edits) in changes.rows {
-                let old = items.remove(&row_key(generation, &key).sk).and_then(|old| old.json);
-                let version = edits.last_version().unwrap_or(0);
-                let RowItems { row, copies } = target.items(&key, version, edits.apply(old)?)?;
-                items.extend(by_sort_key(copies));
-                items.insert(row.sk.clone(), row);
-            }
+            let events = commits.iter().flat_map(|commit| commit.occurrences());
+            evolve(&mut *state, events, |evolved| add_event(&mut items, target, &evolved))?;
             head = commits.last().map(|commit| commit.head());
         }
         Ok(FoldedRows { items, head: head.ok_or_else(|| Failure::no_stream(stream))? })
@@ -114,10 +97,11 @@ impl Redo {
 
     async fn correct(&self, stored: Items, FoldedRows { mut items, head }: FoldedRows) -> Result<Corrected> {
         // A surplus item becomes a tombstone, at a version that the next event's write can pass.
-        for (sk, old) in &stored {
-            items.entry(sk.clone()).or_insert_with(|| old.tombstone(old.version.min(head.version.get())));
+        for (key, old) in &stored {
+            items.entry(key.clone()).or_insert_with(|| old.tombstone(old.version.min(head.version.get())));
         }
-        let wrong: Vec<&StoredRow> = items.values().filter(|new| stored.get(&new.sk) != Some(new)).collect();
+        let stored_for = |new: &StoredRow| stored.get(&(new.pk.clone(), new.sk.clone()));
+        let wrong: Vec<&StoredRow> = items.values().filter(|new| stored_for(new) != Some(new)).collect();
         let (rows, others): (Vec<&StoredRow>, Vec<_>) = wrong.iter().partition(|item| item.is_row());
         let mut written = 0;
         // Lines and copies before rows, as the relay writes them.
@@ -125,18 +109,14 @@ impl Redo {
             let mut puts = Vec::new();
             for item in items {
                 puts.push(
-                    self.table.put(item, PutIf::StoredIsAt(stored.get(&item.sk).map_or(0, |old| old.version))).boxed(),
+                    self.table.put(item, PutIf::StoredIsAt(stored_for(item).map_or(0, |old| old.version))).boxed(),
                 );
             }
             written += all_of(puts).await?.into_iter().filter(|held| *held).count();
         }
-        let was_behind = |new: &&StoredRow| stored.get(&new.sk).is_none_or(|old| old.version < new.version);
+        let was_behind = |new: &&StoredRow| stored_for(new).is_none_or(|old| old.version < new.version);
         Ok(Corrected { written, settled: written == wrong.len() && wrong.iter().all(was_behind) })
     }
-}
-
-fn by_sort_key(rows: Vec<StoredRow>) -> Items {
-    rows.into_iter().map(|row| (row.sk.clone(), row)).collect()
 }
 
 /// Sets the view's position to `head` and unparks it, but keeps whatever a relay has saved since `before`.

@@ -136,6 +136,14 @@ impl StoredRow {
         self.sk.starts_with("r/")
     }
 
+    pub fn is_copy(&self) -> bool {
+        self.sk.starts_with("i/")
+    }
+
+    pub fn is_piece(&self) -> bool {
+        self.sk.starts_with("p/")
+    }
+
     /// Of a piece: the aggregate whose stream has written it. None for a share.
     pub fn aggregate(&self) -> Option<&str> {
         Some(self.sk.split_once(END)?.1.split_once('-')?.0)

@@ -4,7 +4,7 @@ use crate::{
     error::Error,
     failure::{Failure, Result},
     handles::Handles,
-    progress::{GenerationId, PositionRecords, Registrar, Registry},
+    progress::{GenerationId, Live, PositionRecords, Registrar, Registry},
     streams::Streams,
     vault::OpenFor,
 };
@@ -204,14 +204,20 @@ impl Serving {
         if candidate && chosen.is_none() {
             return Err(Failure::not_found(format!("the view {name} has no generation waiting")));
         }
-        let live = chosen.filter(|live| live.complete || !live.is_candidate);
+        let code = self.registrar.code();
+        // The rules and keys of this code would not fit the rows of other streams.
+        let is_of_our_streams = |live: &Live| {
+            let ours = code.version(name, live.version).or(code.latest(name));
+            live.shape.zip(ours).is_none_or(|(theirs, ours)| theirs.owner == ours.shape.owner)
+        };
+        let live = chosen.filter(|live| live.complete || !live.is_candidate).filter(is_of_our_streams);
         let live = live.ok_or_else(|| not_ready(format!("the view {name} is being built")))?;
         let view = self.versions(name).find(|view| view.version == live.version);
         Ok(ServedView {
             view: view.map_or_else(|| self.latest(name), Ok)?,
             generation: GenerationId::new(name, live.number),
             version: live.version,
-            stale: !live.complete || view.is_none(),
+            stale: !live.complete || !code.feeds(name, live),
             listings: registry.views.get(name).map(|all| all.listings(live.number).to_vec()).unwrap_or_default(),
         })
     }

@@ -17,7 +17,7 @@ use aws_sdk_dynamodb::{
     types::{AttributeValue::S, Put, Select},
 };
 use foldbook_core::Tenant;
-use futures::{FutureExt, TryStreamExt};
+use futures::FutureExt;
 use std::sync::Arc;
 
 const MAX_COUNTED: i32 = 10_000;
@@ -42,6 +42,11 @@ pub(super) struct Paging<'a> {
 pub(super) struct RowPage {
     pub rows: Vec<StoredRow>,
     pub next: Option<String>,
+}
+
+pub(super) struct SweptPage {
+    deleted: u64,
+    pub more_after: Option<ItemKey>,
 }
 
 fn without_tenant(item: Item) -> Result<StoredRow> {
@@ -109,11 +114,16 @@ impl RowsTable {
         Ok(PlannedWrite::builder().put(put.build().map_err(unbuilt)?).build())
     }
 
-    /// Every row, line and copy whose key has this first segment.
-    pub(super) async fn all_under(&self, generation: &GenerationId, first: &str) -> Result<Vec<StoredRow>> {
+    /// Up to `limit` of the items whose key has this first segment.
+    pub(super) async fn all_under(
+        &self,
+        generation: &GenerationId,
+        first: &str,
+        limit: usize,
+    ) -> Result<Vec<StoredRow>> {
         let request = (self.query().consistent_read(true).key_condition_expression("pk = :pk"))
             .expression_attribute_values(":pk", S(self.stored(&row_key(generation, first).pk)));
-        self.aws.query(request, usize::MAX).await?.into_iter().map(without_tenant).collect()
+        self.aws.query(request, limit).await?.into_iter().map(without_tenant).collect()
     }
 
     /// A page of the items whose keys start with `prefix`. [`cursor_under`] gives its cursors.
@@ -204,15 +214,28 @@ impl RowsTable {
 
     /// Scans the table, deletes all tenants' items of the generations that are `unwanted`, and says how many that was.
     pub async fn delete_generations(&self, unwanted: impl Fn(GenerationId) -> bool) -> Result<u64> {
-        let request = self.aws.dynamodb.scan().table_name(self.name()).consistent_read(true);
-        let mut pages = self.aws.scan(request.projection_expression("pk, sk"));
-        let mut deleted = 0;
-        while let Some(items) = pages.try_next().await? {
-            let mut keys = items.into_iter().map(from_item).collect::<Result<Vec<ItemKey>>>()?;
-            keys.retain(|key| generation_of(key).is_some_and(&unwanted));
-            all_of(keys.iter().map(|key| self.aws.delete_item(self.name(), key).boxed()).collect()).await?;
-            deleted += keys.len() as u64;
+        let mut page = self.delete_in_page(None, &unwanted).await?;
+        let mut deleted = page.deleted;
+        while page.more_after.is_some() {
+            page = self.delete_in_page(page.more_after, &unwanted).await?;
+            deleted += page.deleted;
         }
         Ok(deleted)
+    }
+
+    /// The same for one page of the Scan.
+    pub(super) async fn delete_in_page(
+        &self,
+        after: Option<ItemKey>,
+        unwanted: &impl Fn(GenerationId) -> bool,
+    ) -> Result<SweptPage> {
+        let request =
+            self.aws.dynamodb.scan().table_name(self.name()).consistent_read(true).projection_expression("pk, sk");
+        let request = request.set_exclusive_start_key(after.map(|last| last.item()));
+        let page = self.aws.call("Scan", || request.clone().send()).await?;
+        let mut keys = page.items.into_iter().flatten().map(from_item).collect::<Result<Vec<ItemKey>>>()?;
+        keys.retain(|key| generation_of(key).is_some_and(unwanted));
+        all_of(keys.iter().map(|key| self.aws.delete_item(self.name(), key).boxed()).collect()).await?;
+        Ok(SweptPage { deleted: keys.len() as u64, more_after: page.last_evaluated_key.map(from_item).transpose()? })
     }
 }

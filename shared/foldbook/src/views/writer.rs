@@ -28,6 +28,7 @@ const RACE_FOR_THE_POSITIONS: Limit = Limit::of(8);
 pub(crate) struct CommitRows<'a> {
     pub commit: &'a Commit,
     pub rows: Vec<(Version, RowChange)>,
+    pub digest: u32,
 }
 
 /// What one stream's changes make of an item that only it writes.
@@ -67,7 +68,7 @@ impl ViewWriter {
         let target = WriteTarget { view, generation, stream: &first.stream };
         let mut changes = Changes::default();
         let mut gathered = *at;
-        for CommitRows { commit, rows } in commits {
+        for CommitRows { commit, rows, digest } in commits {
             let would_overflow =
                 target.writes_shared_rows() && changes.rows.len() + rows.len() > most_shared_rows(view);
             if would_overflow && gathered != *at {
@@ -75,6 +76,7 @@ impl ViewWriter {
                 *at = gathered;
             }
             rows.into_iter().try_for_each(|(version, row)| changes.add(target, version, row))?;
+            changes.digest = changes.digest.wrapping_add(digest);
             gathered = Position::after(commit);
         }
         self.write_changes(target, changes, *at, gathered).await?;
@@ -178,7 +180,7 @@ impl ViewWriter {
             if seen.record.of(&consumer) != from {
                 return Err(Stop::Restart);
             }
-            seen.record.advance(&consumer, to);
+            seen.record.advance_shared(&consumer, to, changes.digest);
             let mut writes = rows.clone();
             writes.push(self.positions.plan_swap(stream, &seen.record, seen.revision)?);
             match self.aws.write(writes).await {

@@ -3,26 +3,15 @@
 use super::report::Flaw;
 use crate::{
     aws::{Limit, all_of},
-    commands::StreamChange,
+    commands::{ValueName, taken_by},
     failure::{Failure, Result},
     handles::Handles,
-    vault::StreamClaim,
 };
-use foldbook_core::{
-    Caller, StreamId, Unique,
-    erased::{Claimed, Taken, UniqueChange},
-};
+use foldbook_core::{StreamId, erased::Claimed};
 use futures::{FutureExt, future::try_join_all};
 use std::collections::{BTreeMap, HashMap};
 
 const AT_ONCE: usize = 1000;
-
-/// What a stream can hold one of.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum ValueName {
-    Unique(Unique),
-    Personal(&'static str),
-}
 
 /// A stream's last take or release of a slot.
 struct LastWord {
@@ -40,36 +29,13 @@ pub(crate) struct Holdings {
 impl LastWord {
     /// None if it is a release.
     fn value(&self) -> Option<&str> {
-        match &self.claim {
-            Claimed::Unique(change) => change.take_or.as_ref().map(|_| change.value.value.as_str()),
-            Claimed::Personal(taken) => taken.take.as_ref().map(|take| take.value.as_str()),
-        }
-    }
-}
-
-impl ValueName {
-    fn release(&self) -> Claimed {
-        match self {
-            Self::Unique(value) => Claimed::Unique(UniqueChange { value: value.clone(), take_or: None }),
-            Self::Personal(name) => Claimed::Personal(Taken { name, take: None }),
-        }
-    }
-
-    /// A personal value must not reach a terminal or a log.
-    fn describe(&self) -> String {
-        match self {
-            Self::Unique(value) => value.to_string(),
-            Self::Personal(name) => format!("the same {name}"),
-        }
+        taken_by(&self.claim).map(|(value, _)| value)
     }
 }
 
 impl Holdings {
     pub fn note(&mut self, stream: &StreamId, claim: Claimed, place: &str) {
-        let slot = match &claim {
-            Claimed::Unique(change) => ValueName::Unique(change.value.clone()),
-            Claimed::Personal(taken) => ValueName::Personal(taken.name),
-        };
+        let slot = ValueName::of(&claim);
         self.last_words.insert((stream.clone(), slot), LastWord { claim, place: place.into() });
     }
 
@@ -82,11 +48,12 @@ impl Holdings {
     pub async fn clashes(&mut self, handles: &Handles) -> Result<Vec<Flaw>> {
         let takes =
             self.last_words.iter().filter_map(|((stream, slot), word)| Some((stream, slot, word, word.value()?)));
+        let stored = handles.holders();
         let mut firsts = BTreeMap::new();
         let mut flaws = Vec::new();
         let takes = Vec::from_iter(takes);
         for some in takes.chunks(AT_ONCE) {
-            let holders = try_join_all(some.iter().map(|(_, slot, _, value)| holder(handles, slot, value)));
+            let holders = try_join_all(some.iter().map(|(_, slot, _, value)| stored.holder(slot, value)));
             for (&(stream, slot, word, value), holder) in some.iter().zip(holders.await?) {
                 let clash = |other| Flaw::at(&word.place, format!("{stream} takes {}{other}", slot.describe()));
                 if let Some((first, place)) = firsts.insert((slot, value), (stream, &word.place)) {
@@ -112,13 +79,6 @@ impl Holdings {
     }
 }
 
-async fn holder(handles: &Handles, slot: &ValueName, value: &str) -> Result<Option<StreamId>> {
-    match slot {
-        ValueName::Unique(unique) => handles.unique_values().holder(unique, &Caller::local()).await,
-        ValueName::Personal(name) => handles.vault.holder(name, value).await,
-    }
-}
-
 async fn write_all(handles: &Handles, claims: Vec<(&StreamId, &Claimed)>) -> Result<()> {
     for some in claims.chunks(AT_ONCE) {
         // A stream's personal claims share one record, so they take turns.
@@ -140,12 +100,8 @@ async fn write_own(handles: &Handles, stream: &StreamId, claims: Vec<&Claimed>) 
 }
 
 async fn try_writing(handles: &Handles, stream: &StreamId, claim: Claimed) -> Result<bool, Failure> {
-    let writes = match claim {
-        Claimed::Unique(change) => handles.unique_values().plan(&[StreamChange { stream, change }]).await?,
-        Claimed::Personal(_) if handles.vault.is_forgotten(stream).await? => return Ok(true),
-        Claimed::Personal(claim) => handles.vault.plan_claims(&[StreamClaim { stream, claim }]).await?,
-    };
-    if writes.iter().all(|write| write.condition_check.is_some()) {
+    let writes = handles.holders().plan(stream, claim).await?;
+    if writes.is_empty() {
         return Ok(true);
     }
     handles.aws.write(writes).await.held()

@@ -50,14 +50,14 @@ impl Jobs {
 
     /// Starts a job for whatever has missed events and has none. It takes an aligned registry, and gives it as it ends.
     pub async fn start_needed(&self, registry: Registry) -> Result<Registry> {
-        if self.registrar.code().needed_jobs(&registry).is_empty() {
+        if self.registrar.code().needed_jobs(&registry, self.aws.now()).is_empty() {
             return Ok(registry);
         }
         let streams = self.positions.parked(self.aws.now(), PARKED_STREAMS_READ).await?;
         let parked: BTreeSet<ConsumerId> =
             streams.into_iter().flat_map(|stream| stream.positions.parked.into_keys()).collect();
         let started = self.registrar.amend(|registry| {
-            for scope in self.registrar.code().needed_jobs(registry) {
+            for scope in self.registrar.code().needed_jobs(registry, self.aws.now()) {
                 let mut terms = JobTerms::default();
                 if let Scope::Generation(generation) = &scope {
                     // A Scan for a candidate that is parked somewhere would only fail there again.

@@ -1,10 +1,12 @@
-//! Jobs: rebuilds and reconciling. A job runs the catch-up routine over a consistent Scan of the
+//! Jobs: rebuilds, reconciling and backfills. A job runs the catch-up routine over a consistent Scan of the
 //! events table, which is divided into segments so that several workers can share it.
 
+mod backfill;
 mod driving;
 mod page;
 mod runner;
 mod segments;
 
+pub(crate) use backfill::Backfiller;
 pub(crate) use driving::Jobs;
 pub(crate) use segments::Segments;

@@ -7,11 +7,12 @@ use super::super::{
     round::{Only, Round, Thoroughness},
 };
 use super::{
+    backfill::Backfiller,
     page::{JobPage, Unreadable},
     segments::{Assignment, Segment, Segments},
 };
 use crate::{
-    aws::{Aws, Deadline, Revised},
+    aws::{Aws, Deadline, Revised, side_by_side},
     failure::Result,
     handles::Handles,
     log::{Log, Pace, ScanSegment, TenantStream},
@@ -20,7 +21,8 @@ use crate::{
     tenants::PerTenant,
     work::{Lane, backoff},
 };
-use std::{sync::Arc, time::Duration};
+use futures::FutureExt;
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use tokio::time::sleep;
 
 /// After this long on one page, a worker saves its progress and looks whether its job is still wanted.
@@ -156,6 +158,16 @@ impl SegmentRunner {
         if !registry.jobs.contains_key(&worker.assignment.job) {
             return Ok(None);
         }
+        if let Scope::Backfill(_) = worker.job.scope {
+            let code = self.registrar.code();
+            // The job is queued again when its lease ends, and is then for the code that has the rule.
+            if !code.leads(registry) {
+                return Ok(None);
+            }
+            let names = BTreeSet::from_iter(code.awaiting_backfill(registry.backfilled).cloned());
+            self.backfill_page(page, &names, slice).await?;
+            return Ok(worker.unfinished.take());
+        }
         let only = consumers_of(&worker.job.scope);
         let is_wanted = |TenantStream { stream, .. }: &TenantStream| {
             only == Only::All || self.consumers.of(stream, registry).iter().any(|consumer| only.includes(&consumer.id))
@@ -180,6 +192,22 @@ impl SegmentRunner {
             Some(failure) => Err(failure),
             None => Ok(worker.unfinished.take()),
         }
+    }
+
+    /// Streams leave the page as they are done.
+    async fn backfill_page(&self, page: &mut JobPage, names: &BTreeSet<String>, slice: Deadline) -> Result<()> {
+        let one = async |name: TenantStream| {
+            if let Some(owner) = self.tenants.open(&name.tenant).await? {
+                Backfiller::new(&owner).stream(&name.stream, names).await?;
+            }
+            Ok(name)
+        };
+        let work = page.hints.keys().map(|name| slice.allow(one(name.clone())).boxed());
+        let mut outcome = Ok(());
+        for done in side_by_side(work.collect()).await {
+            outcome = outcome.and(done.map(|name| drop(page.hints.remove(&name))));
+        }
+        outcome
     }
 
     /// A commit that does not read holds up its own stream alone. But a candidate must not be served without it.
@@ -211,7 +239,7 @@ impl SegmentRunner {
 
 fn consumers_of(scope: &Scope) -> Only<'_> {
     match scope {
-        Scope::Everything | Scope::Joined | Scope::Unknown(_) => Only::All,
+        Scope::Everything | Scope::Joined | Scope::Backfill(_) | Scope::Unknown(_) => Only::All,
         Scope::Feed(_) => Only::Feed,
         Scope::Generation(generation) => Only::View(&generation.view),
     }

@@ -164,6 +164,7 @@ fn concern(job: &Job, error: &str) -> Concern {
     };
     match &job.scope {
         Scope::Generation(generation) => failing(format!("the build of {generation}"), &["rebuild", &generation.view]),
+        Scope::Backfill(_) => failing("the backfill of unique values".into(), &["verify"]),
         _ => failing("a job that catches consumers up".into(), &["reconcile"]),
     }
 }
