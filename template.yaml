@@ -190,6 +190,10 @@ Parameters:
     Type: String
     Default: ""
     Description: After a restore, the table to use in place of the stack's own keys table.
+  Confirm:
+    Type: String
+    Default: ""
+    Description: Changes of parameters that a deploy has refused and that are meant, each as NAME=NEW_VALUE, separated by spaces.
 
   # ---- Yours: parameters ----
 
@@ -273,6 +277,7 @@ Globals:
         FOLDBOOK_SETTINGS_PATH: !Sub /foldbook/${AWS::StackName}
         FOLDBOOK_CORS_ORIGINS: !Ref CorsOrigins
         FOLDBOOK_TENANT_CLAIM: !Ref TenantClaim
+        FOLDBOOK_CONFIRM: !Ref Confirm
         # Absent on AWS. `sam local --env-vars` can only set a variable that is named here.
         AWS_ENDPOINT_URL: !Ref AWS::NoValue
 
@@ -491,6 +496,7 @@ Resources:
 
   CommandFunction:
     Type: AWS::Serverless::Function
+    DependsOn: DeployCheck
     Metadata:
       BuildMethod: rust-cargolambda
     Properties:
@@ -501,6 +507,7 @@ Resources:
 
   QueryFunction:
     Type: AWS::Serverless::Function
+    DependsOn: DeployCheck
     Metadata:
       BuildMethod: rust-cargolambda
     Properties:
@@ -511,6 +518,7 @@ Resources:
 
   RelayFunction:
     Type: AWS::Serverless::Function
+    DependsOn: DeployCheck
     Metadata:
       BuildMethod: rust-cargolambda
     Properties:
@@ -541,6 +549,7 @@ Resources:
 
   InboxFunction:
     Type: AWS::Serverless::Function
+    DependsOn: DeployCheck
     Metadata:
       BuildMethod: rust-cargolambda
     Properties:
@@ -560,6 +569,7 @@ Resources:
 
   MaintenanceFunction:
     Type: AWS::Serverless::Function
+    DependsOn: DeployCheck
     Metadata:
       BuildMethod: rust-cargolambda
       cfn-lint:
@@ -592,6 +602,7 @@ Resources:
   # Slow work runs here, so that it holds up neither the relay nor a job.
   WorkerFunction:
     Type: AWS::Serverless::Function
+    DependsOn: DeployCheck
     Metadata:
       BuildMethod: rust-cargolambda
     Properties:
@@ -614,6 +625,7 @@ Resources:
   # Its role is the only one that can delete a commit.
   ArchiverFunction:
     Type: AWS::Serverless::Function
+    DependsOn: DeployCheck
     Metadata:
       BuildMethod: rust-cargolambda
       cfn-lint:
@@ -633,6 +645,41 @@ Resources:
             Schedule: rate(1 day)
             State: !If [Archives, ENABLED, DISABLED]
             Input: !Sub '{"task": "archive", "older_than_days": ${ArchiveAfterDays}}'
+
+  # ---- The check of a deploy ----
+  # The new code compares itself with the store before any function that serves, or its access, is changed.
+
+  DeployCheck:
+    Type: Custom::DeployCheck
+    # It holds nothing. Retaining it means that deleting the stack never waits for the app's code.
+    DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
+    Properties:
+      ServiceToken: !GetAtt CheckFunction.Arn
+      ServiceTimeout: "300"
+      # It runs when any of these changes.
+      Code: !Ref CheckFunction.Version
+      TenantClaim: !Ref TenantClaim
+      RestoredEventsTable: !Ref RestoredEventsTable
+      RestoredStateTable: !Ref RestoredStateTable
+      RestoredKeysTable: !Ref RestoredKeysTable
+      ExistingKmsKeyArn: !Ref ExistingKmsKeyArn
+
+  CheckFunction:
+    Type: AWS::Serverless::Function
+    Metadata:
+      BuildMethod: rust-cargolambda
+    Properties:
+      Description: Refuses a deploy whose code would misread the store or repeat its work
+      CodeUri: functions/worker
+      Role: !GetAtt CheckRole.Arn
+      Timeout: 180
+      # Nothing calls the alias. It gives each build a version, by which DeployCheck sees that the code has changed.
+      AutoPublishAlias: checked
+      VersionDeletionPolicy: Delete
+      Environment:
+        Variables:
+          FOLDBOOK_CHECKS_DEPLOYS: "true"
 
   # ---- Data ----
   # An account's first encrypted table in a Region makes the key aws/dynamodb, and a table begun meanwhile can fail.
@@ -938,6 +985,7 @@ Resources:
 
   ReadPolicy:
     Type: AWS::IAM::ManagedPolicy
+    DependsOn: DeployCheck
     Properties:
       Description: Load any stream, open its sealed values, and log
       PolicyDocument:
@@ -984,6 +1032,7 @@ Resources:
 
   AppendPolicy:
     Type: AWS::IAM::ManagedPolicy
+    DependsOn: DeployCheck
     Properties:
       Description: Append commits, and seal and forget personal data
       PolicyDocument:
@@ -1016,6 +1065,7 @@ Resources:
 
   ConsumePolicy:
     Type: AWS::IAM::ManagedPolicy
+    DependsOn: DeployCheck
     Properties:
       Description: Run views, outbox, feed, sagas and effects
       PolicyDocument:
@@ -1147,6 +1197,10 @@ Resources:
               - Effect: Allow
                 Action: [cloudformation:DescribeStacks]
                 Resource: !Sub arn:${AWS::Partition}:cloudformation:${AWS::Region}:${AWS::AccountId}:stack/${AWS::StackName}/*
+              # It deletes the rows of retired views.
+              - Effect: Allow
+                Action: [dynamodb:Scan, dynamodb:DeleteItem]
+                Resource: !GetAtt ViewsTable.Arn
               # A migration looks at every record once.
               - Effect: Allow
                 Action: [dynamodb:Scan]
@@ -1198,6 +1252,64 @@ Resources:
               - Effect: Allow
                 Action: [s3:PutObject]
                 Resource: !Sub ${Bucket.Arn}/archive/*
+
+  # It shares no policy, since those change only after the check.
+  CheckRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Action: sts:AssumeRole, Principal: {Service: lambda.amazonaws.com}}]
+      Policies:
+        - PolicyName: check
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [dynamodb:GetItem, dynamodb:Query, dynamodb:Scan]
+                Resource: !If
+                  - EventsRestored
+                  - !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${RestoredEventsTable}
+                  - !GetAtt EventsTable.Arn
+              - Effect: Allow
+                Action: [dynamodb:GetItem, dynamodb:Query]
+                Resource:
+                  - !GetAtt ViewsTable.Arn
+                  - !If
+                    - StateRestored
+                    - !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${RestoredStateTable}
+                    - !GetAtt StateTable.Arn
+                  - !If
+                    - StateRestored
+                    - !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${RestoredStateTable}/index/due
+                    - !Sub ${StateTable.Arn}/index/due
+                  - !If
+                    - KeysRestored
+                    - !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${RestoredKeysTable}
+                    - !GetAtt KeysTable.Arn
+              # It adds a build that passes to the manifest.
+              - Effect: Allow
+                Action: [dynamodb:PutItem]
+                Resource: !If
+                  - StateRestored
+                  - !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${RestoredStateTable}
+                  - !GetAtt StateTable.Arn
+                Condition:
+                  ForAllValues:StringLike:
+                    dynamodb:LeadingKeys: [registry]
+              - Effect: Allow
+                Action: [s3:GetObject, s3:ListBucket]
+                Resource: [!GetAtt Bucket.Arn, !Sub "${Bucket.Arn}/archive/*"]
+              - Effect: Allow
+                Action: [kms:Decrypt]
+                Resource: !If [HasExistingKey, !Ref ExistingKmsKeyArn, !GetAtt KmsKey.Arn]
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt FunctionLogs.Arn
+              # A rollback is never refused.
+              - Effect: Allow
+                Action: [cloudformation:DescribeStacks]
+                Resource: !Sub arn:${AWS::Partition}:cloudformation:${AWS::Region}:${AWS::AccountId}:stack/${AWS::StackName}/*
 
   # Each folder of settings is open only to the functions that run that part of the app's code.
   EffectsPolicy:
