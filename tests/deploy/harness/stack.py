@@ -35,6 +35,11 @@ class Stack:
         )
         self.refresh()
 
+    def status(self) -> str:
+        return str(
+            self.account.client("cloudformation").describe_stacks(StackName=self.name)["Stacks"][0]["StackStatus"]
+        )
+
     def refresh(self) -> None:
         """Reads the stack again after an update or a rollback, and corrects what ministack has got wrong in it."""
         cloudformation = self.account.client("cloudformation")

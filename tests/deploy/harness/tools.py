@@ -1,9 +1,11 @@
 """Runs the project's programs in an environment that holds no way into an AWS account."""
 
 import os
+import secrets
 import socket
 import subprocess
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[3]
@@ -42,6 +44,9 @@ def run(*command: str | Path, env: Mapping[str, str] | None = None, stdin: str =
 
 
 def free_port() -> int:
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return int(listener.getsockname()[1])
+    """Below those that the system gives out, which another process could get before this one is used."""
+    while True:
+        port = secrets.randbelow(20_000) + 10_000
+        with socket.socket() as listener, suppress(OSError):
+            listener.bind(("127.0.0.1", port))
+            return port
