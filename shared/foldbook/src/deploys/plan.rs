@@ -126,7 +126,7 @@ impl Situation<'_> {
             .domain
             .aggregates
             .iter()
-            .filter(|own| own.keeps_states && sampled.aggregates.get(own.name) == Some(&false));
+            .filter(|own| self.manifest.passes_on_states(own) && sampled.aggregates.get(own.name) == Some(&false));
         let states = keeping.map(|aggregate| {
             let what =
                 format!("the sample has no stored state of {}, so a change of `evolve` would not show", aggregate.name);

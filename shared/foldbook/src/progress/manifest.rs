@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     aws::{Export, Key, Record, RecordKind, Table},
-    encoding::UnknownFields,
+    encoding::{UnknownFields, short_hash},
 };
 use foldbook_core::{
     Timestamp,
@@ -66,6 +66,8 @@ impl Deploy {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct KnownAggregate {
     pub is_common: bool,
+    /// A hash of its state's fields, its `STATE_VERSION` and its events' versions.
+    pub state_shape: u32,
     /// By `EventType`. A type has several forms if the newest does not cover those before it.
     pub forms: BTreeMap<EventType, Vec<Form>>,
     /// In a store that is older than its manifest, every type that the first build could read.
@@ -105,6 +107,11 @@ impl Manifest {
         earlier.flat_map(|deploy| &deploy.unique_names).filter(|name| !claimed_now(name)).collect()
     }
 
+    /// Whether this code would go on using the states that the running build has stored.
+    pub fn passes_on_states(&self, to: &AggregateDef) -> bool {
+        to.keeps_states && self.aggregates.get(to.name).is_none_or(|known| known.state_shape == short_hash(&to.shape))
+    }
+
     pub fn next_number(&self, registry: &Registry) -> u64 {
         self.deploys.last().map_or(0, |last| last.number).max(registry.deploy) + 1
     }
@@ -133,6 +140,7 @@ impl Manifest {
                 known.perhaps_stored = readable_types(aggregate).collect();
             }
             known.is_common = aggregate.is_common;
+            known.state_shape = short_hash(&aggregate.shape);
             known.add_forms(aggregate, registry.stored.get(aggregate.name));
         }
     }
