@@ -60,7 +60,7 @@ pub(crate) struct Options {
     /// Delete the rows of generations that are no longer served; there is then no way back to them
     #[arg(long, group = "instead")]
     remove_old: bool,
-    /// Take the values that streams should hold under this name, where `verify` has found some free
+    /// Take and release the values of this name as the events have it, where `verify` has found a wrong holder
     #[arg(long, group = "instead")]
     unique: bool,
     /// Print the result as JSON

@@ -14,7 +14,7 @@ pub struct Problem {
     pub stream: StreamId,
     pub version: Version,
     /// `changed`, `broken-chain`, `unreadable`, `lost-value`, `wrong-snapshot`, `unstorable-state`, `wrong-row`,
-    /// `unclaimed-value`, `cut`, `rewritten`, `no-cause`, `half-batch` or `torn-feed`.
+    /// `wrong-holder`, `cut`, `rewritten`, `no-cause`, `half-batch` or `torn-feed`.
     pub kind: &'static str,
     pub detail: String,
 }
@@ -90,13 +90,13 @@ impl Verified {
             };
             self.report(stream, head, "wrong-row", detail);
         }
-        for value in inspected.unclaimed {
+        for value in inspected.wrongly_held {
             let detail = format!(
-                "another stream could take {}: run `foldbook rebuild --unique {}`",
+                "{} is not held as the events have it: run `foldbook rebuild --unique {}`",
                 value.describe(),
                 value.rule()
             );
-            self.report(stream, head, "unclaimed-value", detail);
+            self.report(stream, head, "wrong-holder", detail);
         }
     }
 

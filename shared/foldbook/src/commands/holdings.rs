@@ -11,6 +11,7 @@ use foldbook_core::{
     Refusal, StreamId, Unique,
     erased::{Claimed, Folded, StoredEvent, Taken, UniqueChange},
 };
+use futures::future::try_join_all;
 use std::{collections::BTreeMap, sync::Arc};
 
 /// What a stream can hold one of.
@@ -63,6 +64,14 @@ pub(crate) fn taken_by(claim: &Claimed) -> Option<(&str, &Refusal)> {
 /// A stream's last take or release of each value.
 pub(crate) type LastClaims = BTreeMap<ValueName, Claimed>;
 
+/// What code without a rule has left in the records of a value.
+pub(crate) enum Mismatch {
+    Free,
+    HeldBy(StreamId),
+    /// The stream has released it.
+    StillHeld,
+}
+
 /// Both kinds of unique value, for work that has no command.
 pub(crate) struct Holders {
     unique_values: UniqueValues,
@@ -99,18 +108,28 @@ impl Holders {
         }
     }
 
-    /// Whether a stream that has made this claim last leaves the value free for others.
-    pub async fn is_unclaimed(&self, stream: &StreamId, claim: &Claimed) -> Result<bool> {
-        let Some((value, _)) = taken_by(claim) else { return Ok(false) };
-        let Claimed::Personal(Taken { name, take: Some(take) }) = claim else {
-            return Ok(self.holder(&ValueName::of(claim), value).await?.is_none());
-        };
-        for spelling in std::iter::once(&take.value).chain(take.former.iter().flatten()) {
-            if self.vault.holder(name, spelling).await?.is_some() {
-                return Ok(false);
+    /// How the records differ from what they must say of a stream that has made this claim last.
+    pub async fn mismatch(&self, stream: &StreamId, claim: &Claimed) -> Result<Option<Mismatch>> {
+        let holders = match claim {
+            Claimed::Unique(change) => Vec::from_iter(self.unique_values.holder(&change.value).await?),
+            Claimed::Personal(Taken { take: None, .. }) => return Ok(None),
+            Claimed::Personal(Taken { name, take: Some(take) }) => {
+                let spellings = std::iter::once(&take.value).chain(take.former.iter().flatten());
+                try_join_all(spellings.map(|value| self.vault.holder(name, value)))
+                    .await?
+                    .into_iter()
+                    .flatten()
+                    .collect()
             }
+        };
+        let is_its_own = holders.contains(stream);
+        if taken_by(claim).is_none() {
+            return Ok(is_its_own.then_some(Mismatch::StillHeld));
         }
-        Ok(!self.vault.is_forgotten(stream).await?)
+        if is_its_own || (matches!(claim, Claimed::Personal(_)) && self.vault.is_forgotten(stream).await?) {
+            return Ok(None);
+        }
+        Ok(Some(holders.into_iter().next().map_or(Mismatch::Free, Mismatch::HeldBy)))
     }
 
     /// The writes that make a claim. There are none if it changes nothing.

@@ -24,7 +24,7 @@ pub use create::Created;
 pub(crate) use decide::ONCE;
 pub(crate) use execute::{Commands, MAX_BATCH};
 pub(crate) use fingerprint::Fingerprint;
-pub(crate) use holdings::{Holders, LastClaims, ValueName, taken_by};
+pub(crate) use holdings::{Holders, LastClaims, Mismatch, ValueName, taken_by};
 pub use proposal::{Batch, Moved};
 pub use request::Request;
 pub(crate) use request::{Preconditions, Versions, is_token};

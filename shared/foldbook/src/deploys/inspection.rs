@@ -2,11 +2,12 @@
 //! deploy, on a sample, and `verify`, on every stream.
 
 use crate::{
-    commands::{Holders, LastClaims, ValueName, taken_by},
+    commands::{Holders, LastClaims, Mismatch, ValueName, taken_by},
     failure::{Failure, Result},
     handles::Handles,
     log::Commit,
     progress::{Code, EventType, GenerationId, Position, Positions, Registry},
+    reactions::Refusals,
     streams::{Fold, evolve, failed_at},
     views::{RowCheck, RowsFound, RowsTable},
 };
@@ -41,8 +42,8 @@ pub(crate) struct Inspected {
     pub views: Vec<ViewFinding>,
     /// The rules under which the stream has taken or released a value.
     pub unique_names: BTreeSet<String>,
-    /// The values that it should hold, and that are free.
-    pub unclaimed: Vec<ValueName>,
+    /// The values whose records differ from its history, unless that is a clash which has been reported.
+    pub wrongly_held: Vec<ValueName>,
 }
 
 pub(crate) struct ViewFinding {
@@ -148,7 +149,7 @@ impl<'a> Inspection<'a> {
         self.found.is_unstorable = self.fold.state.storable_json().is_none();
         self.found.unique_names = self.claims.keys().map(|name| name.rule().into()).collect();
         if is_whole {
-            self.found.unclaimed = self.unclaimed().await?;
+            self.found.wrongly_held = self.wrongly_held().await?;
         }
         let table = RowsTable::new(self.handles);
         for check in self.rows {
@@ -159,18 +160,23 @@ impl<'a> Inspection<'a> {
         Ok(self.found)
     }
 
-    async fn unclaimed(&self) -> Result<Vec<ValueName>> {
-        let mut unclaimed = Vec::new();
-        let taken = Vec::from_iter(self.claims.iter().filter(|(_, claim)| taken_by(claim).is_some()));
-        for (name, claim) in taken.into_iter().take(self.terms.single_items) {
-            if self.holders.is_unclaimed(&self.stream, claim).await? {
-                unclaimed.push(name.clone());
-            }
+    async fn wrongly_held(&self) -> Result<Vec<ValueName>> {
+        let mut wrong = Vec::new();
+        let mut claims = Vec::from_iter(&self.claims);
+        claims.sort_by_key(|(_, claim)| taken_by(claim).is_none());
+        for (name, claim) in claims.into_iter().take(self.terms.single_items) {
+            let is_wrong = match self.holders.mismatch(&self.stream, claim).await? {
+                Some(Mismatch::HeldBy(holder)) => {
+                    !Refusals::new(self.handles).has_clash(&self.stream, &holder, name).await?
+                }
+                mismatch => mismatch.is_some(),
+            };
+            wrong.extend(is_wrong.then(|| name.clone()));
         }
-        // A commit that has come since may have released them.
+        // A commit that has come since may have changed them.
         let is_stale =
-            !unclaimed.is_empty() && self.handles.log.head_version(&self.stream).await? != self.fold.head.version;
-        Ok(if is_stale { Vec::new() } else { unclaimed })
+            !wrong.is_empty() && self.handles.log.head_version(&self.stream).await? != self.fold.head.version;
+        Ok(if is_stale { Vec::new() } else { wrong })
     }
 }
 

@@ -38,7 +38,7 @@ impl Situation<'_> {
             has_run: false,
             revisions: BTreeMap::from_iter(revisions.filter(|(_, revision)| *revision > 0)),
             unique_names: sampled.unique_names.clone(),
-            backfill: missed.chain(&sampled.unclaimed).cloned().collect(),
+            backfill: missed.chain(&sampled.wrongly_held).cloned().collect(),
         }
     }
 

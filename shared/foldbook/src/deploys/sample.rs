@@ -43,8 +43,8 @@ pub(super) struct Sampled {
     /// By name and version, the views whose rows were compared: none if all are the same, or else one that differs.
     pub views: BTreeMap<(&'static str, u32), Option<String>>,
     pub unique_names: BTreeSet<String>,
-    /// The rules under which a stream should hold a value that is free.
-    pub unclaimed: BTreeSet<String>,
+    /// The rules under which a value is not held as the history has it.
+    pub wrongly_held: BTreeSet<String>,
 }
 
 enum StreamResult {
@@ -260,7 +260,7 @@ impl Sampled {
     fn note(&mut self, name: &TenantStream, inspected: Inspected) {
         *self.aggregates.entry(name.stream.aggregate().into()).or_default() |= inspected.has_compared_a_state;
         self.unique_names.extend(inspected.unique_names);
-        self.unclaimed.extend(inspected.unclaimed.iter().map(|value| value.rule().into()));
+        self.wrongly_held.extend(inspected.wrongly_held.iter().map(|value| value.rule().into()));
         for view in inspected.views {
             let differing = match view.rows {
                 Ok(RowsFound::Same) => None,

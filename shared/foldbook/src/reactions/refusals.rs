@@ -4,6 +4,7 @@
 use crate::{
     aws::{Aws, Deadline, Export, Key, Queue, Record, RecordKind, Records, Revision, Table, Waiting, all_of},
     commands::Step,
+    commands::ValueName,
     encoding::derived_id,
     failure::{Failure, Result},
     handles::Handles,
@@ -46,6 +47,10 @@ impl Record for StepRefusal {
     fn waiting(&self) -> Option<Waiting> {
         self.dismissed.is_none().then_some(Waiting { queue: OPEN, until: self.time })
     }
+}
+
+fn clash_id(stream: &StreamId, holder: &StreamId, value: &ValueName) -> String {
+    derived_id(&[stream.as_str(), holder.as_str(), value.rule(), &value.describe()].map(str::as_bytes))
 }
 
 fn key_of(id: &str) -> Key<StepRefusal> {
@@ -92,13 +97,13 @@ impl Refusals {
         &self,
         stream: &StreamId,
         holder: &StreamId,
-        name: &str,
-        value_id: &str,
+        value: &ValueName,
         mut refusal: Refusal,
     ) -> Result<()> {
+        let name = value.rule();
         refusal.detail = format!("{holder} had the same {name} before that had to be unique, and now holds it");
         let record = StepRefusal {
-            id: derived_id(&[stream.as_str(), holder.as_str(), name, value_id].map(str::as_bytes)),
+            id: clash_id(stream, holder, value),
             tenant: self.aws.tenant.clone(),
             time: self.aws.now(),
             sender: "backfill".into(),
@@ -110,6 +115,10 @@ impl Refusals {
             dismissed: None,
         };
         self.add(record).await
+    }
+
+    pub async fn has_clash(&self, stream: &StreamId, holder: &StreamId, value: &ValueName) -> Result<bool> {
+        Ok(self.records.get(&key_of(&clash_id(stream, holder, value))).await?.is_some())
     }
 
     async fn add(&self, record: StepRefusal) -> Result<()> {

@@ -66,7 +66,7 @@ impl Backfiller {
                     continue;
                 }
                 if !self.release_if_stale(&holder, &name, value).await? {
-                    self.refusals.keep_clash(stream, &holder, name.rule(), &name.describe(), refusal.clone()).await?;
+                    self.refusals.keep_clash(stream, &holder, &name, refusal.clone()).await?;
                     continue;
                 }
             }
