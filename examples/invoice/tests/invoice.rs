@@ -18,3 +18,10 @@ fn payments_add_up_by_currency() {
     let scenario = given::<Invoice>([taken(2)]).when(Pay { amount: 3, currency: "EUR".into() }).then([taken(3)]);
     assert_eq!(scenario.state().paid["EUR"], 5);
 }
+
+#[test]
+#[should_panic(expected = "line 1 loses the value of tip")]
+fn a_recorded_value_that_nothing_reads_fails_the_build() {
+    let data = r#"{"amount": 5, "currency": "EUR", "tip": 1}"#;
+    assert_events_still_read::<Invoice>(&format!(r#"{{"type": "PaymentTaken", "schema": 3, "data": {data}}}"#));
+}

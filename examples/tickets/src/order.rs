@@ -3,7 +3,7 @@
 use foldbook_core::prelude::*;
 
 /// What was ordered, at the price of that moment.
-#[derive(Clone, PartialEq, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Terms {
     pub show: String,
     pub venue: String,

@@ -13,3 +13,6 @@ pub use form::Form;
 pub use misfit::Misreading;
 pub(crate) use misfit::{lost_from_event, misreadings};
 pub(crate) use place::lost_places;
+
+#[cfg(test)]
+mod tests;
