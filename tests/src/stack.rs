@@ -4,7 +4,7 @@ use crate::{Clock, Faults, Instance, database::on_the_chosen_dynamodb};
 use aws_config::SdkConfig;
 use aws_lambda_events::dynamodb::EventRecord;
 use aws_sdk_dynamodb::types::AttributeValue;
-use foldbook::{Platform, Resources, Store};
+use foldbook::{Platform, Resources, Store, operate::DeployAdmin};
 use foldbook_cli::local::{self, Emulator, ShardReader};
 use foldbook_core::App;
 use serde_json::Value;
@@ -110,6 +110,15 @@ impl Stack {
     pub async fn another_with(&self, app: App) -> Instance {
         let faults = Faults::new(self.emulator.clone());
         Instance::serve(Store::new(app, self.platform(&faults)).unwrap(), faults).await
+    }
+
+    /// An instance of other code that has passed the check of a deploy, and has had its first tick.
+    pub async fn deploy(&self, app: App) -> Instance {
+        let instance = self.another_with(app).await;
+        let comparison = DeployAdmin::of(&instance.store).admit().await.unwrap();
+        assert!(!comparison.refused, "{:?}", comparison.findings);
+        instance.tick().await;
+        instance
     }
 
     /// A platform on this stack's tables and clock, for a test that makes its own store.

@@ -5,6 +5,7 @@ mod access;
 mod adoption;
 mod aws_limits;
 mod bad_input;
+mod changes;
 mod command_line;
 mod copies;
 mod decisions;

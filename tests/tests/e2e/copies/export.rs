@@ -5,7 +5,7 @@ use foldbook::{
     audit::Verifier,
     copy::{Copier, Imported},
     lambda::handlers,
-    operate::{InboxAdmin, ParkedAdmin},
+    operate::InboxAdmin,
 };
 use foldbook_core::{App, Caller};
 use foldbook_tests::{Fault, Stack, assert_views_match_history, column, deadline};
@@ -231,7 +231,9 @@ async fn a_follower_that_the_source_lacked_does_not_take_imported_history_as_its
     import(&target, &export(&source, false).await).await.unwrap();
     target.tick().await;
     assert_eq!(target.published().len(), 0);
-    assert!(ParkedAdmin::of(&target.store).parked(1).await.unwrap()[0].parked.error.contains("SINCE"));
+    target.api.deposit("a", 7).await.ok();
+    target.settle().await;
+    assert_eq!(foldbook_tests::column(&target.published(), "/data/amount"), [7]);
 }
 
 #[tokio::test]

@@ -107,6 +107,7 @@ async fn a_snapshot_that_differs_from_a_fresh_fold_is_named() {
     impl Aggregate for Doubling {
         const NAME: &str = "tally";
         const COLLECTION: &str = "tallies";
+        const STATE_VERSION: u32 = 1;
         type Command = Command;
         type Internal = ();
         type Event = Event;

@@ -1,7 +1,6 @@
 //! The corners of sagas: steps that change nothing, compensations, and joining a running app.
 
 use super::{shop, support::*};
-use foldbook::operate::ParkedAdmin;
 use foldbook_core::prelude::*;
 use foldbook_tests::{Fault, Stack, column};
 use serde_json::json;
@@ -115,26 +114,23 @@ async fn a_compensation_cancels_the_timer_of_its_own_event_for_good() {
 }
 
 #[tokio::test]
-async fn a_saga_added_later_parks_on_history_until_it_says_where_to_start() {
-    let stack = Stack::new(app).await;
-    for id in ["old", "recent"] {
-        stack.api.post(&format!("/orders/{id}/pay"), json!({})).await.ok();
-        stack.relay().await;
-        stack.clock.advance(Duration::from_hours(24));
+async fn a_saga_added_later_starts_at_its_deploy_unless_it_says_where_to_start() {
+    for (code, lit) in [(app().saga::<Light<false>>(), [404, 404, 200]), (app().saga::<Light<true>>(), [404, 200, 200])]
+    {
+        let stack = Stack::new(app).await;
+        for id in ["old", "recent"] {
+            stack.api.post(&format!("/orders/{id}/pay"), json!({})).await.ok();
+            stack.relay().await;
+            stack.clock.advance(Duration::from_hours(24));
+        }
+        let next = stack.deploy(code).await;
+        next.api.post("/orders/new/pay", json!({})).await.ok();
+        stack.relay_on(&next).await;
+        assert_eq!(parked(&next).await, [""; 0]);
+        for (id, status) in ["old", "recent", "new"].into_iter().zip(lit) {
+            assert_eq!(next.api.get(&format!("/lamps/{id}")).await.status, status, "{id}");
+        }
     }
-    let careless = stack.another_with(app().saga::<Light<false>>()).await;
-    careless.tick().await;
-    let mut waiting = parked(&careless).await;
-    waiting.sort();
-    assert_eq!(waiting, ["order-old saga:light 1", "order-recent saga:light 1"]);
-    assert!(ParkedAdmin::of(&careless.store).parked(1).await.unwrap()[0].parked.error.contains("SINCE"));
-
-    let careful = stack.another_with(app().saga::<Light<true>>()).await;
-    stack.clock.advance(Duration::from_mins(1));
-    careful.tick().await;
-    assert_eq!(parked(&careful).await, [""; 0]);
-    assert_eq!(state(&stack, "/lamps/recent").await["on"], true);
-    stack.api.get("/lamps/old").await.problem(404);
 }
 
 #[tokio::test]

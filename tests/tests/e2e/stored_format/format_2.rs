@@ -3,6 +3,7 @@
 use super::fixture::Fixture;
 use crate::{
     adoption::{adopt, event},
+    changes::findings,
     running_sum::{Tally, add, expected},
     tenants::{staff, store_of},
 };
@@ -12,7 +13,7 @@ use foldbook::{
     audit::Verifier,
     copy::Copier,
     lambda::handlers,
-    operate::{BuildAdmin, RefusedAdmin, TenantAdmin},
+    operate::{BuildAdmin, DeployAdmin, RefusedAdmin, TenantAdmin},
 };
 use foldbook_core::{Join, Unique, prelude::*};
 use foldbook_tests::{Answer, Api, Instance, Stack, assert_views_match_history, column, deadline};
@@ -160,6 +161,21 @@ async fn stored_work_still_goes_on() {
     instance.tick().await;
     let found = Verifier::of(&instance.store).verify(None, std::io::sink()).await.unwrap();
     assert_eq!((found.problem_count, api.items("/feed?limit=1000").await.len() as u64), (0, found.events));
+}
+
+#[tokio::test]
+async fn it_gets_its_manifest_at_the_upgrade() {
+    let (stack, _) = opened().await;
+    let fewer = || ledger::app().aggregate::<Tally<500>>().aggregate::<Show>().projection::<ShowRow>().effect(Sponsor);
+    let lacks_products = "Refused: the store has streams of the aggregate product, and this build lacks it";
+    assert!(findings(&stack, fewer()).await.contains(&lacks_products.into()), "the sample alone shows that");
+
+    let instance = stack.deploy(app().built_from("upgraded")).await;
+    assert_views_match_history(&acme(&instance), &["a", "old"]).await;
+    assert!(stack.scan("state").await.iter().any(|item| item["sk"].as_s().unwrap() == "manifest"));
+    let refused = DeployAdmin::of(&stack.another_with(fewer()).await.store).compare().await.unwrap();
+    assert_eq!((refused.refused, refused.streams), (true, 0));
+    assert_eq!(findings(&stack, app().built_from("upgraded")).await, [""; 0]);
 }
 
 #[tokio::test]

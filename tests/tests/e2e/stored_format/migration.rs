@@ -334,7 +334,8 @@ async fn older_data_folder() -> tempfile::TempDir {
     let config = Emulator::on_disk(folder.path()).unwrap().sdk_config();
     local::create_missing_tables(&config, local::TABLE_PREFIX).await.unwrap();
     for table in ["events", "state", "views", "keys"] {
-        for item in stack.scan(table).await {
+        // The binary is the ledger's, and would refuse a store with streams of another aggregate.
+        for item in stack.scan(table).await.into_iter().filter(|item| !format!("{item:?}").contains("tally-")) {
             let put = aws_sdk_dynamodb::Client::new(&config).put_item().set_item(Some(item));
             put.table_name(format!("{}-{table}", local::TABLE_PREFIX)).send().await.unwrap();
         }

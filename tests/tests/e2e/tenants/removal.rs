@@ -52,7 +52,7 @@ async fn nothing_remains_or_comes_back_after_a_removal_that_is_raced_and_killed(
     loop {
         let worker = stack.another().await;
         let tenants = TenantAdmin::of(&worker.store);
-        let removal = crashing(&worker, after_calls(20), tenants.delete_tenant(&acme, GRACE));
+        let removal = crashing(&worker, after_calls(20 + deaths), tenants.delete_tenant(&acme, GRACE));
         match tokio::join!(removal, race()).0 {
             Some(removed) => break drop(removed.unwrap()),
             None => deaths += 1,
