@@ -2,10 +2,13 @@
 
 import json
 
+import pytest
+
 from harness.http import Api
 from harness.stack import Stack
 from harness.subscriber import Subscriber
 from harness.tools import ROOT
+from harness.waiting import until
 
 DEFINITIONS = json.loads((ROOT / "shared/cli/src/local/tables.json").read_text())
 
@@ -48,3 +51,12 @@ def test_a_stack_goes_on_from_restored_tables(account):
     assert (lost["data"]["balance"], after["data"]["balance"]) == (510, 17)
     assert lost["data"]["version"] == after["data"]["version"]
     assert lost["id"] != after["id"]
+
+    # A parameter that is forgotten would bring the abandoned table back.
+    with pytest.raises(RuntimeError, match="RestoredKeysTable="):
+        stack.deploy(RestoredKeysTable='""')
+    until("the rollback", lambda: stack.status() == "UPDATE_ROLLBACK_COMPLETE")
+    stack.refresh()
+    assert stack.outputs["KeysTable"] == keys["TableName"]
+    stack.deploy(Confirm="RestoredKeysTable=")
+    assert stack.outputs["KeysTable"] == stack.ids["KeysTable"]

@@ -11,9 +11,9 @@ CHANGES = ["PutItem", "UpdateItem", "DeleteItem", "BatchWriteItem", "PartiQLUpda
 # Any change that is not listed here is open to no role.
 TABLES = {
     "EventsTable": {"PutItem": WRITERS, "DeleteItem": {"Archiver"}},
-    # The command function may put only some kinds of record, by a condition that the emulator cannot evaluate.
-    "StateTable": {"PutItem": WRITERS | {"Archiver"}, "DeleteItem": CONSUMERS, "BatchWriteItem": CONSUMERS},
-    "ViewsTable": {"PutItem": CONSUMERS},
+    # Command and Check may put only some kinds of record, by a condition that the emulator cannot evaluate.
+    "StateTable": {"PutItem": WRITERS | {"Archiver", "Check"}, "DeleteItem": CONSUMERS, "BatchWriteItem": CONSUMERS},
+    "ViewsTable": {"PutItem": CONSUMERS, "DeleteItem": {"Maintenance"}},
     "KeysTable": {"PutItem": WRITERS, "DeleteItem": WRITERS},
 }
 
@@ -41,7 +41,7 @@ def test_only_consumers_publish_and_only_writers_make_keys(stack):
     assert allowed(stack, "kms:GenerateDataKey", stack.outputs["KmsKey"]) == WRITERS
 
 
-def test_only_maintenance_describes_the_stack_and_no_role_describes_another(stack):
+def test_only_maintenance_and_the_check_describe_the_stack_and_no_role_describes_another(stack):
     arn = stack.account.client("cloudformation").describe_stacks(StackName=stack.name)["Stacks"][0]["StackId"]
-    assert allowed(stack, "cloudformation:DescribeStacks", arn) == {"Maintenance"}
+    assert allowed(stack, "cloudformation:DescribeStacks", arn) == {"Maintenance", "Check"}
     assert allowed(stack, "cloudformation:DescribeStacks", arn.replace(f"/{stack.name}/", "/other/")) == set()

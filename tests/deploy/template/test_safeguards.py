@@ -45,6 +45,13 @@ def test_no_two_functions_share_a_role():
     assert len({function["Properties"]["Role"]["Fn::GetAtt"] for function in FUNCTIONS.values()}) == len(FUNCTIONS)
 
 
+def test_no_function_that_serves_and_none_of_its_access_changes_before_the_check():
+    waiting = {name for name, resource in RESOURCES.items() if resource.get("DependsOn") == "DeployCheck"}
+    assert waiting == {*FUNCTIONS, *resources("AWS::IAM::ManagedPolicy")} - {"CheckFunction"}
+    roles = resources("AWS::IAM::Role")
+    assert {name for name, role in roles.items() if "ManagedPolicyArns" not in role["Properties"]} == {"CheckRole"}
+
+
 def test_the_functions_run_exactly_the_crates_in_the_functions_folder():
     crates = {f"functions/{manifest.parent.name}" for manifest in ROOT.glob("functions/*/Cargo.toml")}
     assert {function["Properties"]["CodeUri"] for function in FUNCTIONS.values()} == crates
