@@ -6,6 +6,7 @@ mod bill;
 mod cold_start;
 mod commands;
 mod crowds;
+mod deploys;
 mod feed;
 mod folding;
 mod lanes;
@@ -36,6 +37,7 @@ enum Part {
     Feed,
     Lanes,
     Reads,
+    Deploys,
     Rebuild,
     LongRebuild,
     Adoption,
@@ -73,8 +75,10 @@ fn main() -> Result {
     }
     for part in if options.parts.is_empty() { Part::value_variants() } else { &options.parts } {
         // Where many instances share this one core, only simulated time is fair to them.
-        let is_simulated =
-            matches!(part, Part::Ledger | Part::HotStream | Part::Crowds | Part::Feed | Part::Lanes | Part::Reads);
+        let is_simulated = matches!(
+            part,
+            Part::Ledger | Part::HotStream | Part::Crowds | Part::Feed | Part::Lanes | Part::Reads | Part::Deploys
+        );
         runtime(is_simulated)?.block_on(async {
             match part {
                 Part::Commands => commands::run(delay).await,
@@ -84,6 +88,7 @@ fn main() -> Result {
                 Part::Ledger => ledger_costs::run(delay).await,
                 Part::Lanes => lanes::run(delay).await,
                 Part::Reads => reads::run(delay).await,
+                Part::Deploys => deploys::run(delay).await,
                 Part::HotStream => commands::hot_stream(delay).await,
                 Part::Feed => feed::run(delay).await,
                 Part::Crowds => crowds::run(delay).await,
