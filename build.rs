@@ -9,8 +9,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// Folders that no binary is built from.
-const PASSED_OVER: [&str; 3] = ["target", "tests", "node_modules"];
+/// Beside a manifest, no binary is built from these folders. Deeper down they can be modules.
+const PASSED_OVER: [&str; 2] = ["target", "tests"];
 
 fn main() -> io::Result<()> {
     let own = env::current_dir()?;
@@ -40,23 +40,26 @@ struct Sources {
 
 impl Sources {
     fn add_folder(&mut self, folder: &Path, is_in_a_crate: bool) -> io::Result<()> {
-        if !self.folders.insert(folder.into()) {
+        if !self.folders.insert(folder.canonicalize()?) {
             return Ok(());
         }
+        let manifest_here = manifest(folder);
         for entry in fs::read_dir(folder)? {
             let entry = entry?;
             let name = entry.file_name().to_string_lossy().into_owned();
             let path = entry.path();
-            if name.starts_with('.') || PASSED_OVER.contains(&name.as_str()) {
+            let is_passed_over = !manifest_here.is_empty() && PASSED_OVER.contains(&name.as_str());
+            if name.starts_with('.') || name == "node_modules" || is_passed_over {
                 continue;
             }
-            if entry.file_type()?.is_dir() {
+            // Outside a crate, a link may lead anywhere.
+            if entry.file_type()?.is_dir() || (is_in_a_crate && path.is_dir()) {
                 self.add_folder(&path, is_in_a_crate || !manifest(&path).is_empty())?;
             } else if is_in_a_crate && path.is_file() {
                 self.files.insert(path);
             }
         }
-        for quoted in manifest(folder).split("path = \"").skip(1) {
+        for quoted in manifest_here.split("path = \"").skip(1) {
             let named = folder.join(quoted.split('"').next().unwrap_or_default());
             if !manifest(&named).is_empty() {
                 self.add_folder(&named.canonicalize()?, true)?;
