@@ -3,7 +3,8 @@
 use super::{
     Trouble,
     network::{Blow, Line},
-    pots, upkeep,
+    pots,
+    upkeep::Release,
     world::{MAX_SKEW, Story, World},
 };
 use foldbook::{Platform, Store};
@@ -24,11 +25,19 @@ pub struct Process {
     /// Whom it sends commands and reads for. As a worker it serves all tenants.
     pub tenant: Tenant,
     alive: Option<(Store, Line)>,
+    /// In an upkeep run, the code that it has while it is alive.
+    release: Release,
 }
 
 impl Process {
     pub fn new(world: &Arc<World>, name: impl Into<String>) -> Self {
-        Self { world: world.clone(), name: name.into(), tenant: world.tenants[0].clone(), alive: None }
+        Self {
+            world: world.clone(),
+            name: name.into(),
+            tenant: world.tenants[0].clone(),
+            alive: None,
+            release: Release::default(),
+        }
     }
 
     pub fn of(self, tenant: &Tenant) -> Self {
@@ -44,13 +53,24 @@ impl Process {
         self.alive = None;
     }
 
+    /// Starts it cold, with code that may not be deployed.
+    pub fn start_with(&mut self, release: Release) {
+        self.release = release;
+        self.alive = Some(self.start());
+    }
+
+    /// The code that its next invocation runs.
+    pub fn release(&self) -> Release {
+        if self.alive.is_some() { self.release } else { self.world.journal().desks.release }
+    }
+
     fn start(&self) -> (Store, Line) {
         let (world, line) = (self.world.clone(), Line::new(self.world.clone(), &self.name));
         let most = MAX_SKEW.as_millis() as u64;
         let ahead = if world.strikes(Trouble::SkewedClock) { world.below(2 * most) } else { most };
         let app = match world.story {
             Story::Pots => pots::app(world.clone()),
-            Story::Upkeep => upkeep::app(&world),
+            Story::Upkeep => self.release.app(),
         };
         let platform = Platform::new(&local::sdk_config(line.clone()), world.resources.clone())
             .with_calls_in_flight(line.most_in_flight)
@@ -62,6 +82,7 @@ impl Process {
     /// Runs one invocation, given its deadline. There is no answer if the process dies; the next
     /// invocation then starts cold. A frozen process is not polled, so not even its timeouts fire.
     pub async fn invoke<T>(&mut self, work: impl AsyncFnOnce(&Store, Instant) -> T) -> Option<T> {
+        self.release = self.release();
         let (store, line) = self.alive.take().unwrap_or_else(|| self.start());
         let time = if self.world.strikes(Trouble::ShortDeadline) { self.world.below(1000) } else { 60_000 };
         let answer = {

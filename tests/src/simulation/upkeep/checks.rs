@@ -1,35 +1,62 @@
 //! What must hold once an upkeep run has come to rest.
 
-use super::desks::{DESKS, Deed, Done, SEATS, seat};
+use super::{
+    desks::{DESKS, Deed, Entry, SEATS, seat},
+    releases::Release,
+};
 use crate::{
-    Commit,
-    simulation::{checks::Finding, process::Process},
+    Commit, published_in,
+    simulation::{checks::Finding, process::Process, world::MAX_SKEW},
 };
 use aws_lambda_events::dynamodb::EventRecord;
-use foldbook::{Store, audit::Verifier};
-use foldbook_core::{Caller, StreamId};
+use foldbook::{
+    Store,
+    audit::{Health, Verifier},
+    operate,
+};
+use foldbook_core::{Caller, StreamId, Timestamp};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The true history of an upkeep run.
 #[derive(Clone, Default)]
 pub struct Notes {
-    /// The commits that the table has, as they landed.
+    /// The desks' commits that the table has, as they landed.
     pub commits: Vec<Commit>,
+    /// The same of the boards.
+    pub entries: Vec<Entry>,
     pub acknowledged: BTreeSet<u32>,
-    pub is_second_release: bool,
-    /// After a restore of the events alone, the state table still has the seats of lost commits.
-    pub seats_are_stale: bool,
+    /// The code that is deployed, and since when.
+    pub release: Release,
+    pub deployed: Timestamp,
+    /// When the first deploy with the late saga began.
+    pub late_saga_not_before: Option<Timestamp>,
+    pub wrongly_refused: Vec<operate::Finding>,
+    /// After a restore of the events alone, the state table still has the seats and the sagas' positions of lost commits.
+    pub lost_events_alone: bool,
+    /// An imported store has published nothing.
+    pub is_a_copy: bool,
+}
+
+fn event_of<E: DeserializeOwned>(commit: &Commit) -> E {
+    let event = &commit.events[0];
+    serde_json::from_value(json!({&event.kind: event.data.parse::<Value>().unwrap()})).unwrap()
 }
 
 fn deed_of(commit: &Commit) -> Deed {
-    let event = &commit.events[0];
-    serde_json::from_value(serde_json::json!({&event.kind: event.data.parse::<serde_json::Value>().unwrap()})).unwrap()
+    event_of(commit)
 }
 
 impl Notes {
     pub fn note_record(&mut self, record: &EventRecord) {
-        if record.event_name == "INSERT" {
-            self.commits.push(Commit::from_item(&record.change.new_image.clone().into()));
+        if record.event_name != "INSERT" {
+            return;
+        }
+        let commit = Commit::from_item(&record.change.new_image.clone().into());
+        match commit.stream.aggregate() {
+            "board" => self.entries.push(event_of(&commit)),
+            _ => self.commits.push(commit),
         }
     }
 
@@ -40,16 +67,33 @@ impl Notes {
 
 pub async fn all(auditor: &mut Process, notes: &Notes) -> Vec<(&'static str, String)> {
     let partitions = auditor.world.resources.feed_partitions;
+    let published = published_in(auditor.world.folder.path());
     let findings = auditor.invoke(async |store, _| {
         [
             ("commands", each_is_stored_once(notes)),
             ("feed", the_feed_has_each_event_once(store, partitions, notes).await),
             ("views", the_deployed_view_is_a_fold(store, notes).await),
             ("unique", a_seat_has_one_holder(store, notes).await),
-            ("loads", the_store_verifies(store).await),
+            ("loads", the_store_verifies(store, notes).await),
+            ("sagas", each_step_ran_once(notes)),
+            ("outbox", each_message_has_one_id(&published, notes)),
+            ("deploys", no_sound_release_was_refused(notes)),
         ]
     });
     findings.await.into_iter().flatten().filter_map(|(name, finding)| Some((name, finding.err()?))).collect()
+}
+
+/// The unfinished work of a saga or publisher that has been removed rightly waits, where an operator sees it.
+pub async fn only_what_was_removed_waits(auditor: &mut Process) -> bool {
+    let release = auditor.release();
+    let was_removed = |what: &str| match what.split(' ').next() {
+        Some("saga:other") => !release.has_a_late_saga,
+        Some("publisher:other") => release.lacks_a_publisher,
+        _ => false,
+    };
+    let status = auditor.attempt(async |store, _| Health::of(store).status(usize::MAX).await).await;
+    status
+        .is_some_and(|status| !status.attention.is_empty() && status.attention.iter().all(|one| was_removed(&one.what)))
 }
 
 fn text(error: foldbook::Error) -> String {
@@ -85,24 +129,15 @@ async fn the_feed_has_each_event_once(store: &Store, partitions: u32, notes: &No
 
 async fn the_deployed_view_is_a_fold(store: &Store, notes: &Notes) -> Finding {
     for desk in 0..DESKS {
-        let (key, caller) = (desk.to_string(), Caller::local());
-        let shown = match notes.is_second_release {
-            true => {
-                store.row::<Done<2>>(&key, &caller).await.map_err(text)?.map(|row| (row.data.release, row.data.ops))
-            }
-            false => {
-                store.row::<Done<1>>(&key, &caller).await.map_err(text)?.map(|row| (row.data.release, row.data.ops))
-            }
-        };
-        let ops = Vec::from_iter(notes.of(desk).map(|commit| deed_of(commit).op()));
-        let due = (!ops.is_empty()).then_some((1 + u32::from(notes.is_second_release), ops));
+        let shown = notes.release.row(store, &desk.to_string()).await.map_err(text)?;
+        let due = notes.release.due_row(&Vec::from_iter(notes.of(desk).map(|commit| deed_of(commit).op())));
         require!(shown == due, "desk {desk}'s row is {shown:?}, and should be {due:?}");
     }
     Ok(())
 }
 
 async fn a_seat_has_one_holder(store: &Store, notes: &Notes) -> Finding {
-    if notes.seats_are_stale {
+    if notes.lost_events_alone {
         return Ok(());
     }
     let mut holders = BTreeMap::<u64, &StreamId>::new();
@@ -123,8 +158,46 @@ async fn a_seat_has_one_holder(store: &Store, notes: &Notes) -> Finding {
     Ok(())
 }
 
-async fn the_store_verifies(store: &Store) -> Finding {
-    let verified = Verifier::of(store).verify(None, std::io::sink()).await.map_err(text)?;
-    require!(verified.problem_count == 0, "{:?}", verified.problems);
+async fn the_store_verifies(store: &Store, notes: &Notes) -> Finding {
+    let mut problems = Verifier::of(store).verify(None, std::io::sink()).await.map_err(text)?.problems;
+    problems.retain(|problem| !(notes.lost_events_alone && problem.kind == "wrong-holder"));
+    require!(problems.is_empty(), "{problems:?}");
+    Ok(())
+}
+
+/// The late saga acts on nothing from before its first deploy, and while it is deployed, on all that came since.
+fn each_step_ran_once(notes: &Notes) -> Finding {
+    for commit in notes.commits.iter().filter(|commit| deed_of(commit).is_for_sagas()) {
+        let op = deed_of(commit).op();
+        let is_too_early = notes.late_saga_not_before.is_none_or(|start| commit.time + 2 * MAX_SKEW < start);
+        let is_since = notes.release.has_a_late_saga && commit.time > notes.deployed + 2 * MAX_SKEW;
+        for (is_late, must, may) in [(false, true, true), (true, is_since, !is_too_early)] {
+            let times = notes.entries.iter().filter(|entry| **entry == Entry::Entered { op, is_late }).count();
+            let allowed = usize::from(must && !notes.lost_events_alone)..=usize::from(may);
+            require!(allowed.contains(&times), "the step for {op} ran {times} times (late saga: {is_late})");
+        }
+    }
+    Ok(())
+}
+
+/// Each publisher that is deployed has sent every event, whatever code ran in between.
+fn each_message_has_one_id(published: &[Value], notes: &Notes) -> Finding {
+    let mut ids = BTreeMap::<_, BTreeSet<_>>::new();
+    for message in published {
+        ids.entry(message["data"].to_string()).or_default().insert(message["id"].as_str());
+    }
+    for commit in &notes.commits {
+        for is_other in [false, true] {
+            let data = json!({"op": deed_of(commit).op(), "is_other": is_other}).to_string();
+            let count = ids.get(&data).map_or(0, BTreeSet::len);
+            let may_be_missing = notes.is_a_copy || (is_other && notes.release.lacks_a_publisher);
+            require!(count == 1 || (count == 0 && may_be_missing), "{data} went out under {count} ids");
+        }
+    }
+    Ok(())
+}
+
+fn no_sound_release_was_refused(notes: &Notes) -> Finding {
+    require!(notes.wrongly_refused.is_empty(), "{:?}", notes.wrongly_refused);
     Ok(())
 }

@@ -3,10 +3,11 @@
 
 mod checks;
 mod desks;
+mod releases;
 mod tables;
 
 pub use checks::Notes;
-pub use desks::app;
+pub use releases::Release;
 
 use super::{
     Report,
@@ -15,13 +16,12 @@ use super::{
     workers::{self, LULL},
     world::{Story, World},
 };
-use desks::{DESKS, Deed, Desk, SEATS};
+use desks::{DESKS, Deed, SEATS};
 use foldbook::{
-    Request,
     copy::Copier,
-    operate::{BuildAdmin, Rebuild},
+    operate::{BuildAdmin, DeployAdmin, Rebuild},
 };
-use foldbook_core::Caller;
+use releases::{Edit, Naming};
 use std::{cell::Cell, collections::BTreeMap, io::Cursor, sync::Arc, time::Duration};
 use tables::Backup;
 use tokio::time::sleep;
@@ -29,32 +29,36 @@ use tokio::time::sleep;
 /// How long a migration waits for older code to end.
 const MIGRATION_LASTS: Duration = Duration::from_secs(15 * 60);
 
-/// What the operator does during a shift.
-#[derive(Clone, Copy, PartialEq)]
-enum Change {
-    Nothing,
-    Deploy,
-    /// A rollback, if the second release was deployed.
-    DeployAgain,
-}
+/// Lets a checker tell earlier commits from later ones, whatever the clocks say.
+const BETWEEN_DEPLOYS: Duration = Duration::from_secs(30);
 
 pub async fn run(world: Arc<World>) -> Report {
-    let mut work = BTreeMap::new();
-    if world.one_in(2) {
-        shift(&world, Change::Nothing).await;
-    } else {
-        migrate(&world).await;
-        work.insert("migrations", 1);
+    let start = world.below(4);
+    match start {
+        0 => shift(&world, None).await,
+        1 => add_the_rule(&world).await,
+        _ => migrate(&world).await,
     }
-    let deploys = world.below(3);
-    for change in [Change::Deploy, Change::DeployAgain].into_iter().take(deploys as usize) {
-        shift(&world, change).await;
+    let renames = u64::from(world.one_in(4));
+    if renames > 0 {
+        rename_in_silence(&world).await;
     }
+    let deploys = world.below(4);
+    if deploys > 0 {
+        // The check can only see a changed `project` in a view that has rows.
+        calmly(&world, catch_up).await;
+    }
+    let second = Release::any_second(&world);
+    // There, back, and there again.
+    for release in [second, Release::default(), second].into_iter().take(deploys as usize) {
+        sleep(BETWEEN_DEPLOYS).await;
+        shift(&world, Some(release)).await;
+    }
+    let mut work = BTreeMap::from([("backfills", u64::from(start == 1)), ("migrations", u64::from(start > 1))]);
+    work.insert("undeclared renames", renames);
     let restores = world.below(2);
     if restores > 0 {
         restore(&world).await;
-    }
-    if restores > 0 || deploys == 2 {
         calmly(&world, rebuild_once_jobs_have_ended).await;
     }
     let mut violations = audit(&world).await;
@@ -67,13 +71,16 @@ pub async fn run(world: Arc<World>) -> Report {
     Report::of(&world, violations, work)
 }
 
-async fn shift(world: &Arc<World>, change: Change) {
+/// Everyone works for a while, and the operator may deploy a release meanwhile.
+async fn shift(world: &Arc<World>, release: Option<Release>) {
     let (pace, over) = ([30, 200, 900][world.index(3)], &Cell::new(false));
     let (mut writers, mut relays) = (Process::several::<3>(world, "command"), Process::several::<5>(world, "relay"));
     let [mut operator, mut maintenance, mut jobs, mut worker] =
         ["operator", "maintenance", "jobs", "worker"].map(|name| Process::new(world, name));
     let mut planned = Vec::from_iter(writers.iter_mut().map(|process| times(process, 8, pace, act)));
-    planned.push(times(&mut operator, 1, pace, async |process: &mut Process| operate(process, change).await));
+    planned.extend(
+        release.map(|release| times(&mut operator, 1, pace, async move |own: &mut Process| deploy(own, release).await)),
+    );
     planned.push(times(&mut maintenance, 2, 4 * pace, workers::tick));
     // During a deploy, instances of both releases work side by side until each is replaced.
     let relay = async |process: &mut Process| {
@@ -89,23 +96,67 @@ async fn shift(world: &Arc<World>, change: Change) {
 
 async fn act(process: &mut Process) {
     let world = process.world.clone();
-    let (op, seat, desk) = (world.journal().new_id(), world.below(SEATS), world.index(DESKS).to_string());
+    let op = world.journal().new_id();
+    let desk = world.index(DESKS);
+    let release = process.release();
+    // Until seats are unique, each desk keeps to its own.
+    let seat = if release.edit == Edit::NoRule { desk as u64 } else { world.below(SEATS) };
     let deed = [Deed::Take { op, seat }, Deed::Leave { op, seat }, Deed::Note { op }][world.index(5).min(2)];
-    let sent = process.invoke(async |store, _| store.execute::<Desk>(&desk, deed, Request::by(Caller::local())).await);
+    let sent = process.invoke(async |store, _| release.send(store, &desk.to_string(), deed).await);
     match sent.await {
-        Some(Ok(_)) => drop(world.journal().desks.acknowledged.insert(op)),
+        Some(Ok(())) => drop(world.journal().desks.acknowledged.insert(op)),
         Some(Err(foldbook::Error::Refused(_))) | None => {}
         Some(Err(error)) => world.journal().note_failure(&process.name, &error),
     }
 }
 
-async fn operate(operator: &mut Process, change: Change) {
-    match change {
-        Change::Nothing => {}
-        Change::Deploy | Change::DeployAgain => {
-            operator.world.journal().desks.is_second_release = change == Change::Deploy
-        }
+/// Runs the check with the release's code. If that passes, instances that start from now on have that code.
+async fn deploy(operator: &mut Process, release: Release) {
+    let world = operator.world.clone();
+    let began = world.now();
+    if release.has_a_late_saga {
+        world.journal().desks.late_saga_not_before.get_or_insert(began);
     }
+    for _ in 0..3 {
+        operator.start_with(release);
+        let Some(checked) = operator.attempt(async |store, _| DeployAdmin::of(store).admit().await).await else {
+            continue;
+        };
+        let notes = &mut world.journal().desks;
+        if !checked.refused {
+            notes.release = release;
+            notes.deployed = world.now();
+        } else if release.naming != Naming::Undeclared {
+            notes.wrongly_refused.extend(checked.findings);
+        }
+        return;
+    }
+}
+
+async fn catch_up(operator: &mut Process) {
+    workers::start_reconcile(operator).await;
+    workers::come_to_rest(operator).await;
+}
+
+/// The backfill runs in the next shift, while desks take and leave seats.
+async fn add_the_rule(world: &Arc<World>) {
+    world.journal().desks.release.edit = Edit::NoRule;
+    calmly(world, workers::tick).await;
+    shift(world, None).await;
+    calmly(world, async |operator| deploy(operator, Release::default()).await).await;
+    shift(world, None).await;
+}
+
+/// The check must refuse this release. In half of the runs it then serves all the same, until the first is back.
+async fn rename_in_silence(world: &Arc<World>) {
+    let renamed = Release { naming: Naming::Undeclared, ..Release::default() };
+    calmly(world, workers::tick).await;
+    shift(world, Some(renamed)).await;
+    if world.one_in(2) {
+        world.journal().desks.release = renamed;
+        shift(world, None).await;
+    }
+    calmly(world, async |operator| deploy(operator, Release::default()).await).await;
 }
 
 /// Runs `work` with no trouble, once all that was on its way has landed.
@@ -121,12 +172,12 @@ async fn calmly<T>(world: &Arc<World>, work: impl AsyncFnOnce(&mut Process) -> T
 /// feed's pause and while a job fills it.
 async fn migrate(world: &Arc<World>) {
     calmly(world, workers::tick).await;
-    shift(world, Change::Nothing).await;
+    shift(world, None).await;
     calmly(world, async |_| tables::go_back_to_format_1(world).await).await;
-    shift(world, Change::Nothing).await;
+    shift(world, None).await;
     calmly(world, workers::tick).await;
     sleep(MIGRATION_LASTS).await;
-    shift(world, Change::Nothing).await;
+    shift(world, None).await;
 }
 
 /// Loses a shift's commits, as docs/restoring.md has it, but reopens at once.
@@ -135,17 +186,17 @@ async fn restore(world: &Arc<World>) {
     let tables = [&resources.events_table, &resources.state_table];
     let backup = Backup::take(world, &tables[..if events_alone { 1 } else { 2 }]).await;
     let kept = world.journal().desks.clone();
-    shift(world, Change::Nothing).await;
+    shift(world, None).await;
     calmly(world, async |operator| {
         backup.restore(world).await;
-        world.journal().desks = Notes { seats_are_stale: events_alone, ..kept };
+        world.journal().desks = Notes { lost_events_alone: events_alone, ..kept };
         workers::start_reconcile(operator).await;
     })
     .await;
-    shift(world, Change::Nothing).await;
+    shift(world, None).await;
 }
 
-/// What the docs ask of an operator after a restore or a rollback.
+/// What the docs ask of an operator after a restore.
 async fn rebuild_once_jobs_have_ended(operator: &mut Process) {
     for _ in 0..2 {
         workers::tick(operator).await;
@@ -161,7 +212,7 @@ async fn import_into_another(world: &Arc<World>) -> Arc<World> {
     let mut file = Vec::new();
     Process::new(world, "exporter").attempt(async |store, _| Copier::of(store).export(true, &mut file).await).await;
     let other = Arc::new(World::new(Story::Upkeep, world.below(u64::MAX), false).await);
-    other.journal().desks.is_second_release = world.journal().desks.is_second_release;
+    other.journal().desks.release = world.journal().desks.release;
     let (mut importer, mut relay) = (Process::new(&other, "importer"), Process::new(&other, "relay"));
     for attempt in 0..12 {
         if attempt == 10 {
@@ -175,7 +226,7 @@ async fn import_into_another(world: &Arc<World>) -> Arc<World> {
     }
     other.calm();
     sleep(LULL).await;
-    other.journal().desks = world.journal().desks.clone();
+    other.journal().desks = Notes { is_a_copy: true, ..world.journal().desks.clone() };
     other
 }
 
@@ -184,7 +235,7 @@ async fn audit(world: &Arc<World>) -> Vec<(&'static str, String)> {
     sleep(LULL).await;
     let auditor = &mut Process::new(world, "auditor");
     workers::reconcile_if_records_were_lost(auditor).await;
-    let settled = workers::come_to_rest(auditor).await;
+    let settled = workers::come_to_rest(auditor).await || checks::only_what_was_removed_waits(auditor).await;
     let notes = world.journal().desks.clone();
     let mut violations = checks::all(auditor, &notes).await;
     violations.extend(

@@ -57,7 +57,7 @@ impl Backup {
 /// Gives the registry the shape that it has in format 1.
 pub async fn go_back_to_format_1(world: &World) {
     let table = &world.resources.state_table;
-    let mut item = items(world, table).await.into_iter().find(|item| item["pk"] == S("registry".into())).unwrap();
+    let mut item = items(world, table).await.into_iter().find(|item| item["sk"] == S("registry".into())).unwrap();
     let mut registry: Value = item["b"].as_s().unwrap().parse().unwrap();
     let fields = registry.as_object_mut().unwrap();
     fields.retain(|name, _| name != "format" && name != "import_under_way");
