@@ -49,12 +49,11 @@ pub enum Change {
 }
 
 impl Change {
-    /// What the change makes of a row that does not exist yet. None for a removal, and where the app's code needs
-    /// an earlier row, as to count down.
-    pub fn on_no_row(self) -> Option<EncodedRow> {
+    /// What the change makes of a made-up row, or of none. None for a removal, and where the app's code fails on that.
+    pub fn tried_on(self, row: Option<&str>) -> Option<EncodedRow> {
         match self {
             Self::Put(row) | Self::Line(row) => row.ok(),
-            Self::Update(update) if cfg!(panic = "unwind") => quietly(|| update(None)).ok(),
+            Self::Update(update) if cfg!(panic = "unwind") => quietly(|| update(row)).ok(),
             Self::Update(_) | Self::Remove => None,
         }
     }

@@ -10,7 +10,7 @@ use crate::{
     failure::{Failure, Result},
     streams::{Evolved, failed_at},
 };
-use foldbook_core::erased::{Folded, Occurrence, ViewDef, canonical};
+use foldbook_core::erased::{EncodedRow, Folded, Occurrence, ViewDef, canonical};
 use std::{any::Any, collections::BTreeMap};
 
 /// Rows, their copies and lines, and parts, by partition key and sort key.
@@ -48,22 +48,28 @@ pub(super) fn add_event(
     Ok(())
 }
 
-/// A hash of what an event asks of a shared view's rows, had they been empty. None for any other view.
+/// A hash of what an event asks of a shared view's rows. None for any other view.
 ///
-/// The changes that are really made cannot serve: they run once, on rows that other streams have fed.
+/// The changes that are really made cannot serve: they run once, on rows that other streams have fed. So each is tried
+/// on no row, and again on what that gives, which tells `+=` from `=`.
 pub(crate) fn event_digest(view: &ViewDef, at: Occurrence<'_>, event: &dyn Any, state: &dyn Folded) -> Option<u32> {
-    let changes = (view.shared && view.source == at.stream.aggregate())
-        .then(|| view.project(view.source, event, state.state()))?;
+    if !view.shared || view.source != at.stream.aggregate() {
+        return None;
+    }
+    let changes = || view.project(view.source, event, state.state()).ok();
     let mut digest = 0u32;
-    for change in changes.ok()?.into_iter().filter(|change| !change.is_of_a_part) {
-        let row = change.change.on_no_row().map(|row| {
-            let places = row.places.iter().map(|place| place.as_ref().map(ToString::to_string).unwrap_or_default());
-            format!("{} {}", comparable(&row.json), places.collect::<Vec<_>>().join("\0"))
-        });
-        digest =
-            digest.wrapping_add(short_hash(&format!("{}\0{}\0{}", at.version, change.key, row.unwrap_or_default())));
+    for (change, again) in changes()?.into_iter().zip(changes()?).filter(|(change, _)| !change.is_of_a_part) {
+        let once = change.change.tried_on(None);
+        let twice = once.as_ref().and_then(|row| again.change.tried_on(Some(&row.json)));
+        let [once, twice] = [once, twice].map(|row| row.as_ref().map(contents).unwrap_or_default());
+        digest = digest.wrapping_add(short_hash(&format!("{}\0{}\0{once}\0{twice}", at.version, change.key)));
     }
     Some(digest).filter(|digest| *digest != 0)
+}
+
+fn contents(row: &EncodedRow) -> String {
+    let places = row.places.iter().map(|place| place.as_ref().map(ToString::to_string).unwrap_or_default());
+    format!("{} {}", comparable(&row.json), places.collect::<Vec<_>>().join("\0"))
 }
 
 /// The order of fields makes no difference.
