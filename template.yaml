@@ -193,7 +193,7 @@ Parameters:
   Confirm:
     Type: String
     Default: ""
-    Description: Changes of parameters that a deploy has refused and that are meant, each as NAME=NEW_VALUE, separated by spaces.
+    Description: Changes of parameters that a deploy has refused and that are meant, as the refusal spells them, separated by spaces.
 
   # ---- Yours: parameters ----
 

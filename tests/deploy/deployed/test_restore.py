@@ -53,10 +53,10 @@ def test_a_stack_goes_on_from_restored_tables(account):
     assert lost["id"] != after["id"]
 
     # A parameter that is forgotten would bring the abandoned table back.
-    with pytest.raises(RuntimeError, match="RestoredKeysTable="):
+    with pytest.raises(RuntimeError, match=f"Leave={keys['TableName']}"):
         stack.deploy(RestoredKeysTable='""')
     until("the rollback", lambda: stack.status() == "UPDATE_ROLLBACK_COMPLETE")
     stack.refresh()
     assert stack.outputs["KeysTable"] == keys["TableName"]
-    stack.deploy(Confirm="RestoredKeysTable=")
+    stack.deploy(Confirm=f"Leave={keys['TableName']}")
     assert stack.outputs["KeysTable"] == stack.ids["KeysTable"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from harness.edited import Move
+from harness.edited import Move, build
 from harness.edited import Replace as R
 from harness.market import A_YEAR, TENANTS, WITH_TENANTS
 from harness.waiting import until
@@ -236,7 +236,7 @@ HANDLED = {
             R(
                 "views.rs",
                 'rows.put("", Self { balance: wallet.balance });',
-                'let balance = wallet.balance;'
+                "let balance = wallet.balance;"
                 'rows.update("", move |row| *row = Self { balance, events: row.events + 1 });',
             ),
         ],
@@ -253,6 +253,11 @@ HANDLED = {
         [R("views.rs", "row.total += owed", "row.total += owed * 2")],
         ["the view takings is rebuilt"],
         meanwhile={"takings": 240},
+    ),
+    "set a shared total where it was added to": Accepted(
+        [R("views.rs", "row.total += owed", "row.total = owed")],
+        ["the view takings is rebuilt"],
+        meanwhile={"takings": 60},
     ),
     "change which rows a listing has": Accepted(
         [R("views.rs", ">= 500", ">= 50")], ["the view balance is rebuilt"], meanwhile={"rich": ["ann", "bob", "long"]}
@@ -358,3 +363,27 @@ def test_another_claim_goes_through_once_it_is_confirmed_and_so_does_the_way_bac
     for claim in ["org", WITH_TENANTS[1]]:
         with market.day(["--tenant-claim", claim, "--confirm", f"TenantClaim={claim}"]):
             market.assert_right()
+
+
+def test_a_fingerprint_covers_a_module_named_like_a_folder_that_it_passes_over(market, tmp_path):
+    moved = [
+        Move("wallet.rs", "tests/wallet.rs"),
+        R("main.rs", "mod wallet;", '#[path = "tests/wallet.rs"] mod wallet;'),
+    ]
+    market.program = build(tmp_path / "earlier", moved)
+    with market.day():
+        market.assert_right()
+    market.program.unlink()
+    market.program = build(tmp_path / "build", [R("wallet.rs", "u64 = 5", "u64 = 6"), *moved])
+    assert not market.json("compare")["running"]
+
+
+def test_a_saga_may_stop_setting_one_of_its_two_timers(market, tmp_path):
+    remind = 'steps.set_timer::<Bill>("remind", due, event.stream.id(), Step::Lapse { penalty: 0 });'
+    market.program = build(tmp_path / "earlier", [R("billing.rs", "steps.set_timer", f"{remind} steps.set_timer")])
+    with market.day():
+        market.issue("reminded", A_YEAR)
+        market.assert_right()
+    market.program.unlink()
+    market.program = build(tmp_path / "build", [R("billing.rs", "penalty: 7", "penalty: 8")])
+    assert market.json("compare")["findings"] == []

@@ -19,6 +19,15 @@ def without(registration):
     return R("main.rs", registration, "")
 
 
+CREDITING = """pub struct Crediting;
+impl Saga for Crediting {
+    type Source = Wallet; const NAME: &str = "crediting";
+    fn react(event: &Recorded<Event>, _: &Wallet, steps: &mut Steps) {
+        let Event::Sent { to, amount } = event.data.clone() else { return };
+        steps.send_internal::<Wallet>("credit", &to, Step::Credit { amount });
+    }
+}"""
+
 EDITS = {
     "rename a saga": Refused(
         [R("payouts.rs", '"payout"', '"pay-out"')],
@@ -87,6 +96,23 @@ EDITS = {
     ),
     "send a finished step to another stream": Refused(
         [R("payouts.rs", '"fee", "house"', '"fee", "treasury"')], "has been sent to wallet-house", "name and stream"
+    ),
+    "move a step into a new saga": Refused(
+        [
+            R("payouts.rs", "", CREDITING),
+            R("payouts.rs", 'steps.send_internal::<Wallet>("credit", to, Step::Credit { amount: *amount });', ""),
+            R("main.rs", ".built_from(", ".saga::<payouts::Crediting>().built_from("),
+        ],
+        'the step "credit" moves from the saga payout to crediting',
+        "give crediting a SINCE",
+    ),
+    "rename a defaulted field with an alias": Refused(
+        [
+            R("bill.rs", "discount", "rebate"),
+            R("bill.rs", "#[serde(default)]\n    rebate", '#[serde(default, alias = "discount")] rebate'),
+        ],
+        "older code would take its default",
+        '#[serde(rename = "discount")]',
     ),
     "rename a step that a parked message has finished": Refused(
         [R("payouts.rs", '"bank-fee"', '"commission"')], 'its step "bank-fee" has been sent', "keep that step's name"

@@ -19,6 +19,8 @@ pub enum Misreading {
     Lost(String),
     /// It gives the field another value where an event lacks it.
     OtherDefault(String),
+    /// It reads the field by an alias, and writes it under a name for which older code would take its default.
+    Aliased(String),
     /// It fails where an event lacks the field.
     Required(String),
     /// It fails on a value that the field could have.
@@ -63,7 +65,7 @@ pub(crate) fn misreadings(
         if let Ok(event) = quietly(|| codec.upcast(&stored))
             && let Some(form) = today.get(&event.kind)
         {
-            found.extend(misreadings_of(codec, &stored, &event, &example, form));
+            found.extend(misreadings_of(codec, &stored, &event, &example, older, form));
         }
     }
     found
@@ -74,10 +76,15 @@ fn misreadings_of(
     stored: &StoredEvent,
     event: &StoredEvent,
     example: &Example,
+    older: &Form,
     form: &Form,
 ) -> Vec<Misreading> {
     let data: Value = event.data.parse().unwrap_or_default();
     let reread = &|json: &str| codec.reread(&event.kind, json);
+    let was_optional = |place: &Place| {
+        let without = misfits(&place.with(&data, None), older, &Place::default());
+        without.iter().all(|(_, misfit)| matches!(misfit, Misfit::Defaulted(_)))
+    };
     let misfits = misfits(&data, form, &Place::default());
     let unknown = misfits.iter().filter(|(_, misfit)| matches!(misfit, Misfit::Unknown)).map(|(place, _)| place);
     let aliases = Vec::from_iter(unknown.filter(|place| place.is_read(&data, reread)));
@@ -85,7 +92,10 @@ fn misreadings_of(
         let may_have_an_alias = aliases.iter().any(|alias| alias.is_beside(place));
         let name = place.to_string();
         match misfit {
-            Misfit::Unknown if aliases.contains(&place) || is_let_go(codec, stored, event, place) => None,
+            Misfit::Unknown if aliases.contains(&place) => {
+                (stored == event && was_optional(place)).then_some(Misreading::Aliased(name))
+            }
+            Misfit::Unknown if is_let_go(codec, stored, event, place) => None,
             Misfit::Unknown => place.get(&data).filter(|value| !value.is_null()).map(|_| Misreading::Lost(name)),
             Misfit::Missing => (!may_have_an_alias).then_some(Misreading::Required(name)),
             // What an upcaster makes of a made-up value says little about its type.

@@ -86,6 +86,7 @@ fn a_value_that_would_fail_or_change_is_named() {
     assert_eq!(edit!({ a: i64 } => { a: u64 }), [Retyped("a".into())]);
     assert_eq!(edit!({ way: Way } => { way: Cash }), [Retyped("way".into())]);
     assert_eq!(edit!({ who: Personal<String> } => { who: String }), [Retyped("who".into())]);
+    assert_eq!(edit!({ a: Option<u8> } => { #[serde(alias = "a")] b: Option<u8> }), [Aliased("a".into())]);
     let changed = edit!({ #[serde(default)] a: u8 } => { #[serde(default = "u8::max_value")] a: u8 });
     assert_eq!(changed, [OtherDefault("a".into())]);
 }

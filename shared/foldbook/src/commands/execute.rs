@@ -32,6 +32,7 @@ pub(crate) struct Commands {
     pub(super) aws: Arc<Aws>,
     pub(super) aggregates: Aggregates,
     pub(super) log: Log,
+    pub(super) snapshots: Snapshots,
     streams: Arc<Streams>,
     vault: Arc<Vault>,
     replayer: Replayer,
@@ -51,6 +52,7 @@ impl Commands {
         Self {
             aws: aws.clone(),
             aggregates: snapshots.aggregates().clone(),
+            snapshots: snapshots.clone(),
             log: log.clone(),
             streams: streams.clone(),
             vault: vault.clone(),

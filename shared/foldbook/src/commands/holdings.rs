@@ -5,14 +5,18 @@ use crate::{
     aws::PlannedWrite,
     failure::{Failure, Result},
     log::Commit,
+    streams::{Evolved, evolve},
     vault::{StreamClaim, Vault},
 };
 use foldbook_core::{
     Refusal, StreamId, Unique,
-    erased::{Claimed, Folded, StoredEvent, Taken, UniqueChange},
+    erased::{Claimed, Folded, Occurrence, StoredEvent, Taken, UniqueChange},
 };
 use futures::future::try_join_all;
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 /// What a stream can hold one of.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,7 +66,37 @@ pub(crate) fn taken_by(claim: &Claimed) -> Option<(&str, &Refusal)> {
 }
 
 /// A stream's last take or release of each value.
-pub(crate) type LastClaims = BTreeMap<ValueName, Claimed>;
+#[derive(Default)]
+pub(crate) struct LastClaims {
+    pub claims: BTreeMap<ValueName, Claimed>,
+    /// `claims` sees the state before an event's command, and a commit does not show where its commands begin. These
+    /// values come out otherwise if it held one command than if each event had its own.
+    pub uncertain: BTreeSet<ValueName>,
+}
+
+impl LastClaims {
+    /// Where the two readings of a commit differ, the second counts.
+    fn add(&mut self, as_one_command: Vec<Claimed>, event_by_event: Vec<Claimed>) {
+        let by_name = |all: Vec<Claimed>| BTreeMap::from_iter(all.into_iter().map(|one| (ValueName::of(&one), one)));
+        let [first, second] = [as_one_command, event_by_event].map(by_name);
+        for name in first.keys().chain(second.keys()) {
+            let [one, other] =
+                [&first, &second].map(|all| all.get(name).map(|claim| taken_by(claim).map(|take| take.0)));
+            if one == other {
+                self.uncertain.remove(name)
+            } else {
+                self.uncertain.insert(name.clone())
+            };
+        }
+        self.claims.extend(first.into_iter().chain(second));
+    }
+}
+
+fn claims_of(state: &dyn Folded, event: &StoredEvent, at: Occurrence<'_>) -> Result<Vec<Claimed>> {
+    // The cause could quote a personal value.
+    let failed = || Failure::fault("`claims` fails on the event, or it does not read once it is opened");
+    state.claims(event).map_err(|_| failed().at(at.stream, at.version))
+}
 
 /// What code without a rule has left in the records of a value.
 pub(crate) enum Mismatch {
@@ -83,22 +117,43 @@ impl Holders {
         Self { unique_values, vault: vault.clone() }
     }
 
-    /// Adds the claims of a commit, given the state before it. Its personal values are opened, as `decide` saw them.
-    pub async fn add_claims(&self, commit: &Commit, state: &dyn Folded, last: &mut LastClaims) -> Result<()> {
+    /// Folds a commit into `state`, and adds its claims to `last`.
+    pub async fn fold(
+        &self,
+        commit: &Commit,
+        state: &mut dyn Folded,
+        last: &mut LastClaims,
+        mut see: impl FnMut(Evolved<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let opened = self.opened(commit).await?;
+        let mut as_one_command = Vec::new();
+        for (at, event) in commit.occurrences().zip(&opened) {
+            as_one_command.extend(claims_of(state, event, at).unwrap_or_default());
+        }
+        let mut event_by_event = Vec::new();
+        for (at, event) in commit.occurrences().zip(&opened) {
+            // Only the first event is sure to have met this state.
+            let claims = claims_of(state, event, at);
+            event_by_event.extend(if at.version == commit.version { claims? } else { claims.unwrap_or_default() });
+            evolve(state, [at], &mut see)?;
+        }
+        last.add(as_one_command, event_by_event);
+        Ok(())
+    }
+
+    /// A commit's events with their personal values, as `decide` saw them.
+    async fn opened(&self, commit: &Commit) -> Result<Vec<StoredEvent>> {
         let mut opener = self.vault.opener();
-        for at in commit.occurrences() {
-            let data = match opener.unseal(&at.event.data).await {
+        let mut events = Vec::new();
+        for event in &commit.events {
+            let data = match opener.unseal(&event.data).await {
                 // The store was imported without its keys, and so without its personal claims.
-                Err(failure) if failure.is_fault() => at.event.data.clone(),
+                Err(failure) if failure.is_fault() => event.data.clone(),
                 opened => opened?,
             };
-            let event = StoredEvent { kind: at.event.kind.clone(), schema: at.event.schema, data };
-            // The cause could quote a personal value.
-            let failed = |_| Failure::fault("`claims` fails on the event, or it does not read once it is opened");
-            let claims = state.claims(&event).map_err(|cause| failed(cause).at(at.stream, at.version))?;
-            last.extend(claims.into_iter().map(|claim| (ValueName::of(&claim), claim)));
+            events.push(StoredEvent { kind: event.kind.clone(), schema: event.schema, data });
         }
-        Ok(())
+        Ok(events)
     }
 
     pub async fn holder(&self, name: &ValueName, value: &str) -> Result<Option<StreamId>> {

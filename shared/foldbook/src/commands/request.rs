@@ -109,7 +109,11 @@ impl Request {
     }
 
     pub(super) fn for_step(caller: Caller, key: &str, trace: Trace) -> Self {
-        Self { key: Some(format!("s:{key}")), trace, is_step: true, ..Self::by(caller) }
+        Self { key: Some(Self::step_key(key)), trace, is_step: true, ..Self::by(caller) }
+    }
+
+    pub(super) fn step_key(key: &str) -> String {
+        format!("s:{key}")
     }
 
     pub(crate) fn check(&self) -> Result<()> {

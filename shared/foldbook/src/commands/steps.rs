@@ -7,7 +7,7 @@ use crate::{
     failure::{Failure, Result},
 };
 use foldbook_core::{
-    Caller, Refusal,
+    Caller, Refusal, StreamId,
     erased::{Addressed, NO_CHANGE, Order},
 };
 use std::fmt;
@@ -57,6 +57,11 @@ pub(crate) struct Step<'a> {
 }
 
 impl Commands {
+    /// Whether the step with this identity is known to have reached the stream. It folds nothing.
+    pub async fn has_run(&self, stream: &StreamId, identity: &[&[u8]]) -> Result<bool> {
+        self.snapshots.has_key(stream, &Request::step_key(&derived_id(identity))).await
+    }
+
     /// Runs a step. Its refusal is an answer, and the same on every repeat.
     pub async fn run_step(&self, step: &Step<'_>) -> Result<Option<Refusal>> {
         let Order { stream, internal, command } = step.order;

@@ -6,7 +6,7 @@ use crate::{
     failure::Result,
     handles::Handles,
     migrate::deploy_has_ended,
-    progress::{Finding, Manifest, Registry, unannounced_start},
+    progress::{Deploy, Finding, Manifest, Registry, unannounced_start},
     views::RetiredViews,
     work::{Alarm, Concern, ConcernKind, Fix, WorkMessage, WorkQueue},
 };
@@ -29,7 +29,7 @@ struct LastRefusal(Mutex<Option<Timestamp>>);
 /// A concern for each thing that the check holds against code which runs all the same.
 pub(crate) fn unfit_code(registry: &Registry) -> impl Iterator<Item = Concern> {
     registry.unfit.iter().map(|finding| {
-        let what = format!("the deployed code has not passed the check: {finding}");
+        let what = format!("the deployed code does not fit the store: {finding}");
         UNFIT_CODE.concern(&Tenant::default(), Timestamp::default(), what, Fix::InStack(&["compare"]))
     })
 }
@@ -54,7 +54,7 @@ impl Aftercare {
         if !deploy.has_run || registry.older_code_gone.is_none() {
             self.note_running(&registry).await?;
         }
-        let registry = self.note_the_end(registry).await?;
+        let registry = self.note_the_end(registry, deploy).await?;
         let registry = self.renew_long_snapshots(registry).await?;
         RetiredViews::new(&self.handles).sweep(&registry, deadline).await?;
         Ok(registry)
@@ -109,16 +109,17 @@ impl Aftercare {
     }
 
     /// Notes that the deploy has ended, so that only this code runs from now on.
-    async fn note_the_end(&self, registry: Registry) -> Result<Registry> {
+    async fn note_the_end(&self, registry: Registry, deploy: &Deploy) -> Result<Registry> {
         let Handles { aws, registrar, .. } = &self.handles;
-        if (registry.older_code_gone.is_some() && registry.unfit.is_empty()) || !deploy_has_ended(aws).await? {
+        let unfit = Vec::from_iter(deploy.stopped.values().take(FINDINGS_KEPT).cloned());
+        if (registry.older_code_gone.is_some() && registry.unfit == unfit) || !deploy_has_ended(aws).await? {
             return Ok(registry);
         }
         let gone = aws.now() + if aws.resources.stack.is_some() { OLDER_CODE_LASTS } else { Duration::ZERO };
         let note = |latest: &mut Registry| {
             if latest.deploy == registry.deploy {
                 latest.older_code_gone.get_or_insert(gone);
-                latest.unfit.clear();
+                latest.unfit.clone_from(&unfit);
             }
             Ok(())
         };

@@ -2,6 +2,7 @@
 
 use super::{
     plan::Situation,
+    reacting::Reactor,
     sample::{Sampled, Sampler},
     waiting::WaitingWork,
 };
@@ -10,11 +11,14 @@ use crate::{
     encoding::json_text,
     failure::Result,
     handles::Handles,
-    progress::{Deploy, Finding, FindingKind, Manifest, StoppedPart, refusals},
+    progress::{Deploy, Finding, FindingKind, FollowerId, Manifest, StoppedPart, refusals},
 };
 use foldbook_core::Timestamp;
 use serde::Serialize;
-use std::time::Duration;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 /// No further stream of the sample is begun after this long.
 const SAMPLE_FOR: Duration = Duration::from_secs(20);
@@ -43,7 +47,7 @@ impl Comparison {
     pub fn and(mut self, findings: Vec<Finding>) -> Self {
         self.findings.extend(findings);
         self.findings.sort_by_key(|finding| finding.kind);
-        let mut seen = std::collections::BTreeSet::new();
+        let mut seen = BTreeSet::new();
         self.findings.retain(|finding| seen.insert(finding.to_string()));
         self.refused = self.findings.iter().any(|finding| finding.kind == FindingKind::Refused);
         self
@@ -75,14 +79,20 @@ impl Checker {
         let mut sampled = Sampled::default();
         // What is refused already would only show again, as many streams that do not fold.
         if findings.is_empty() || has_run {
-            sampled = Box::pin(Sampler::new(&self.handles, registry, code).take(deadline.within(SAMPLE_FOR))).await?;
+            match self.try_out(situation, deadline).await {
+                Ok(tried) => sampled = tried,
+                Err(failure) if has_run && !failure.is_transient() => {
+                    findings
+                        .push(Finding::warning(format!("no stream was compared: {failure}"), "run `foldbook verify`"));
+                }
+                Err(failure) => return Err(failure),
+            }
             findings.append(&mut sampled.findings);
-            findings.extend(Box::pin(WaitingWork::new(&self.handles).findings()).await?);
         }
         for excused in findings.iter_mut().filter(|finding| has_run && finding.stops != Some(StoppedPart::Everything)) {
             excused.kind = excused.kind.max(FindingKind::Warning);
         }
-        let deploy = situation.deploy(&sampled);
+        let deploy = Deploy { stopped: stop_followers(&mut findings), ..situation.deploy(&sampled) };
         if findings.iter().all(|finding| finding.kind != FindingKind::Refused) {
             findings.extend(situation.consequences(&deploy, &sampled));
         }
@@ -90,6 +100,15 @@ impl Checker {
         let rollback = has_run && !running;
         Ok(Comparison { refused: false, running, rollback, streams: sampled.streams, findings: Vec::new(), deploy }
             .and(findings))
+    }
+
+    /// Runs the build's code on the sample, and on the work that waits.
+    async fn try_out(&self, Situation { registry, code, .. }: Situation<'_>, deadline: Deadline) -> Result<Sampled> {
+        let mut sampled =
+            Box::pin(Sampler::new(&self.handles, registry, code).take(deadline.within(SAMPLE_FOR))).await?;
+        sampled.findings.extend(Box::pin(WaitingWork::new(&self.handles, registry).findings()).await?);
+        sampled.findings.extend(Box::pin(Reactor::new(&self.handles).moved_steps(registry)).await?);
+        Ok(sampled)
     }
 
     /// Compares, and adds a build that passes to the manifest.
@@ -126,6 +145,18 @@ impl Checker {
         self.handles.records.update(&Manifest::key(), add).await?;
         self.handles.registrar.read_with_manifest().await.map(drop)
     }
+}
+
+/// A rollback goes through without a follower that would repeat its successor's work.
+fn stop_followers(findings: &mut [Finding]) -> BTreeMap<FollowerId, String> {
+    let mut stopped = BTreeMap::new();
+    for finding in findings.iter_mut().filter(|finding| finding.kind == FindingKind::Warning) {
+        if let Some(StoppedPart::Follower(id)) = finding.stops.clone() {
+            finding.what += &format!(", and {} will not run", id.in_words());
+            stopped.insert(id, finding.to_string());
+        }
+    }
+    stopped
 }
 
 fn too_large(Situation { build, domain, registry, manifest, .. }: Situation<'_>) -> Result<Option<Finding>> {

@@ -8,7 +8,7 @@ use crate::{
     log::Commit,
     progress::{Code, EventType, GenerationId, Position, Positions, Registry},
     reactions::Refusals,
-    streams::{Fold, evolve, failed_at},
+    streams::{Evolved, Fold, failed_at},
     views::{RowCheck, RowsFound, RowsTable},
 };
 use foldbook_core::{
@@ -69,7 +69,7 @@ pub(crate) struct Inspection<'a> {
     has_a_failing_consumer: bool,
     states: Vec<StoredState>,
     rows: Vec<RowCheck<'a>>,
-    claims: LastClaims,
+    last: LastClaims,
     found: Inspected,
 }
 
@@ -92,7 +92,7 @@ impl<'a> Inspection<'a> {
             has_a_failing_consumer: positions.parked.values().any(|parked| parked.retry.has_failed()),
             states: stored_states(handles, stream, &positions).await?,
             rows,
-            claims: LastClaims::new(),
+            last: LastClaims::default(),
             found: Inspected::default(),
         })
     }
@@ -105,8 +105,7 @@ impl<'a> Inspection<'a> {
     /// Folds the next commit, whose place in the chain the caller has checked. After a failure, the inspection is of no more use.
     pub async fn add(&mut self, commit: &Commit) -> Result<()> {
         self.look_for_lost_values(commit)?;
-        self.holders.add_claims(commit, &*self.fold.state, &mut self.claims).await?;
-        evolve(&mut *self.fold.state, commit.occurrences(), |evolved| {
+        let check_rows = |evolved: Evolved<'_>| {
             self.rows.retain_mut(|check| {
                 let failure = check.add(&evolved).err();
                 let is_sound = failure.is_none();
@@ -114,7 +113,8 @@ impl<'a> Inspection<'a> {
                 is_sound
             });
             Ok(())
-        })?;
+        };
+        self.holders.fold(commit, &mut *self.fold.state, &mut self.last, check_rows).await?;
         self.fold.move_past(commit);
         self.fold.drop_keys();
         self.rows.iter_mut().for_each(|check| check.pass(commit));
@@ -147,7 +147,7 @@ impl<'a> Inspection<'a> {
     /// `is_whole` says that the last commit was added.
     pub async fn finish(mut self, is_whole: bool) -> Result<Inspected> {
         self.found.is_unstorable = self.fold.state.storable_json().is_none();
-        self.found.unique_names = self.claims.keys().map(|name| name.rule().into()).collect();
+        self.found.unique_names = self.last.claims.keys().map(|name| name.rule().into()).collect();
         if is_whole {
             self.found.wrongly_held = self.wrongly_held().await?;
         }
@@ -162,7 +162,8 @@ impl<'a> Inspection<'a> {
 
     async fn wrongly_held(&self) -> Result<Vec<ValueName>> {
         let mut wrong = Vec::new();
-        let mut claims = Vec::from_iter(&self.claims);
+        let mut claims =
+            Vec::from_iter(self.last.claims.iter().filter(|(name, _)| !self.last.uncertain.contains(name)));
         claims.sort_by_key(|(_, claim)| taken_by(claim).is_none());
         for (name, claim) in claims.into_iter().take(self.terms.single_items) {
             let is_wrong = match self.holders.mismatch(&self.stream, claim).await? {

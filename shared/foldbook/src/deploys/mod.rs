@@ -9,6 +9,7 @@ mod check;
 mod inspection;
 mod parameters;
 mod plan;
+mod reacting;
 mod sample;
 mod waiting;
 

@@ -37,7 +37,8 @@ pub fn parameter_refusals(
             }
             _ => return None,
         };
-        let change = format!("{name}={new}");
+        // A confirmation may stay in the parameters for years, and must not cover the next blank too.
+        let change = if new.is_empty() { format!("Leave={old}") } else { format!("{name}={new}") };
         (!resources.confirms(&change)).then(|| Finding::unconfirmed(what, &change))
     };
     DATA_PARAMETERS.iter().filter_map(refusal).collect()

@@ -36,6 +36,7 @@ impl Situation<'_> {
             build: self.build.into(),
             at: self.now,
             has_run: false,
+            stopped: BTreeMap::new(),
             revisions: BTreeMap::from_iter(revisions.filter(|(_, revision)| *revision > 0)),
             unique_names: sampled.unique_names.clone(),
             backfill: missed.chain(&sampled.wrongly_held).cloned().collect(),
@@ -101,7 +102,9 @@ impl Situation<'_> {
         let news = match (id.start_in(&self.registry.joined), self.code.followers.get(id)) {
             (None, Some(Some(since))) => format!("is new, and acts on the events since {since}"),
             (None, _) => "is new, and starts at this deploy".into(),
-            (Some(_), Some(_)) if was_absent => "returns, and catches up on the events that it has missed".into(),
+            (Some(_), Some(_)) if was_absent && !after.absent.contains(id) => {
+                "returns, and catches up on the events that it has missed".into()
+            }
             (Some(_), None) if !was_absent && after.absent.contains(id) => "is removed".into(),
             (Some(_), _) => return None,
         };

@@ -51,7 +51,7 @@ enum StreamResult {
     Inspected(Box<Inspected>),
     /// It is damaged, or fails under the code that runs too. No edit of this build would be the fix.
     PassedOver,
-    Refused(Finding),
+    Unfolded(Finding),
 }
 
 struct SampledStream {
@@ -132,7 +132,7 @@ impl<'a> Sampler<'a> {
         };
         let stream = &sampled.name.stream;
         if !owner.aggregates.know(stream) {
-            sampled.result = StreamResult::Refused(missing_aggregate_named(stream.aggregate()));
+            sampled.result = StreamResult::Unfolded(missing_aggregate_named(stream.aggregate()));
             return Ok(sampled);
         }
         let folded = async {
@@ -192,7 +192,7 @@ impl<'a> Sampler<'a> {
         let mut findings = Vec::new();
         match result {
             StreamResult::PassedOver => return,
-            StreamResult::Refused(finding) => findings.push(finding),
+            StreamResult::Unfolded(finding) => findings.push(finding),
             StreamResult::Inspected(inspected) => {
                 findings = self.findings(&name, &inspected, was_failing);
                 sampled.note(&name, *inspected);
@@ -239,8 +239,13 @@ impl<'a> Sampler<'a> {
 }
 
 fn unfolded(name: &TenantStream, inspection: &Inspection<'_>, failure: Failure) -> Result<StreamResult> {
-    if !failure.is_fault() {
+    if failure.is_transient() {
         return Err(failure);
+    }
+    // After a change of the KMS key, that is what the team has confirmed.
+    if !failure.is_fault() {
+        let what = format!("the personal values of {name} do not open, so it is not compared: {}", brief(&failure));
+        return Ok(StreamResult::Unfolded(Finding::warning(what, "see that the stack has the right KMS key")));
     }
     let what = format!(
         "this build cannot fold {name}, at version {}: {}",
@@ -252,7 +257,7 @@ fn unfolded(name: &TenantStream, inspection: &Inspection<'_>, failure: Failure) 
     Ok(if inspection.has_a_failing_consumer() {
         StreamResult::PassedOver
     } else {
-        StreamResult::Refused(Finding::refused(what, fix))
+        StreamResult::Unfolded(Finding::refused(what, fix))
     })
 }
 

@@ -3,15 +3,15 @@
 //! Each is checked again when its time comes, and then fails in plain sight. So what lies past these limits is late,
 //! and never wrong. The one exception is a timer that is renamed, of which one of each name is looked at.
 
+use super::reacting::Reactor;
 use crate::{
     aws::{Key, all_of},
     failure::Result,
     handles::Handles,
     inbox::{InboxStatus, InboxStore, MessageHandler, MessageId, Received},
     log::TenantStream,
-    progress::{ConsumerId, Finding, ParkedStream, Registry, SentStep},
-    reactions::{Reaction, Timer, Timers},
-    streams::{Evolved, Past, evolve},
+    progress::{ConsumerId, Finding, FollowerId, ParkedStream, Registry, SentStep},
+    reactions::{Timer, Timers},
     tenants::PerTenant,
 };
 use foldbook_core::{
@@ -19,7 +19,7 @@ use foldbook_core::{
     erased::{Order, SagaDef, UnreadTimer, quoted},
 };
 use futures::FutureExt;
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 /// From each end of the queue. Their keys come in a few calls, and have the timers' names.
 const TIMERS_LISTED: usize = 10_000;
@@ -28,12 +28,13 @@ const PARKED_STREAMS: usize = 200;
 const MESSAGES: usize = 100;
 /// Each of these needs its stream folded, from the start unless the aggregate keeps its states.
 const REACTIONS: usize = 20;
-const LATEST_VERSION: Version = Version::new(5000);
 
 /// It is made from the whole stack's handles.
 pub(super) struct WaitingWork<'a> {
     handles: &'a Handles,
     tenants: PerTenant<Handles>,
+    reactor: Reactor<'a>,
+    registry: &'a Registry,
 }
 
 struct PendingTimer {
@@ -53,8 +54,8 @@ impl PendingTimer {
 }
 
 impl<'a> WaitingWork<'a> {
-    pub fn new(handles: &'a Handles) -> Self {
-        Self { handles, tenants: handles.per_tenant(Handles::clone) }
+    pub fn new(handles: &'a Handles, registry: &'a Registry) -> Self {
+        Self { handles, tenants: handles.per_tenant(Handles::clone), reactor: Reactor::new(handles), registry }
     }
 
     /// Of findings that have the same fix, it gives the first.
@@ -67,12 +68,15 @@ impl<'a> WaitingWork<'a> {
 
     async fn of_timers(&self) -> Result<Vec<Finding>> {
         let (keys, is_all) = Timers::new(self.handles).upcoming(TIMERS_LISTED).await?;
-        let reads = in_turns_by_name(keys).into_iter().take(TIMERS_READ).map(|key| self.pending(key).boxed());
+        let by_name = in_turns(from_both_ends(keys), |key| key.sort_key().into());
+        let by_saga = in_turns(by_name, |key| key.sort_key().split('/').next().unwrap_or_default().into());
+        let reads = by_saga.into_iter().take(TIMERS_READ).map(|key| self.pending(key).boxed());
         let mut timers = Vec::from_iter(all_of(reads.collect()).await?.into_iter().flatten());
         timers.sort_by_key(|pending| (pending.key.sort_key().to_owned(), pending.timer.version(), pending.stream()));
         let mut found = Vec::from_iter(timers.iter().filter_map(|pending| self.of_timer(pending)));
         timers.dedup_by(|a, b| a.key.sort_key() == b.key.sort_key());
-        let renames = timers.iter().take(REACTIONS).map(|pending| self.renamed_timer(pending).boxed());
+        let in_turn = in_turns(Vec::from_iter(&timers), |pending| pending.timer.saga.clone());
+        let renames = in_turn.into_iter().take(REACTIONS).map(|pending| self.renamed_timer(pending).boxed());
         found.extend(all_of(renames.collect()).await?.into_iter().flatten());
         if !is_all {
             let what = format!("of the pending timers, only the first and the last {TIMERS_LISTED} were considered");
@@ -93,9 +97,10 @@ impl<'a> WaitingWork<'a> {
     fn of_timer(&self, pending: &PendingTimer) -> Option<Finding> {
         let PendingTimer { timer, order, .. } = pending;
         let which = format!("the pending timer {} of {}", quoted(pending.key.sort_key()), pending.stream());
-        if self.saga(&timer.saga, &timer.stream).is_none() {
+        if self.reactor.saga(&timer.saga, &timer.stream).is_none() {
             let fix = format!("keep the saga {} until its timers have fired. It need not set new ones", timer.saga);
-            return Some(Finding::refused(format!("{which} is of a saga that this build lacks"), fix));
+            let what = format!("{which} is of a saga that this build lacks");
+            return Some(self.of_a_removal(&ConsumerId::Saga(timer.saga.clone()), &timer.stream, what, fix));
         }
         let target = order.stream.aggregate();
         let Some(aggregate) = self.handles.domain.aggregate(target) else {
@@ -114,16 +119,20 @@ impl<'a> WaitingWork<'a> {
 
     /// The saga would cancel or replace it under the new name, and the stored one would still fire.
     async fn renamed_timer(&self, pending: &PendingTimer) -> Result<Option<Finding>> {
-        let Some(saga) =
-            self.saga(&pending.timer.saga, &pending.timer.stream).filter(|_| !pending.timer.answers_a_refusal())
+        let Some(saga) = self
+            .reactor
+            .saga(&pending.timer.saga, &pending.timer.stream)
+            .filter(|_| !pending.timer.answers_a_refusal())
         else {
             return Ok(None);
         };
-        let Some(reaction) = self.reaction(saga, &pending.stream(), pending.timer.version()).await? else {
+        let Some(reaction) = self.reactor.reaction(saga, &pending.stream(), pending.timer.version()).await? else {
             return Ok(None);
         };
-        let is_kept = reaction.timers().any(|name| name == pending.name());
-        let Some(other) = reaction.timers().next().filter(|_| !is_kept) else { return Ok(None) };
+        if reaction.timers().any(|name| name == pending.name()) {
+            return Ok(None);
+        }
+        let Some(other) = self.first_unset(pending, reaction.timers().collect()).await? else { return Ok(None) };
         let what = format!(
             "the saga {} has set the timer {} on {}, and would now set {}, so nothing would cancel the first",
             saga.name,
@@ -132,6 +141,17 @@ impl<'a> WaitingWork<'a> {
             quoted(other)
         );
         Ok(Some(Finding::refused(what, format!("keep the timer's name {}", quoted(pending.name())))))
+    }
+
+    /// Of these names, the first that the saga has never set on the timer's stream.
+    async fn first_unset<'n>(&self, pending: &PendingTimer, names: Vec<&'n str>) -> Result<Option<&'n str>> {
+        let Some(owner) = self.tenants.open(&pending.key.tenant()).await? else { return Ok(None) };
+        for name in names {
+            if owner.records.get(&Timer::key(&pending.timer.stream, &pending.timer.saga, name)).await?.is_none() {
+                return Ok(Some(name));
+            }
+        }
+        Ok(None)
     }
 
     async fn of_parked(&self) -> Result<Vec<Finding>> {
@@ -143,7 +163,7 @@ impl<'a> WaitingWork<'a> {
                 found.extend(self.lacking(consumer, name));
                 let sent = positions.partly(consumer).map(|partly| partly.sent).unwrap_or_default();
                 if let ConsumerId::Saga(saga) = consumer
-                    && let Some(saga) = self.saga(saga, &name.stream)
+                    && let Some(saga) = self.reactor.saga(saga, &name.stream)
                     && let Some(last) = sent.last()
                 {
                     half_done.entry((saga.name, last.name.clone())).or_insert((saga, name, sent));
@@ -158,18 +178,26 @@ impl<'a> WaitingWork<'a> {
 
     fn lacking(&self, consumer: &ConsumerId, on: &TenantStream) -> Option<Finding> {
         let is_there = match consumer {
-            ConsumerId::Saga(name) => self.saga(name, &on.stream).is_some(),
+            ConsumerId::Saga(name) => self.reactor.saga(name, &on.stream).is_some(),
             ConsumerId::Effect(name) => self.handles.domain.effects.iter().any(|effect| effect.stored_name == name),
             _ => true,
         };
         let fix = format!("keep {consumer} until that work is done, or give it up with `foldbook parked skip`");
-        (!is_there)
-            .then(|| Finding::refused(format!("{consumer} has parked work on {on}, and this build lacks it"), fix))
+        let what = format!("{consumer} has parked work on {on}, and this build lacks it");
+        (!is_there).then(|| self.of_a_removal(consumer, &on.stream, what, fix))
+    }
+
+    /// After a rollback the running code lacks it too, and a fix to that code must not be held up.
+    fn of_a_removal(&self, consumer: &ConsumerId, on: &StreamId, what: String, fix: String) -> Finding {
+        let id = FollowerId::Of { source: on.aggregate().into(), consumer: consumer.clone() };
+        let is_gone_already = self.registry.absent.iter().any(|absent| absent.means(&id));
+        if is_gone_already { Finding::warning(what, fix) } else { Finding::refused(what, fix) }
     }
 
     async fn lost_step(&self, saga: &SagaDef, name: &TenantStream, sent: Vec<SentStep>) -> Result<Option<Finding>> {
         let version = Version::new(sent.first().map_or(0, |step| step.event));
-        let cause = self.reaction(saga, name, version).await?.and_then(|reaction| reaction.require_sent(&sent).err());
+        let cause =
+            self.reactor.reaction(saga, name, version).await?.and_then(|reaction| reaction.require_sent(&sent).err());
         Ok(cause.map(|cause| sent_twice(format!("the saga {} is parked on {name}: {cause}", saga.name), saga.name)))
     }
 
@@ -201,43 +229,6 @@ impl<'a> WaitingWork<'a> {
             }
         }))
     }
-
-    fn saga(&self, stored_name: &str, stream: &StreamId) -> Option<&'a SagaDef> {
-        self.handles
-            .domain
-            .sagas
-            .iter()
-            .find(|saga| saga.stored_name == stored_name && saga.source == stream.aggregate())
-    }
-
-    /// What this build's saga does for one event. None if that is nothing, or cannot be told.
-    async fn reaction<'s>(
-        &self,
-        saga: &'s SagaDef,
-        name: &TenantStream,
-        version: Version,
-    ) -> Result<Option<Reaction<'s>>> {
-        let Some(owner) = self.tenants.open(&name.tenant).await?.filter(|_| version <= LATEST_VERSION) else {
-            return Ok(None);
-        };
-        let react = async {
-            let before = Past::Version(Version::new(version.get().saturating_sub(1)));
-            let mut state = owner.streams.state_at(&name.stream, before).await?.folded;
-            let commit = owner.log.commit_holding(&name.stream, version).await?;
-            let mut reaction = None;
-            evolve(
-                &mut *state,
-                commit.iter().flat_map(|commit| commit.occurrences()).filter(|at| at.version == version),
-                |Evolved { at, event, state }| {
-                    reaction = Reaction::to(saga, &Registry::default(), at, &Arc::from(event), state).ok().flatten();
-                    Ok(())
-                },
-            )?;
-            Ok(reaction)
-        };
-        let reaction: Result<_> = react.await;
-        reaction.or_else(|failure| if failure.is_fault() { Ok(None) } else { Err(failure) })
-    }
 }
 
 fn sent_twice(what: String, sender: &str) -> Finding {
@@ -247,15 +238,23 @@ fn sent_twice(what: String, sender: &str) -> Finding {
     )
 }
 
-/// The first timer of each name, then the last of each, and so on towards the middle.
-fn in_turns_by_name(keys: Vec<Key<Timer>>) -> Vec<Key<Timer>> {
-    let mut by_name = BTreeMap::<String, Vec<_>>::new();
-    keys.into_iter().for_each(|key| by_name.entry(key.sort_key().into()).or_default().push(key));
+/// The first item of each group, then the second of each, and so on.
+fn in_turns<T>(items: Vec<T>, group: impl Fn(&T) -> String) -> Vec<T> {
+    let mut counts = BTreeMap::<String, usize>::new();
     let mut turns = Vec::new();
-    for keys in by_name.into_values() {
-        let last = keys.len() - 1;
-        turns.extend(keys.into_iter().enumerate().map(|(index, key)| (index.min(last - index), key)));
+    for item in items {
+        let turn = counts.entry(group(&item)).or_default();
+        *turn += 1;
+        turns.push((*turn, item));
     }
     turns.sort_by_key(|(turn, _)| *turn);
-    turns.into_iter().map(|(_, key)| key).collect()
+    turns.into_iter().map(|(_, item)| item).collect()
+}
+
+/// The first, the last, the second, and so on towards the middle.
+fn from_both_ends<T>(items: Vec<T>) -> Vec<T> {
+    let count = items.len();
+    let mut numbered = Vec::from_iter(items.into_iter().enumerate());
+    numbered.sort_by_key(|(index, _)| (*index).min(count - 1 - index));
+    numbered.into_iter().map(|(_, item)| item).collect()
 }

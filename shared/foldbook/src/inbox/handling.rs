@@ -152,7 +152,7 @@ impl MessageHandler {
             let unread = |_| "its handler fails on it, or its data does not read".to_owned();
             let steps =
                 event.data.clone().and_then(|data| (handler.handle)(&self.named(event), &data)).map_err(unread)?;
-            steps.map_or(Ok(()), |steps| require_sent(message, number, &steps))
+            steps.map_or(Ok(()), |steps| SentStep::require_all(&message.sent, number, &steps))
         };
         (0..).zip(&self.read(body, Some(message)).ok()?.events).try_for_each(resumable).err()
     }
@@ -277,14 +277,13 @@ impl MessageHandler {
             Ok(steps) => steps,
             Err(refusal) => return Ok(Some(refusal)),
         };
-        require_sent(message, number, &steps).map_err(Failure::fault)?;
+        SentStep::require_all(&message.sent, number, &steps).map_err(Failure::fault)?;
         for erased::NamedStep { name, action } in steps {
             let Action::Send(order) = action else { return Err(Failure::fault("only a saga can set timers")) };
             if let Some(refusal) = self.send(event, &name, &order, message.round).await? {
                 return Ok(Some(refusal));
             }
-            SentStep { event: number, name, stream: order.stream, after_refusals: 0, refusal: None }
-                .add_to(&mut message.sent);
+            SentStep::accepted(number, name, order.stream).add_to(&mut message.sent);
         }
         Ok(None)
     }
@@ -307,9 +306,4 @@ impl MessageHandler {
         }
         Ok(refusal)
     }
-}
-
-/// Fails unless these steps for one of a message's events have all that earlier tries have sent.
-fn require_sent(message: &Received, event: u64, steps: &[erased::NamedStep]) -> Result<(), String> {
-    message.sent.iter().filter(|sent| sent.event == event).try_for_each(|sent| sent.require_among(steps))
 }

@@ -73,7 +73,9 @@ impl Code {
 
     /// The same code as the one of `deploy`.
     pub fn deployed(&self, deploy: &Deploy) -> Self {
-        Self { deploy: Some(deploy.clone()), ..self.following(Some(deploy)) }
+        let mut code = self.following(Some(deploy));
+        code.followers.retain(|id, _| !deploy.stopped.contains_key(id));
+        Self { deploy: Some(deploy.clone()), ..code }
     }
 
     /// The same code as the next after `running`, whose views and unique values it is taken to share.

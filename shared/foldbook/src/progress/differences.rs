@@ -17,17 +17,26 @@ pub(crate) fn refusals(domain: &Domain, aws: &Aws, registry: &Registry, manifest
     }
     let mut found = Vec::from_iter(tenants_switched_off(aws, registry).or_else(|| another_claim(aws, registry)));
     for (name, types) in manifest.stored_types(registry) {
-        match domain.aggregate(name) {
-            Some(aggregate) => {
-                found.extend(changed_owner(aggregate, registry, manifest));
-                found.extend(types.into_iter().flat_map(|stored| misread(aggregate, stored, manifest)));
-            }
-            None => found.extend(missing_aggregate(name, domain, manifest)),
+        let noted = registry.stored.get(name);
+        let Some(aggregate) = domain.aggregate(name) else {
+            found.extend(missing_aggregate(name, domain, manifest).into_iter().map(perhaps_unless(noted.is_some())));
+            continue;
+        };
+        found.extend(changed_owner(aggregate, registry, manifest));
+        for stored in types {
+            let is_noted = noted.is_some_and(|noted| noted.contains(stored));
+            found.extend(misread(aggregate, stored, manifest).into_iter().map(perhaps_unless(is_noted)));
         }
     }
     let ran_last = if manifest.aggregates.is_empty() { &registry.joined } else { &manifest.followers };
     found.extend(renamed_followers(domain, ran_last, &manifest.former_followers));
     found
+}
+
+fn perhaps_unless(is_sure: bool) -> impl Fn(Finding) -> Finding {
+    let doubt =
+        if is_sure { "" } else { " (the store is older than its manifest, so it is taken to have such events)" };
+    move |finding| Finding { what: finding.what + doubt, ..finding }
 }
 
 fn another_app(domain: &Domain, aws: &Aws, registry: &Registry) -> Option<Finding> {
@@ -121,6 +130,10 @@ pub(crate) fn misread_field(
             format!("fill in the old default with {upcaster}"),
         )
         .stopping(silent),
+        Misreading::Aliased(field) => Finding::refused(
+            format!("{events} would be written without {field}, and older code would take its default for it"),
+            format!("keep its stored name with #[serde(rename = {field:?})], or move it with {upcaster}"),
+        ),
         Misreading::Required(field) => Finding::refused(
             format!("{events} can lack {field}, which is now required"),
             format!("fill it in with {upcaster}, or give it #[serde(default)]"),

@@ -53,13 +53,16 @@ pub(crate) struct Deploy {
     pub unique_names: BTreeSet<String>,
     /// Those whose values must be taken for earlier events.
     pub backfill: BTreeSet<String>,
+    /// In a rollback, the followers that must not run, each with the cause.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub stopped: BTreeMap<FollowerId, String>,
 }
 
 impl Deploy {
     /// Whether `again` is the same build, with nothing further to rebuild or backfill.
     pub fn asks_all_of(&self, again: &Self) -> bool {
         let is_alike = self.revisions == again.revisions && again.unique_names.is_subset(&self.unique_names);
-        self.build == again.build && is_alike && again.backfill.is_empty()
+        self.build == again.build && self.stopped == again.stopped && is_alike && again.backfill.is_empty()
     }
 }
 
@@ -130,9 +133,11 @@ impl Manifest {
     /// Notes that this build runs, and so may have stored anything that it can write.
     pub fn note_running(&mut self, build: &str, domain: &Domain, registry: &Registry) {
         self.deploys.iter_mut().filter(|deploy| deploy.build == build).for_each(|deploy| deploy.has_run = true);
-        let followers = FollowerId::all_of(domain);
-        self.former_followers.append(&mut std::mem::replace(&mut self.followers, followers));
-        self.former_followers.retain(|id, _| !self.followers.contains_key(id));
+        // While one is stopped, the next build must still answer for the one that it looks like.
+        if self.deploy_of(build).is_none_or(|deploy| deploy.stopped.is_empty()) {
+            self.former_followers.append(&mut std::mem::replace(&mut self.followers, FollowerId::all_of(domain)));
+            self.former_followers.retain(|id, _| !self.followers.contains_key(id));
+        }
         let has_unnoted_history = self.aggregates.is_empty() && !registry.notes_every_type;
         for aggregate in &domain.aggregates {
             let known = self.aggregates.entry(aggregate.name.into()).or_default();

@@ -72,7 +72,7 @@ pub(crate) struct Partly {
     pub commit: Position,
     /// The work of its events up to this one is done.
     pub through: Version,
-    /// The steps that a saga has sent for a later event.
+    /// The steps that a saga or an effect has sent for a later event.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sent: Vec<SentStep>,
 }

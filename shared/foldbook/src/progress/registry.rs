@@ -43,7 +43,7 @@ pub(crate) struct Registry {
     /// From when no invocation of the code before `deploy` can still be running.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub older_code_gone: Option<Timestamp>,
-    /// What the check holds against code that runs although it never passed.
+    /// What the check holds against the code that runs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unfit: Vec<String>,
     /// The event types that the relay has met, by aggregate.

@@ -1,4 +1,4 @@
-//! A step that was sent before its saga or message had to wait.
+//! A step that was sent before its saga, effect or message had to wait.
 //!
 //! Its key derives from its name, and holds in one stream. Code that goes on with another name or stream for it would
 //! have it take effect again.
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct SentStep {
-    /// The version of a saga's event, or the event's place in a message.
+    /// The version of the event, or the event's place in a message.
     pub event: u64,
     pub name: String,
     pub stream: StreamId,
@@ -23,6 +23,16 @@ pub(crate) struct SentStep {
 }
 
 impl SentStep {
+    /// One of an effect or a message, which end at a refusal.
+    pub fn accepted(event: u64, name: String, stream: StreamId) -> Self {
+        Self { event, name, stream, after_refusals: 0, refusal: None }
+    }
+
+    /// Fails unless today's steps for one event have all that earlier tries have sent for it.
+    pub fn require_all(sent: &[Self], event: u64, steps: &[NamedStep]) -> Result<(), String> {
+        sent.iter().filter(|sent| sent.event == event).try_for_each(|sent| sent.require_among(steps))
+    }
+
     pub fn add_to(self, sent: &mut Vec<Self>) {
         if !sent.contains(&self) {
             sent.push(self);

@@ -11,7 +11,7 @@ use crate::{
     failure::{Failure, Result},
     handles::Handles,
     log::Commit,
-    progress::{FollowerId, GenerationId, Registry, Stop},
+    progress::{FollowerId, GenerationId, Registry, SentStep, Stop},
     vault::Vault,
     work::Lane,
 };
@@ -75,13 +75,16 @@ impl Effects {
         cause: &Commit,
         trace: &Trace,
         call: EffectCall<'_>,
+        sent: &mut Vec<SentStep>,
         lane: Lane,
         deadline: Deadline,
     ) -> Result<(), Stop> {
         let EffectDef { stored_name, timeout, max_concurrency, .. } = *call.effect;
         let time_to_spare = deadline.hard.saturating_duration_since(Instant::now()).checked_sub(timeout);
         let time_to_spare = time_to_spare.ok_or_else(|| Stop::Later(Failure::out_of_time()))?;
-        let Some(slots) = max_concurrency else { return self.call(cause, trace, call).await.map_err(Stop::Failed) };
+        let Some(slots) = max_concurrency else {
+            return self.call(cause, trace, call, sent).await.map_err(Stop::Failed);
+        };
         let patience = if lane == Lane::Worker { WORKERS_PATIENCE } else { deadline.time_left() };
         let request = SlotRequest {
             effect: stored_name,
@@ -92,7 +95,7 @@ impl Effects {
             give_up_in_line: Instant::now() + deadline.time_left().min(time_to_spare),
         };
         let slot = self.slots.take(&request).await?;
-        let called = self.call(cause, trace, call).await;
+        let called = self.call(cause, trace, call, sent).await;
         self.slots.give_back(slot).await;
         called.map_err(Stop::Failed)
     }
@@ -102,9 +105,11 @@ impl Effects {
         cause: &Commit,
         trace: &Trace,
         EffectCall { effect, mut input }: EffectCall<'_>,
+        sent: &mut Vec<SentStep>,
     ) -> Result<()> {
         let sender = StepSender::Effect(effect.stored_name);
-        let version = input.event.version.get().to_be_bytes();
+        let event = input.event.version.get();
+        let version = event.to_be_bytes();
         let generation = input.generation.to_be_bytes();
         let key = derived_id(&[&cause.id, &version, sender.to_string().as_bytes(), &generation]);
         input.key = key.clone();
@@ -115,7 +120,9 @@ impl Effects {
         input.state = opener.unseal(&input.state).await?;
 
         let running = (effect.run)(input, self.settings.settings(SettingsOf::Effects));
-        for erased::NamedStep { name, action } in run_within(effect.timeout, running).await? {
+        let steps = run_within(effect.timeout, running).await?;
+        SentStep::require_all(sent, event, &steps).map_err(Failure::fault)?;
+        for erased::NamedStep { name, action } in steps {
             let (Action::Send(order), None) = (action, effect.replayable) else {
                 return Err(Failure::fault("an effect may only send commands, and a replayable one not even those"));
             };
@@ -124,6 +131,7 @@ impl Effects {
             if let Some(refusal) = self.commands.run_step(&step).await? {
                 return self.refusals.keep(&step, &name, &cause.stream, cause.time, refusal).await;
             }
+            SentStep::accepted(event, name, order.stream).add_to(sent);
         }
         Ok(())
     }

@@ -8,5 +8,5 @@ mod timers;
 
 pub(crate) use effects::{EffectCall, Effects, run_within};
 pub(crate) use refusals::{Refusals, StepRefusal};
-pub(crate) use sagas::{Reaction, Sagas};
+pub(crate) use sagas::{Reaction, Sagas, step_identity};
 pub(crate) use timers::{Timer, Timers, Unfired};

@@ -14,7 +14,7 @@ use crate::{
 use foldbook_core::{Refusal, StreamId, Tenant, Timestamp, erased::quoted};
 use futures::{FutureExt, future::BoxFuture};
 use serde::{Deserialize, Serialize};
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 const OPEN: Queue = Queue("refused");
 const REFUSED_STEP: ConcernKind = ConcernKind { name: "refused-step", alarm: Some(Alarm::RefusedSteps) };
@@ -102,13 +102,35 @@ impl Refusals {
     ) -> Result<()> {
         let name = value.rule();
         refusal.detail = format!("{holder} had the same {name} before that had to be unique, and now holds it");
+        self.keep_of_a_backfill(clash_id(stream, holder, value), name, holder, stream, refusal).await
+    }
+
+    /// Keeps that a backfill has passed over a stream.
+    pub async fn keep_unfolded(&self, stream: &StreamId, rules: &BTreeSet<String>) -> Result<()> {
+        for rule in rules {
+            let detail =
+                format!("it does not fold, so its values may be free: once it does, run `rebuild --unique {rule}`");
+            let id = derived_id(&[stream.as_str(), rule].map(str::as_bytes));
+            self.keep_of_a_backfill(id, rule, stream, stream, Refusal::new("unreadable", detail)).await?;
+        }
+        Ok(())
+    }
+
+    async fn keep_of_a_backfill(
+        &self,
+        id: String,
+        rule: &str,
+        cause: &StreamId,
+        stream: &StreamId,
+        refusal: Refusal,
+    ) -> Result<()> {
         let record = StepRefusal {
-            id: clash_id(stream, holder, value),
+            id,
             tenant: self.aws.tenant.clone(),
             time: self.aws.now(),
             sender: "backfill".into(),
-            step: name.into(),
-            cause: holder.clone(),
+            step: rule.into(),
+            cause: cause.clone(),
             caused: None,
             stream: stream.clone(),
             refusal,

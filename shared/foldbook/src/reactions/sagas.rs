@@ -12,7 +12,7 @@ use crate::{
     progress::{FollowerId, Registry, SentStep},
 };
 use foldbook_core::{
-    Version,
+    StreamId, Version,
     erased::{self, Action, Folded, Occurrence, SagaDef},
 };
 use std::{any::Any, collections::VecDeque, sync::Arc};
@@ -59,10 +59,30 @@ impl<'a> Reaction<'a> {
         Ok(())
     }
 
+    /// The name and the stream of each command that it sends.
+    pub fn sends(&self) -> impl Iterator<Item = (&str, &StreamId)> {
+        self.steps.iter().filter_map(|step| match &step.action {
+            Action::Send(order) => Some((step.name.as_str(), &order.stream)),
+            Action::SetTimer(..) | Action::CancelTimer => None,
+        })
+    }
+
     /// The names of the timers that it sets.
     pub fn timers(&self) -> impl Iterator<Item = &str> {
         self.steps.iter().filter(|step| matches!(step.action, Action::SetTimer(..))).map(|step| step.name.as_str())
     }
+}
+
+/// The names of the `refused` steps that led here are a part of it, so a compensation may reuse a step's name.
+pub(crate) fn step_identity(
+    saga: &SagaDef,
+    cause: &Commit,
+    version: Version,
+    refused: &[String],
+    name: &str,
+) -> [Vec<u8>; 5] {
+    let sender = StepSender::Saga(saga.stored_name).to_string();
+    [cause.id.into(), version.get().to_be_bytes().into(), sender.into(), refused.join("\0").into(), name.into()]
 }
 
 pub(crate) struct Sagas {
@@ -111,11 +131,8 @@ impl Sagas {
                     continue;
                 }
             };
-            // The refusals that led here are part of the identity, so a compensation may reuse a step's name.
-            let by = sender.to_string();
-            let path = refused.join("\0");
-            let identity =
-                [&cause.id[..], &version.get().to_be_bytes(), by.as_bytes(), path.as_bytes(), name.as_bytes()];
+            let identity = step_identity(saga, cause, version, &refused, &name);
+            let identity = identity.each_ref().map(Vec::as_slice);
             let step = Step { sender, identity: &identity, order: &order, trace: trace.clone() };
             let refusal = self.commands.run_step(&step).await?;
             let stream = order.stream.clone();

@@ -88,6 +88,10 @@ impl Timer {
         self.set_by.version
     }
 
+    pub fn key(stream: &StreamId, saga: &str, name: &str) -> Key<Self> {
+        Key::new(stream, format!("{saga}/{name}"))
+    }
+
     /// Whether `Saga::refused` has set it.
     pub fn answers_a_refusal(&self) -> bool {
         self.set_by.refusals > 0
@@ -162,7 +166,7 @@ impl Timers {
             let trace = Trace { hops: 0, ..trace };
             timer.pending = Some(Pending { due, order, trace, cause_is_elsewhere: false, retry: Retry::at(due) });
         }
-        let key = Key::new(&cause.stream, format!("{saga}/{name}"));
+        let key = Timer::key(&cause.stream, saga, name);
         self.store_if_newer(&key, &timer).await?;
         if let Some(pending) = timer.pending {
             self.announce_if_near(cause.name(), key.sort_key(), pending.due).await;

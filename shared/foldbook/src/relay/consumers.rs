@@ -295,7 +295,7 @@ impl Consumers {
         match work {
             Work::Message(message) => self.outbox.publish(message).await.map_err(Stop::Failed),
             Work::Reaction(reaction) => self.sagas.react(commit, trace, reaction, sent).await.map_err(Stop::Failed),
-            Work::Call(call) => self.effects.call_in_turn(commit, trace, call, lane, deadline).await,
+            Work::Call(call) => self.effects.call_in_turn(commit, trace, call, sent, lane, deadline).await,
             Work::Row(_) | Work::Digest(_) => Ok(()),
         }
     }

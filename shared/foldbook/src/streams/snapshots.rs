@@ -340,4 +340,11 @@ impl Snapshots {
         let commit = self.log.commit_holding(stream, version).await?;
         Ok(commit.filter(|commit| commit.keys.iter().any(|used| used == key)))
     }
+
+    /// Whether a key has a copy, or is in one of the newest commits. That covers all, unless snapshots are far apart.
+    pub async fn has_key(&self, stream: &StreamId, key: &str) -> Result<bool> {
+        let is_in = |commits: Vec<Commit>| commits.iter().flat_map(|commit| &commit.keys).any(|used| used == key);
+        Ok(self.records.get::<KeyCopy>(&Key::new(stream, key)).await?.is_some()
+            || is_in(self.log.newest(stream, 200).await?))
+    }
 }

@@ -2,8 +2,11 @@
 
 use super::{club::*, findings, problems};
 use crate::messaging::support::{after_calls, crashing};
-use foldbook::operate::{DeployAdmin, RefusedAdmin};
-use foldbook_core::App;
+use foldbook::{
+    Batch, Request,
+    operate::{DeployAdmin, RefusedAdmin},
+};
+use foldbook_core::prelude::*;
 use foldbook_tests::{Instance, Stack};
 use serde_json::json;
 use std::time::Duration;
@@ -86,4 +89,58 @@ async fn verify_names_a_value_that_is_free_and_should_not_be() {
         assert_eq!(DeployAdmin::of(&stack.store).backfill(rule).await.unwrap(), 1);
     }
     assert_eq!(problems(&stack).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_stream_that_does_not_fold_is_reported_and_holds_up_no_other() {
+    let stack = Stack::new(lawless).await;
+    join(&stack.api, "ann", "1", "ann").await.ok();
+    let next = admitted(&stack, strict()).await;
+    let stranger = stack.another_with(club::<Misreader>("other")).await;
+    stranger.api.post("/members/odd/pay", json!({"cents": 1})).await.ok();
+    next.tick().await;
+    join(&next.api, "bob", "1", "bob").await.refused("badge-taken");
+    let reported = json!(RefusedAdmin::of(&next.store).refused_steps(10).await.unwrap());
+    assert_eq!(foldbook_tests::column(reported.as_array().unwrap(), "/stream"), ["member-odd"; 2]);
+}
+
+/// Its `claims` depends on the state, which each command of a batch changes.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+struct Wearer(Option<String>);
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+enum Swap {
+    Wear { badge: String },
+}
+
+impl Aggregate for Wearer {
+    const NAME: &str = "wearer";
+    const COLLECTION: &str = "wearers";
+    type Command = Swap;
+    type Internal = ();
+    type Event = Swap;
+
+    fn decide(&self, swap: Swap, _: &Context<Self>) -> Decision<Swap> {
+        Ok(vec![swap])
+    }
+
+    fn evolve(&mut self, Recorded { data: Swap::Wear { badge }, .. }: &Recorded<Swap>) {
+        self.0 = Some(badge.clone());
+    }
+
+    fn claims(&self, Swap::Wear { badge }: &Swap) -> Vec<Claim> {
+        let released = self.0.iter().map(|old| Unique::new("badge", old).release());
+        released.chain([Unique::new("badge", badge).take(Refusal::new("badge-taken", "no"))]).collect()
+    }
+}
+
+#[tokio::test]
+async fn a_value_that_a_batch_has_taken_and_released_stays_free() {
+    let stack = Stack::new(|| club::<Wearer>("first")).await;
+    let wear = |badge: &str| Swap::Wear { badge: badge.into() };
+    let batch = Batch::default().with::<Wearer>("ann", wear("x")).with::<Wearer>("ann", wear("y"));
+    stack.store.batch(batch, Request::by(Caller::local())).await.unwrap();
+    assert_eq!(problems(&stack).await, [""; 0]);
+    DeployAdmin::of(&stack.store).backfill("badge").await.unwrap();
+    stack.api.post("/wearers/bob/wear", json!({"badge": "x"})).await.ok();
 }

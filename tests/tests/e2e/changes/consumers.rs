@@ -1,10 +1,10 @@
 //! Views and publishers that go, and come back.
 
-use super::{club::*, concerns, problems};
+use super::{club::*, concerns, findings, problems};
 use crate::messaging::support::crashing;
-use foldbook::audit::Health;
-use foldbook_core::App;
-use foldbook_tests::{Instance, Stack, column};
+use foldbook::{audit::Health, operate::ParkedAdmin};
+use foldbook_core::{App, Version};
+use foldbook_tests::{Fault, Instance, Stack, column};
 use serde_json::Value;
 use std::time::Duration;
 
@@ -89,4 +89,41 @@ async fn a_publisher_that_returns_sends_what_it_missed_in_order_while_another_ha
         !format!("{:?}", stack.scan("state").await).contains(r#"\"publisher:second.v1\":["#),
         "they are joined again"
     );
+}
+
+#[tokio::test]
+async fn a_rollback_past_a_saga_that_replaced_another_does_not_repeat_its_work() {
+    let first = || club::<Member>("first").saga::<Count<USUAL>>();
+    let stack = Stack::new(first).await;
+    stack.deploy(club::<Member>("neither")).await;
+    let successor = stack.deploy(club::<Member>("successor").saga::<Count<RENAMED>>()).await;
+    pay(&successor.api, "ann", 40).await.ok();
+    stack.relay_on(&successor).await;
+
+    for _ in 0..2 {
+        let back = stack.deploy(first()).await;
+        pay(&back.api, "ann", 1).await.ok();
+        stack.relay_on(&back).await;
+        assert_eq!((counted(&back.api).await, concerns(&back).await), (40.into(), vec!["unfit-code"]));
+    }
+    let again = stack.deploy(club::<Member>("successor").saga::<Count<RENAMED>>()).await;
+    assert_eq!((counted(&again.api).await, concerns(&again).await), (42.into(), vec![]));
+}
+
+#[tokio::test]
+async fn work_that_a_rollback_has_left_parked_holds_up_no_fix_and_can_be_given_up() {
+    let stack = Stack::new(|| club::<Member>("first")).await;
+    let second = stack.deploy(club::<Member>("second").saga::<Count<USUAL>>()).await;
+    pay(&second.api, "ann", 1).await.ok();
+    second.faults.always(Fault::dynamodb("AccessDeniedException"), |call| call.is("PutItem", "events"));
+    stack.relay_on(&second).await;
+    let lacks_it = "saga:count has parked work on member-ann, and this build lacks it";
+    assert_eq!(findings(&stack, club::<Member>("fix")).await, [format!("Refused: {lacks_it}")]);
+
+    stack.deploy(club::<Member>("first")).await;
+    let fix = stack.deploy(club::<Member>("fix")).await;
+    assert_eq!(concerns(&fix).await, ["parked-work"]);
+    let ann = "member-ann".parse().unwrap();
+    ParkedAdmin::of(&fix.store).skip(&ann, "saga:count", Version::new(1), "sam", "not wanted").await.unwrap();
+    assert_eq!(concerns(&fix).await, [""; 0]);
 }

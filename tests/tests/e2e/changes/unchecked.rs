@@ -1,9 +1,12 @@
 //! Code that runs although no deploy has admitted it.
 
 use super::{club::*, concerns};
-use crate::{messaging::support::parked, running_sum::add};
+use crate::{
+    messaging::support::parked,
+    running_sum::{Command, add},
+};
 use foldbook::{Store, lambda::handlers, operate::ParkedAdmin};
-use foldbook_core::App;
+use foldbook_core::{App, Effect, EffectError, Steps};
 use foldbook_tests::{Fault, Instance, Stack, deadline};
 use std::time::Duration;
 
@@ -70,6 +73,42 @@ async fn a_step_that_was_sent_is_not_sent_again_under_another_name() {
     assert_eq!(counted(&unfit.api).await, 42);
     let error = &ParkedAdmin::of(&unfit.store).parked(1).await.unwrap()[0].parked.error;
     assert!(error.contains(r#"its step "all" has been sent to tally-all"#), "{error}");
+}
+
+/// The same steps as the saga's.
+struct Charge(&'static str);
+
+impl Effect for Charge {
+    type Source = Member;
+    const NAME: &str = "charge";
+
+    fn wants(_: &Deed) -> bool {
+        true
+    }
+
+    async fn run(&self, _: foldbook_core::Call<Member>) -> Result<Steps, EffectError> {
+        let mut steps = Steps::default();
+        steps.send::<Till>(self.0, "all", Command::Add { amounts: vec![10] });
+        steps.send::<Till>("last", "last", Command::Add { amounts: vec![10] });
+        Ok(steps)
+    }
+}
+
+/// No check can run an effect, so every build is unchecked in this.
+#[tokio::test]
+async fn nor_is_a_step_that_an_effect_has_sent() {
+    let stack = Stack::new(|| club::<Member>("first").effect(Charge("fee"))).await;
+    stack.faults.always(Fault::dynamodb("AccessDeniedException"), |call| {
+        call.is("PutItem", "events") && call.body.contains("tally-last")
+    });
+    pay(&stack.api, "ann", 2).await.ok();
+    stack.relay().await;
+    for (sources, step, waiting) in [("renamed", "commission", 1), ("named back", "fee", 0)] {
+        stack.clock.advance(Duration::from_hours(1));
+        let next = stack.deploy(club::<Member>(sources).effect(Charge(step))).await;
+        stack.relay_on(&next).await;
+        assert_eq!((counted(&next.api).await, parked(&next).await.len()), (10.into(), waiting));
+    }
 }
 
 #[tokio::test]

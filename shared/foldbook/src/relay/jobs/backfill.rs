@@ -8,18 +8,21 @@ use crate::{
     commands::{Holders, LastClaims, ValueName, taken_by},
     failure::Result,
     handles::Handles,
-    log::Log,
+    log::{Log, chain},
     reactions::Refusals,
     streams::{Aggregates, Fold},
 };
 use foldbook_core::{StreamId, Version, erased::Claimed};
 use futures::TryStreamExt;
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 /// What a stream holds by its history.
 struct DueClaims {
     head: Version,
-    last: LastClaims,
+    last: BTreeMap<ValueName, Claimed>,
 }
 
 pub(crate) struct Backfiller {
@@ -46,7 +49,13 @@ impl Backfiller {
     pub async fn stream(&self, stream: &StreamId, rules: &BTreeSet<String>) -> Result<bool> {
         let mut tries = self.aws.tries(Limit::ONE_RECORD);
         loop {
-            let mut due = self.due_claims(stream).await?;
+            let mut due = match self.due_claims(stream).await {
+                // It must not keep every other stream from taking a value.
+                Err(failure) if failure.is_fault() => {
+                    return self.refusals.keep_unfolded(stream, rules).await.map(|()| false);
+                }
+                folded => folded?,
+            };
             due.last.retain(|name, _| rules.contains(name.rule()));
             let has_claims = !due.last.is_empty();
             if self.try_claims(stream, due).await? {
@@ -79,7 +88,10 @@ impl Backfiller {
 
     /// Code without the rule has not recorded what the holder gave up. Says whether that was so.
     async fn release_if_stale(&self, holder: &StreamId, name: &ValueName, value: &str) -> Result<bool> {
-        let DueClaims { head, last } = self.due_claims(holder).await?;
+        let DueClaims { head, last } = match self.due_claims(holder).await {
+            Err(failure) if failure.is_fault() => return Ok(false),
+            folded => folded?,
+        };
         let is_stale = last.get(name).and_then(taken_by).is_none_or(|(own, _)| own != value);
         if is_stale {
             self.write(holder, head, name.release()).await?;
@@ -102,13 +114,14 @@ impl Backfiller {
 
     async fn due_claims(&self, stream: &StreamId) -> Result<DueClaims> {
         let mut fold = Fold::empty(self.aggregates.of(stream)?);
-        let mut last = LastClaims::new();
+        let mut last = LastClaims::default();
         let mut commits = self.log.read_all(stream).commits();
         while let Some(commit) = commits.try_next().await? {
-            self.holders.add_claims(&commit, &*fold.state, &mut last).await?;
-            fold.apply(&commit)?;
+            chain::check_link(fold.head, &commit).map_err(|flaw| flaw.at(&commit))?;
+            self.holders.fold(&commit, &mut *fold.state, &mut last, |_| Ok(())).await?;
+            fold.move_past(&commit);
             fold.drop_keys();
         }
-        Ok(DueClaims { head: fold.head.version, last })
+        Ok(DueClaims { head: fold.head.version, last: last.claims })
     }
 }
