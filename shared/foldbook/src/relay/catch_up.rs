@@ -94,7 +94,7 @@ impl CatchUp {
         diverged_views: &[ConsumerId],
     ) -> Result<(), Interrupted> {
         let mut consumers = self.consumers.of(stream, round.registry);
-        if consumers.is_empty() && !self.saver.crosses_a_snapshot_interval(stream, hints) {
+        if consumers.is_empty() && !self.saver.may_need_a_snapshot(stream, hints) {
             return Ok(());
         }
         consumers.retain(|consumer| round.only.includes(&consumer.id));

@@ -7,22 +7,32 @@ use super::{
     waiting::{PassOutcome, Transition, transition},
 };
 use crate::{
-    aws::{Aws, Limit, Revised},
+    aws::{Aws, Limit, Revised, lock},
     encoding::raw_json,
     failure::{Failure, Result},
     handles::Handles,
-    log::{Commit, Log},
+    log::{Commit, Log, TenantStream},
     progress::{Code, ConsumerId, FollowerId, InlineState, Position, PositionRecords, Positions, Registrar, Stop},
     streams::{Aggregates, Fold, Snapshots},
     work::{Lane, QUICK, WorkMessage, WorkQueue},
 };
 use foldbook_core::{StreamId, Timestamp, Version};
 use futures::future::join_all;
-use std::{sync::Arc, time::Duration};
+use lru::LruCache;
+use std::{
+    num::NonZero,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 use tokio::time::{Instant, timeout};
 
 /// What the positions' body and the stream's name may take of a write unit's 1,024 bytes.
 const ONE_UNIT: usize = 970;
+
+const STREAMS_KEPT: NonZero<usize> = NonZero::new(10_000).unwrap();
+
+/// The streams with no consumer whose snapshot this process has looked at.
+struct MetStreams(Mutex<LruCache<TenantStream, ()>>);
 
 pub(super) struct Saver {
     aws: Arc<Aws>,
@@ -32,6 +42,7 @@ pub(super) struct Saver {
     registrar: Arc<Registrar>,
     snapshots: Snapshots,
     queue: WorkQueue,
+    met: Arc<MetStreams>,
 }
 
 /// A snapshot that has just been written. Its position says when the next is due.
@@ -55,6 +66,7 @@ impl Saver {
             registrar: handles.registrar.clone(),
             snapshots: handles.snapshots.clone(),
             queue: WorkQueue::new(&handles.aws),
+            met: handles.per_process(|_| MetStreams(Mutex::new(LruCache::sparse(STREAMS_KEPT)))),
         }
     }
 
@@ -111,13 +123,16 @@ impl Saver {
         Ok(())
     }
 
-    /// Whether one of these commits ends a snapshot period. That needs no read to tell.
-    pub fn crosses_a_snapshot_interval(&self, stream: &StreamId, commits: &[Commit]) -> bool {
+    /// Whether one of these commits ends a snapshot period, or the stream's snapshot may be an earlier build's. That
+    /// needs no read to tell.
+    pub fn may_need_a_snapshot(&self, stream: &StreamId, commits: &[Commit]) -> bool {
         let Ok(aggregate) = self.aggregates.of(stream) else { return false };
-        commits.iter().any(|commit| {
-            let before = Version::new(commit.version.get().saturating_sub(1));
-            periods(commit.last(), aggregate.snapshot_every) > periods(before, aggregate.snapshot_every)
-        })
+        let period = |version| periods(version, aggregate.snapshot_every);
+        let has_one = commits.last().is_some_and(|last| period(last.last()) > period(Version::ZERO));
+        let is_new_here = has_one && lock(&self.met.0).put(self.log.name_of(stream), ()).is_none();
+        let ends_one =
+            |commit: &Commit| period(commit.last()) > period(Version::new(commit.version.get().saturating_sub(1)));
+        is_new_here || commits.iter().any(ends_one)
     }
 
     /// A snapshot only saves time, so failing to take one is no reason to stop.

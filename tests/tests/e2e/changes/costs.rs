@@ -63,3 +63,16 @@ async fn a_long_stream_has_a_new_snapshot_before_its_first_command_and_its_keys_
     assert!(cold.faults.take_items_read("events") < 50);
     assert_eq!(add(&keyed(&cold), "long", &[1]).await.ok()["version"], 1);
 }
+
+#[tokio::test]
+async fn the_next_commit_brings_a_new_snapshot_also_where_a_stream_has_no_consumer() {
+    let stack = Stack::unstarted(|| tallies("first"), |resources| resources.feed_partitions = 0).await;
+    seed(&stack, "a", Head::default(), 250, 1).await;
+    stack.relay().await;
+    let next = stack.deploy(tallies("next")).await;
+    add(&next.api, "a", &[1]).await.ok();
+    stack.relay_on(&next).await;
+    let cold = stack.another_with(tallies("next")).await;
+    add(&cold.api, "a", &[1]).await.ok();
+    assert!(cold.faults.take_items_read("events") < 50);
+}
