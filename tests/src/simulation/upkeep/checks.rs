@@ -140,6 +140,8 @@ async fn a_seat_has_one_holder(store: &Store, notes: &Notes) -> Finding {
     if notes.lost_events_alone {
         return Ok(());
     }
+    let clashes = operate::RefusedAdmin::of(store).refused_steps(1).await.map_err(text)?;
+    require!(clashes.is_empty(), "no two desks had one seat, but a backfill reports {clashes:?}");
     let mut holders = BTreeMap::<u64, &StreamId>::new();
     for commit in &notes.commits {
         match deed_of(commit) {

@@ -35,7 +35,7 @@ const BETWEEN_DEPLOYS: Duration = Duration::from_secs(30);
 pub async fn run(world: Arc<World>) -> Report {
     let start = world.below(4);
     match start {
-        0 => shift(&world, None).await,
+        0 => shift(&world, Duty::Nothing).await,
         1 => add_the_rule(&world).await,
         _ => migrate(&world).await,
     }
@@ -52,7 +52,7 @@ pub async fn run(world: Arc<World>) -> Report {
     // There, back, and there again.
     for release in [second, Release::default(), second].into_iter().take(deploys as usize) {
         sleep(BETWEEN_DEPLOYS).await;
-        shift(&world, Some(release)).await;
+        shift(&world, Duty::Deploy(release)).await;
     }
     let mut work = BTreeMap::from([("backfills", u64::from(start == 1)), ("migrations", u64::from(start > 1))]);
     work.insert("undeclared renames", renames);
@@ -71,16 +71,28 @@ pub async fn run(world: Arc<World>) -> Report {
     Report::of(&world, violations, work)
 }
 
-/// Everyone works for a while, and the operator may deploy a release meanwhile.
-async fn shift(world: &Arc<World>, release: Option<Release>) {
+/// What the operator does during a shift.
+#[derive(Clone, Copy)]
+enum Duty {
+    Nothing,
+    Deploy(Release),
+    /// `rebuild --unique`, several times over.
+    Backfill,
+}
+
+async fn shift(world: &Arc<World>, duty: Duty) {
     let (pace, over) = ([30, 200, 900][world.index(3)], &Cell::new(false));
     let (mut writers, mut relays) = (Process::several::<3>(world, "command"), Process::several::<5>(world, "relay"));
     let [mut operator, mut maintenance, mut jobs, mut worker] =
         ["operator", "maintenance", "jobs", "worker"].map(|name| Process::new(world, name));
     let mut planned = Vec::from_iter(writers.iter_mut().map(|process| times(process, 8, pace, act)));
-    planned.extend(
-        release.map(|release| times(&mut operator, 1, pace, async move |own: &mut Process| deploy(own, release).await)),
-    );
+    match duty {
+        Duty::Nothing => {}
+        Duty::Deploy(release) => {
+            planned.push(times(&mut operator, 1, pace, async move |own: &mut Process| deploy(own, release).await))
+        }
+        Duty::Backfill => planned.push(times(&mut operator, 6, pace, backfill)),
+    }
     planned.push(times(&mut maintenance, 2, 4 * pace, workers::tick));
     // During a deploy, instances of both releases work side by side until each is replaced.
     let relay = async |process: &mut Process| {
@@ -133,6 +145,10 @@ async fn deploy(operator: &mut Process, release: Release) {
     }
 }
 
+async fn backfill(operator: &mut Process) {
+    operator.attempt(async |store, _| DeployAdmin::of(store).backfill("seat").await).await;
+}
+
 async fn catch_up(operator: &mut Process) {
     workers::start_reconcile(operator).await;
     workers::come_to_rest(operator).await;
@@ -142,19 +158,20 @@ async fn catch_up(operator: &mut Process) {
 async fn add_the_rule(world: &Arc<World>) {
     world.journal().desks.release.edit = Edit::NoRule;
     calmly(world, workers::tick).await;
-    shift(world, None).await;
+    shift(world, Duty::Nothing).await;
     calmly(world, async |operator| deploy(operator, Release::default()).await).await;
-    shift(world, None).await;
+    shift(world, Duty::Nothing).await;
+    shift(world, Duty::Backfill).await;
 }
 
 /// The check must refuse this release. In half of the runs it then serves all the same, until the first is back.
 async fn rename_in_silence(world: &Arc<World>) {
     let renamed = Release { naming: Naming::Undeclared, ..Release::default() };
     calmly(world, workers::tick).await;
-    shift(world, Some(renamed)).await;
+    shift(world, Duty::Deploy(renamed)).await;
     if world.one_in(2) {
         world.journal().desks.release = renamed;
-        shift(world, None).await;
+        shift(world, Duty::Nothing).await;
     }
     calmly(world, async |operator| deploy(operator, Release::default()).await).await;
 }
@@ -172,12 +189,12 @@ async fn calmly<T>(world: &Arc<World>, work: impl AsyncFnOnce(&mut Process) -> T
 /// feed's pause and while a job fills it.
 async fn migrate(world: &Arc<World>) {
     calmly(world, workers::tick).await;
-    shift(world, None).await;
+    shift(world, Duty::Nothing).await;
     calmly(world, async |_| tables::go_back_to_format_1(world).await).await;
-    shift(world, None).await;
+    shift(world, Duty::Nothing).await;
     calmly(world, workers::tick).await;
     sleep(MIGRATION_LASTS).await;
-    shift(world, None).await;
+    shift(world, Duty::Nothing).await;
 }
 
 /// Loses a shift's commits, as docs/restoring.md has it, but reopens at once.
@@ -186,14 +203,14 @@ async fn restore(world: &Arc<World>) {
     let tables = [&resources.events_table, &resources.state_table];
     let backup = Backup::take(world, &tables[..if events_alone { 1 } else { 2 }]).await;
     let kept = world.journal().desks.clone();
-    shift(world, None).await;
+    shift(world, Duty::Nothing).await;
     calmly(world, async |operator| {
         backup.restore(world).await;
         world.journal().desks = Notes { lost_events_alone: events_alone, ..kept };
         workers::start_reconcile(operator).await;
     })
     .await;
-    shift(world, None).await;
+    shift(world, Duty::Nothing).await;
 }
 
 /// What the docs ask of an operator after a restore.

@@ -75,6 +75,10 @@ impl Backfiller {
                     continue;
                 }
                 if !self.release_if_stale(&holder, &name, value).await? {
+                    // It is no clash if this stream has passed the value on since it was folded.
+                    if self.log.head_version(stream).await? != head {
+                        return Ok(false);
+                    }
                     self.refusals.keep_clash(stream, &holder, &name, refusal.clone()).await?;
                     continue;
                 }
