@@ -15,13 +15,8 @@ use crate::{
 };
 use foldbook_core::Timestamp;
 use serde::Serialize;
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
-/// No further stream of the sample is begun after this long.
-const SAMPLE_FOR: Duration = Duration::from_secs(20);
 /// DynamoDB's limit on an item is 400 KB.
 const MAX_MANIFEST_BYTES: usize = 350 * 1024;
 
@@ -104,8 +99,7 @@ impl Checker {
 
     /// Runs the build's code on the sample, and on the work that waits.
     async fn try_out(&self, Situation { registry, code, .. }: Situation<'_>, deadline: Deadline) -> Result<Sampled> {
-        let mut sampled =
-            Box::pin(Sampler::new(&self.handles, registry, code).take(deadline.within(SAMPLE_FOR))).await?;
+        let mut sampled = Box::pin(Sampler::new(&self.handles, registry, code).take(deadline)).await?;
         sampled.findings.extend(Box::pin(WaitingWork::new(&self.handles, registry).findings()).await?);
         sampled.findings.extend(Box::pin(Reactor::new(&self.handles).moved_steps(registry)).await?);
         Ok(sampled)

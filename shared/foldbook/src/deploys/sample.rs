@@ -17,8 +17,11 @@ use futures::{FutureExt, TryStreamExt};
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::Duration,
 };
 
+/// No further stream is begun after this long.
+const SAMPLE_FOR: Duration = Duration::from_secs(20);
 const WITNESSES: usize = 200;
 const SEGMENTS: u32 = 8;
 const STREAMS_A_SEGMENT: usize = 12;
@@ -74,9 +77,11 @@ impl<'a> Sampler<'a> {
         Self { handles, terms, further_commits: AtomicUsize::new(0) }
     }
 
-    /// Streams that there is no time for are left out, and it says so.
+    /// Streams that there is no time for are left out, and it says so. It fails if there was time for hardly any.
     pub async fn take(&self, deadline: Deadline) -> Result<Sampled> {
         let chosen = self.choose().await?;
+        // The choice can take long, as under throttling.
+        let deadline = deadline.within(SAMPLE_FOR);
         let inspect = async |(name, versions): (TenantStream, Vec<Version>)| {
             if deadline.has_passed() { Ok(None) } else { self.inspect(name, &versions).await.map(Some) }
         };
@@ -85,6 +90,9 @@ impl<'a> Sampler<'a> {
         let inspected = side_by_side_up_to(STREAMS_AT_ONCE, work).await.into_iter().collect::<Result<Vec<_>>>()?;
         let mut streams = Vec::from_iter(inspected.into_iter().flatten());
         streams.sort_by(|a, b| a.name.cmp(&b.name));
+        if streams.len() < wanted.min(STREAMS_AT_ONCE) {
+            return Err(Failure::out_of_time());
+        }
         let mut sampled = Sampled::default();
         if streams.len() < wanted {
             let what = format!("there was time for only {} of the sample's {wanted} streams", streams.len());
