@@ -43,6 +43,8 @@ pub(crate) struct Consumer<'a> {
     /// Whether it is a generation that is being built beside the one that is served.
     pub is_candidate: bool,
     pub at: Position,
+    /// Where it was when the pass began.
+    pub began_at: Position,
     pub partly: Option<Partly>,
     /// For the outbox and a publisher that is apart from it, whose messages it sends.
     pub publishers: Vec<ConsumerId>,
@@ -56,6 +58,7 @@ impl<'a> Consumer<'a> {
             kind,
             is_candidate: false,
             at: Position::default(),
+            began_at: Position::default(),
             partly: None,
             publishers: Vec::new(),
             stop: None,

@@ -57,6 +57,7 @@ impl Positioner {
                 continue;
             }
             consumer.at = pass.seen.record.of(&consumer.id);
+            consumer.began_at = consumer.at;
             consumer.partly = pass.seen.record.partly(&consumer.id);
             if diverged_views.contains(&consumer.id) {
                 consumer.stop = Some(Stop::Failed(Failure::fault(DIVERGED_VIEW)));

@@ -190,7 +190,10 @@ fn merged(pass: &Pass<'_>, snapshot: Option<&NewSnapshot>, aws: &Aws, code: &Cod
         }
     }
     for consumer in &pass.consumers {
-        merged.positions.advance(&consumer.id, consumer.at);
+        // A position that was only read may be of a lost history, which another worker has rewound since.
+        if consumer.at != consumer.began_at {
+            merged.positions.advance(&consumer.id, consumer.at);
+        }
         if let Some(error) = merged.add_stop(consumer, target, now) {
             tracing::error!(tenant = %aws.tenant, stream = %pass.stream, consumer = consumer.id.to_string(), %error, "parked");
         }

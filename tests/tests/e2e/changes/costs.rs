@@ -2,9 +2,11 @@
 
 use super::club::*;
 use crate::running_sum::{self, Tally, add, seed};
-use foldbook::{lambda::handlers, operate::DeployAdmin};
-use foldbook_core::App;
-use foldbook_tests::{Call, Head, Instance, Stack};
+use foldbook::{Request, lambda::handlers, operate::DeployAdmin};
+use foldbook_core::{App, Caller};
+use foldbook_tests::{Call, Fault, Head, Instance, Stack};
+use std::time::Duration;
+use tokio::time::Instant;
 
 fn operations(instance: &Instance) -> Vec<String> {
     instance.faults.take_calls().into_iter().map(|Call { operation, .. }| operation).collect()
@@ -75,4 +77,17 @@ async fn the_next_commit_brings_a_new_snapshot_also_where_a_stream_has_no_consum
     let cold = stack.another_with(tallies("next")).await;
     add(&cold.api, "a", &[1]).await.ok();
     assert!(cold.faults.take_items_read("events") < 50);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_check_that_is_throttled_at_its_start_still_sees_a_changed_view() {
+    let stack = Stack::new(|| club::<Member>("first").projection::<Card>()).await;
+    stack.store.execute::<Member>("ann", Deed::Pay { amount: 40 }, Request::by(Caller::local())).await.unwrap();
+    stack.relay().await;
+    let next = stack.another_with(club::<Member>("next").projection::<Card<30>>()).await;
+    let until = Instant::now() + Duration::from_secs(25);
+    let throttled = move |call: &Call| call.is("Scan", "events") && Instant::now() < until;
+    next.faults.always(Fault::dynamodb("ThrottlingException"), throttled);
+    let comparison = DeployAdmin::of(&next.store).compare().await.unwrap();
+    assert!(comparison.findings[0].what.contains("the view card is rebuilt"), "{comparison:?}");
 }
