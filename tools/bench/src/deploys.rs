@@ -27,7 +27,7 @@ pub async fn run(delay: Duration) -> Result {
         commands_after(events).await?;
     }
     table(&["The check, on streams", "Events in each", "Requests", "Read units", "Seconds"]);
-    for (streams, events) in [(20, 10), (2_000, 10), (20_000, 2), (200, 500)] {
+    for (streams, events) in [(20, 2), (1_000, 2), (10_000, 2), (40, 400)] {
         check_of(streams, events, delay).await?;
     }
     Ok(())
@@ -41,10 +41,13 @@ fn build(sources: &'static str) -> App {
 async fn commands_after(events: usize) -> Result {
     let mut rig = Rig::on_disk().await?;
     let first = rig.deployed(build("first")).await?;
-    for _ in 0..events {
-        ours::deposit(&first, 0, 1, true).await?;
+    for _ in 0..events / 100 {
+        let writer = rig.observer(build("first"))?;
+        for _ in 0..100 {
+            ours::deposit(&writer, 0, 1, true).await?;
+        }
+        settle(&mut rig, &first).await?;
     }
-    settle(&mut rig, &first).await?;
     let mut costs = vec![command(&rig, &rig.instance(build("first"))?).await?];
 
     let relay = deploy(&rig, build("second")).await?;
