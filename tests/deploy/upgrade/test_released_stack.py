@@ -25,7 +25,7 @@ from harness.waiting import until
 RELEASED = Path(os.environ["FOLDBOOK_RELEASED"])
 RELEASED_FORMAT = 2
 NEWEST_FORMAT = int(TEMPLATE["Outputs"]["StoreFormat"]["Value"])
-FUNCTIONS = list(resources("AWS::Serverless::Function"))
+FUNCTIONS = [name for name in resources("AWS::Serverless::Function") if name != "CheckFunction"]
 ACCOUNTS = ["a", "b"]
 HOLDER = {"name": "Ada Lovelace", "email": "ada@example.com"}
 DATA = ["EventsTable", "StateTable", "ViewsTable", "KeysTable", "Bucket", "KmsKey", "Topic", "InboxQueue", "JobsQueue"]

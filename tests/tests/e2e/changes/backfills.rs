@@ -7,7 +7,7 @@ use foldbook::{
     operate::{DeployAdmin, RefusedAdmin},
 };
 use foldbook_core::prelude::*;
-use foldbook_tests::{Instance, Stack};
+use foldbook_tests::{Fault, Instance, Stack};
 use serde_json::json;
 use std::time::Duration;
 
@@ -143,4 +143,24 @@ async fn a_value_that_a_batch_has_taken_and_released_stays_free() {
     assert_eq!(problems(&stack).await, [""; 0]);
     DeployAdmin::of(&stack.store).backfill("badge").await.unwrap();
     stack.api.post("/wearers/bob/wear", json!({"badge": "x"})).await.ok();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backfill_does_not_take_a_value_that_its_stream_has_just_released() {
+    let stack = Stack::new(strict).await;
+    let request = || Request::by(Caller::local());
+    let earlier = stack.another_with(lawless()).await;
+    let joining = Deed::Join { badge: "1".into(), email: Personal::new("ann@example.com".into()) };
+    earlier.store.execute::<Member>("ann", joining, request()).await.unwrap();
+
+    let slow = stack.another().await;
+    slow.faults.once(Fault::Slow(Duration::from_secs(2)), |call| !call.is_read());
+    let leave = async {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        stack.store.execute::<Member<true>>("ann", Deed::Leave { badge: "1".into() }, request()).await.unwrap();
+    };
+    let admin = DeployAdmin::of(&slow.store);
+    tokio::join!(admin.backfill("badge"), leave).0.unwrap();
+    assert_eq!(slow.faults.injected(), 1);
+    assert_eq!(stack.store.holder(&Unique::new("badge", "1"), &Caller::local()).await.unwrap(), None);
 }
