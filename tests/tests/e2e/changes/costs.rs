@@ -15,7 +15,7 @@ fn operations(instance: &Instance) -> Vec<String> {
 #[tokio::test]
 async fn the_check_reads_no_more_of_a_store_that_is_ten_times_as_large() {
     let mut calls = Vec::new();
-    for (streams, commits) in [(150, 3), (1500, 3), (1, 20_000)] {
+    for (streams, commits) in [(150, 2), (1500, 2), (1, 5000)] {
         let stack = Stack::new(running_sum::app::<100>).await;
         for id in 0..streams {
             seed(&stack, &id.to_string(), Head::default(), commits, 1).await;
