@@ -4,6 +4,14 @@ from harness.edited import build
 from harness.market import Market
 
 
+def pytest_addoption(parser):
+    parser.addoption("--every", type=int, default=1, metavar="N", help="run only every Nth test")
+
+
+def pytest_collection_modifyitems(config, items):
+    items[:] = items[:: config.getoption("every")]
+
+
 @pytest.fixture(scope="session")
 def seeded(tmp_path_factory):
     return Market.seeded(tmp_path_factory.mktemp("seeded"), build(tmp_path_factory.mktemp("unedited")))
