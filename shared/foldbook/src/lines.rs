@@ -1,4 +1,4 @@
-//! The one reader of users' text files, and JSON Lines on top of it.
+//! Reads and writes the JSON Lines of Foldbook's own files: exports, digests and recordings.
 
 use crate::{
     error::Error,

@@ -12,7 +12,6 @@ use foldbook::{
 };
 use foldbook_cli::local::{self, Emulator};
 use foldbook_core::App;
-use futures::StreamExt;
 use serde_json::{Value, json};
 use std::{fs, io, path::Path, time::Duration};
 use tempfile::TempDir;
@@ -126,11 +125,11 @@ impl Parsers {
         self.send("GET", &format!("{}&cursor={cursor}", LISTS[list]), Value::Null)["statusCode"] == 200
     }
 
-    /// JSON Lines if it starts with a brace, and otherwise CSV. What reads is then checked against the domain.
+    /// What reads is then checked against the domain.
     fn adopt(&self, input: &[u8]) -> bool {
-        let path = self.folder.path().join(if input.starts_with(b"{") { "input.jsonl" } else { "input.csv" });
+        let path = self.folder.path().join("history");
         fs::write(&path, input).unwrap();
-        let entries = || foldbook_cli::entries_of_file(&path).boxed_local();
+        let entries = || foldbook_cli::entries_of_file(&path, "--zone Europe/Amsterdam --epoch seconds");
         let copier = Copier::of(&self.store);
         let dry_run = copier.adopt(entries, Adoption { dry_run: true, ..Adoption::default() });
         self.runtime.block_on(dry_run).is_ok_and(|checked| checked.problem_count == 0)

@@ -11,26 +11,28 @@ use std::{
 use tokio_postgres::{Client, NoTls};
 
 /// A server with no port. It is reached through a socket in its own folder.
-struct Server {
+pub struct Server {
     process: Child,
     folder: tempfile::TempDir,
 }
 
 const NOBODY: u32 = 65534;
 
-/// PostgreSQL does not run as root.
-fn program(name: &str, folder: &Path) -> Command {
+fn installed(name: &str) -> PathBuf {
     let missing = "PostgreSQL is not installed: run scripts/test rust, or apt-get install postgresql";
     let versions = std::fs::read_dir("/usr/lib/postgresql").expect(missing).map(|entry| entry.unwrap().path());
-    let path: PathBuf =
-        versions.map(|version| version.join("bin").join(name)).find(|path| path.exists()).expect(missing);
-    let (mut command, owner) = (Command::new(path), folder.metadata().unwrap());
+    versions.map(|version| version.join("bin").join(name)).find(|path| path.exists()).expect(missing)
+}
+
+/// PostgreSQL does not run as root.
+fn program(name: &str, folder: &Path) -> Command {
+    let (mut command, owner) = (Command::new(installed(name)), folder.metadata().unwrap());
     command.uid(owner.uid()).gid(owner.gid()).current_dir(folder).stdout(Stdio::null()).args(["-D", "data"]);
     command
 }
 
 impl Server {
-    fn start() -> Self {
+    pub fn start() -> Self {
         let folder = tempfile::tempdir().unwrap();
         if folder.path().metadata().unwrap().uid() == 0 {
             std::os::unix::fs::chown(folder.path(), Some(NOBODY), Some(NOBODY)).unwrap();
@@ -42,7 +44,18 @@ impl Server {
         Self { process: server.spawn().unwrap(), folder }
     }
 
-    async fn connect(&self) -> Client {
+    /// What one of PostgreSQL's clients, such as `psql`, prints. It sees none of the machine's settings.
+    #[track_caller]
+    pub fn output_of(&self, client: &str, arguments: &[&str]) -> Vec<u8> {
+        let mut command = Command::new(installed(client));
+        command.env_clear().env("PGHOST", self.folder.path()).env("HOME", self.folder.path());
+        command.envs([("PGUSER", "test"), ("PGDATABASE", "postgres"), ("PGCLIENTENCODING", "UTF8")]);
+        let output = command.args(arguments).output().unwrap();
+        assert!(output.status.success(), "{arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
+        output.stdout
+    }
+
+    pub async fn connect(&self) -> Client {
         let (address, mut client) = (format!("host={} user=test dbname=postgres", self.folder.path().display()), None);
         eventually("PostgreSQL answers", async || {
             let Ok((connected, connection)) = tokio_postgres::connect(&address, NoTls).await else { return false };

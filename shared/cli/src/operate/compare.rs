@@ -1,16 +1,12 @@
 //! `foldbook compare`
 
-use super::{findings, new_file::NewFile, report::Common};
+use super::{findings, input::open, new_file::NewFile, report::Common};
 use crate::terminal::{inert, json, printable, remark, say};
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use foldbook::copy::{Difference, compare, record};
 use foldbook_core::{App, erased::Domain};
 use serde_json::value::RawValue;
-use std::{
-    fs::File,
-    io::BufReader,
-    path::{Path, PathBuf},
-};
+use std::path::PathBuf;
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("recording").requires("export"))]
@@ -20,7 +16,7 @@ use std::{
   foldbook compare production.jsonl --against before.jsonl    with the new one
 It only reads. It exits 1 if the deploy would be refused, or with an export, if anything differs.")]
 pub(crate) struct Options {
-    /// In place of a store, a file that `export` wrote. That needs no keys
+    /// In place of a store, a file that `export` wrote, or - for standard input. That needs no keys
     #[arg(requires = "recording", conflicts_with_all = ["stack", "data_dir", "dynamodb_endpoint", "tenant"])]
     export: Option<PathBuf>,
     /// Write this build's states and rows to a new file
@@ -31,10 +27,6 @@ pub(crate) struct Options {
     against: Option<PathBuf>,
     #[command(flatten)]
     common: Common,
-}
-
-fn open(path: &Path) -> Result<BufReader<File>> {
-    Ok(BufReader::new(File::open(path).map_err(|error| anyhow!("cannot read {path:?}: {error}"))?))
 }
 
 pub(crate) async fn run(app: App, options: Options) -> Result<()> {

@@ -4,14 +4,14 @@ use crate::{
     Target,
     terminal::{json, printable, remark, say},
 };
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 use foldbook::{
     Store,
     copy::{Copier, Imported},
     operate::BuildAdmin,
 };
 use foldbook_core::App;
-use std::{fs::File, io::BufReader, path::PathBuf, time::Duration};
+use std::{path::PathBuf, time::Duration};
 use tokio::time::{Instant, sleep};
 
 #[derive(Debug, clap::Args)]
@@ -22,7 +22,7 @@ use tokio::time::{Instant, sleep};
 The whole file is checked before anything is written, and nothing is overwritten. If an import is
 interrupted, run it again: side effects stay paused until one finishes.")]
 pub(crate) struct Options {
-    /// A file that `export` wrote. It is read twice, so it cannot be a pipe
+    /// A file that `export` wrote, or - for standard input. It may be gzipped
     file: PathBuf,
     /// Take a file with a step that lacks its cause, half a batch or a missing data key, because its source is so too
     #[arg(long)]
@@ -36,12 +36,9 @@ pub(crate) struct Options {
 
 pub(crate) async fn run(app: App, options: Options) -> Result<()> {
     let path = &options.file;
-    let file = File::open(path).map_err(|error| anyhow!("cannot read {path:?}: {error}"))?;
-    if !file.metadata()?.is_file() {
-        bail!("{path:?} is not a regular file, and an import reads its file twice");
-    }
+    let file = super::input::open(path)?;
     let connection = options.target.open_or_create(app).await?;
-    let imported = Copier::of(&connection.store).allowing_torn(options.allow_torn).import(BufReader::new(file)).await;
+    let imported = Copier::of(&connection.store).allowing_torn(options.allow_torn).import(file).await;
     let imported = imported.map_err(|error| anyhow!("cannot import {path:?}: {error}"))?;
     let caught_up = finish_jobs(&connection.store, &imported.job).await;
     caught_up

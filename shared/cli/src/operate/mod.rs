@@ -11,6 +11,7 @@ pub(crate) mod findings;
 pub(crate) mod forget;
 pub(crate) mod import;
 pub(crate) mod inbox;
+mod input;
 mod jobs;
 mod new_file;
 pub(crate) mod outbox;

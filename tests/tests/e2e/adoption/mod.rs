@@ -2,6 +2,10 @@
 
 mod adopt;
 mod compare;
+mod files;
+mod pipes;
+mod postgres_exports;
+mod recipes;
 mod rewrite;
 mod spellings;
 

@@ -1,6 +1,6 @@
 //! The events table of `dynamo-es`. A Scan gives each of its aggregates' events in their order.
 
-use super::fields::{NO_ACTOR, Times};
+use super::{fields::NO_ACTOR, times::Times};
 use crate::causes;
 use aws_sdk_dynamodb::{Client, types::AttributeValue};
 use foldbook::{

@@ -1,9 +1,11 @@
 //! From the texts of a line's fields to an event.
 
+use super::times::Times;
 use foldbook_core::{
-    Timestamp, Version,
+    Version,
     erased::{RawEvent, quoted},
 };
+use serde::de::IgnoredAny;
 use std::{collections::BTreeMap, str::FromStr};
 
 pub(super) const NO_ACTOR: &str = "system:adopted";
@@ -11,67 +13,8 @@ const REQUIRED: [&str; 4] = ["stream", "type", "data", "time"];
 const OPTIONAL: [&str; 3] = ["actor", "schema", "version"];
 /// How databases write a missing value into CSV.
 const NULLS: [&str; 3] = ["", "null", "\\n"];
-
-/// How to read a time that does not say all that is needed.
-#[derive(Debug, clap::Args)]
-pub(super) struct Times {
-    /// The offset of times that have none, such as Z or -05:00. A date alone is then its midnight
-    #[arg(long, value_name = "OFFSET", allow_hyphen_values = true, value_parser = offset)]
-    zone: Option<String>,
-    /// The unit of times that are numbers, counted from 1970
-    #[arg(long, value_name = "UNIT")]
-    epoch: Option<Unit>,
-}
-
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Unit {
-    Seconds,
-    Millis,
-    Micros,
-}
-
-fn offset(text: &str) -> Result<String, String> {
-    let reads = |zone: &String| {
-        zone.starts_with(['+', '-', 'Z', 'z', 'U', 'u'])
-            && format!("2000-01-01T00:00:00{zone}").parse::<Timestamp>().is_ok()
-    };
-    let found = [text.to_owned(), format!("{text}:00")].into_iter().find(reads);
-    found.ok_or_else(|| {
-        "give Z or an offset such as +02:00. For a zone with summer time, export times with their offsets".into()
-    })
-}
-
-impl Times {
-    pub fn utc_and_seconds() -> Self {
-        Self { zone: Some("Z".into()), epoch: Some(Unit::Seconds) }
-    }
-
-    pub fn read(&self, text: &str) -> Result<Timestamp, String> {
-        let text = text.trim();
-        if let Some(number) =
-            text.parse::<f64>().ok().filter(|_| text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.'))
-        {
-            let unit = self.epoch.ok_or_else(|| format!("the time {text} is a number: give its unit with --epoch"))?;
-            let millis = match unit {
-                Unit::Seconds => (number * 1000.0).round(),
-                Unit::Millis => number,
-                Unit::Micros => number / 1000.0,
-            };
-            let time = Some(Timestamp::from_millis(millis as u64)).filter(|time| time.month().as_str() >= "1971");
-            return time
-                .ok_or_else(|| format!("the time {text} would be in 1970: is --epoch right, and is it no date?"));
-        }
-        // PostgreSQL writes an offset of whole hours as +02.
-        let in_zone =
-            |zone: &str| [format!("{text}{zone}"), format!("{text}:00{zone}"), format!("{text}T00:00:00{zone}")];
-        let mut spellings =
-            [format!("{text}:00")].into_iter().chain(self.zone.as_deref().into_iter().flat_map(in_zone));
-        Timestamp::from_str(text).or_else(|invalid| {
-            let hint = if self.zone.is_none() { ". If it only lacks the zone, give --zone" } else { "" };
-            spellings.find_map(|spelling| spelling.parse().ok()).ok_or_else(|| format!("the time {invalid}{hint}"))
-        })
-    }
-}
+/// How PostgreSQL, and MySQL or SQL Server, start a column of bytes.
+const STARTS_OF_HEX: [&str; 2] = ["\\x", "0x"];
 
 /// A field's name as this module spells it. None if it is to be ignored.
 pub(super) fn known_name(name: &str, ignored: &[String]) -> Result<Option<&'static str>, String> {
@@ -91,7 +34,7 @@ pub(super) fn known_name(name: &str, ignored: &[String]) -> Result<Option<&'stat
 }
 
 /// One line's fields, by their known names.
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub(super) struct Fields(BTreeMap<&'static str, String>);
 
 impl Fields {
@@ -119,6 +62,24 @@ impl Fields {
         self.get(name).map(read).transpose()
     }
 
+    pub fn data(&self) -> Result<String, String> {
+        let text = self.get("data").unwrap_or("{}");
+        let json = match STARTS_OF_HEX.iter().find_map(|start| text.strip_prefix(start)) {
+            Some(digits) => {
+                text_of_hex(digits).ok_or("the data is bytes that are not UTF-8 text: convert it to JSON")?
+            }
+            None => text.into(),
+        };
+        let not_json = |error| {
+            format!(
+                "the data is not JSON ({error} of the data). Convert XML or YAML first. \
+                 In a cell that is in quotes, its own quotes must be doubled"
+            )
+        };
+        serde_json::from_str::<IgnoredAny>(&json).map_err(not_json)?;
+        Ok(json)
+    }
+
     pub fn event(&self, times: &Times) -> Result<RawEvent, String> {
         self.check_has_the_required()?;
         let required = |name| self.get(name).ok_or_else(|| missing(name));
@@ -126,12 +87,16 @@ impl Fields {
             stream: required("stream")?.into(),
             kind: required("type")?.into(),
             time: times.read(required("time")?)?,
-            data: self.get("data").unwrap_or("{}").into(),
+            data: self.data()?,
             actor: self.get("actor").unwrap_or(NO_ACTOR).into(),
             schema: self.number("schema")?,
             version: self.number("version")?.map(Version::new),
         })
     }
+}
+
+fn text_of_hex(digits: &str) -> Option<String> {
+    String::from_utf8(hex::decode(digits).ok()?).ok()
 }
 
 fn missing(name: &str) -> String {
