@@ -1201,13 +1201,18 @@ Resources:
               - Effect: Allow
                 Action: [dynamodb:Scan, dynamodb:DeleteItem]
                 Resource: !GetAtt ViewsTable.Arn
-              # A migration looks at every record once.
+              # A migration looks at every record once, and so does a tenant's removal that was interrupted.
               - Effect: Allow
                 Action: [dynamodb:Scan]
-                Resource: !If
-                  - StateRestored
-                  - !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${RestoredStateTable}
-                  - !GetAtt StateTable.Arn
+                Resource:
+                  - !If
+                    - StateRestored
+                    - !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${RestoredStateTable}
+                    - !GetAtt StateTable.Arn
+                  - !If
+                    - KeysRestored
+                    - !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${RestoredKeysTable}
+                    - !GetAtt KeysTable.Arn
 
   WorkerRole:
     Type: AWS::IAM::Role

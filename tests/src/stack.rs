@@ -126,6 +126,13 @@ impl Stack {
         platform(faults, &self.resources, &self.clock, &self.variables)
     }
 
+    /// Takes on another stack's KMS key and time, as a stack must that is to import its personal data.
+    pub fn beside(self, source: &Self) -> Self {
+        std::fs::copy(source.folder().join("master.key"), self.folder().join("master.key")).unwrap();
+        self.clock.set(&source.clock.now().to_string());
+        self
+    }
+
     /// Sets a variable for all its instances.
     pub fn set(&self, name: &str, value: &str) {
         self.variables.lock().unwrap().insert(name.into(), value.into());
@@ -231,7 +238,12 @@ impl Stack {
 
 fn platform(faults: &Faults, resources: &Resources, clock: &Clock, variables: &Variables) -> Platform {
     let (clock, variables) = (clock.clone(), variables.clone());
+    let moved = clock.clone();
     Platform::new(&local::sdk_config(faults.clone()), resources.clone())
+        .with_wait_for_others(move |span| {
+            moved.advance(span);
+            Duration::ZERO
+        })
         .with_clock(move || clock.now())
         .with_variables(move |name| variables.lock().unwrap().get(name).cloned())
 }

@@ -61,6 +61,8 @@ enum Command {
     Rebuild(crate::operate::rebuild::Options),
     /// Erase a subject's personal data permanently
     Forget(crate::operate::forget::Options),
+    /// List the tenants, or pause or resume one
+    Tenants(crate::operate::tenants::Options),
     /// Close a tenant permanently, and delete all that it has
     RemoveTenant(crate::operate::remove_tenant::Options),
     /// Move old commits from the events table to the bucket
@@ -127,6 +129,7 @@ async fn dispatch(command: Command, app: App) -> Result<()> {
         Command::Verify(options) => crate::operate::verify::run(app, options).await,
         Command::Rebuild(options) => crate::operate::rebuild::run(app, options).await,
         Command::Forget(options) => crate::operate::forget::run(app, options).await,
+        Command::Tenants(options) => crate::operate::tenants::run(app, options).await,
         Command::RemoveTenant(options) => crate::operate::remove_tenant::run(app, options).await,
         Command::Archive(options) => crate::operate::archive::run(app, options).await,
         Command::Export(options) => crate::operate::export::run(app, options).await,

@@ -27,7 +27,6 @@ pub mod testing;
 
 pub use command_line::run;
 #[doc(hidden)]
-#[doc(hidden)]
 pub use operate::adopt::entries_of_file;
 #[doc(hidden)]
 pub use target::{Connection, Target};

@@ -6,9 +6,16 @@ use crate::{
 };
 use anyhow::{Result, anyhow, bail};
 use aws_config::{BehaviorVersion, SdkConfig};
-use foldbook::{Platform, Resources, Store, lambda::handlers, operate::BuildAdmin};
+use foldbook::{
+    Platform, Resources, Store,
+    lambda::handlers,
+    operate::{BuildAdmin, TenantAdmin},
+};
 use foldbook_core::{App, Tenant};
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 /// The data folder when none is named.
 pub(crate) const DEFAULT_DATA_DIR: &str = ".foldbook";
@@ -43,10 +50,14 @@ pub struct Connection {
 }
 
 impl Target {
-    /// Opens the deployment. A data folder must exist, so that a typo is not reported as an empty store.
+    /// Opens the deployment. Its data folder and its tenant must exist, so that a typo is not reported as an empty store.
     pub async fn open(&self, app: App) -> Result<Connection> {
         self.require_a_store()?;
-        self.open_or_create(app).await
+        let connection = self.open_or_create(app).await?;
+        if self.tenant.is_some() {
+            TenantAdmin::of(&connection.store).require_known().await?;
+        }
+        Ok(connection)
     }
 
     /// Like [`Target::open`], for a command that says itself whether the app fits. It migrates nothing.
@@ -73,7 +84,7 @@ impl Target {
         Ok((deployment, recorded.app))
     }
 
-    /// Like [`Target::open`], but makes a data folder that is missing.
+    /// Like [`Target::open`], but makes a data folder that is missing, and takes a new tenant.
     pub async fn open_or_create(&self, app: App) -> Result<Connection> {
         self.connect(|deployment| Connection::new(app, deployment)).await
     }
@@ -105,7 +116,6 @@ impl Target {
         }
         if let Some(tenant) = &self.tenant {
             connection.store = connection.store.for_tenant(tenant)?;
-            connection.store.require_open().await?;
         }
         Ok(connection)
     }
@@ -180,7 +190,10 @@ impl Deployment {
     fn platform(&self) -> Platform {
         let platform = Platform::new(&self.config, self.resources.clone());
         // A deployed stack's effects must never get a value that an operator has set for local runs.
-        if self.folder.is_some() { platform.with_variables(|name| std::env::var(name).ok()) } else { platform }
+        let Some(company) = self.folder.as_ref().map(Folder::company) else { return platform };
+        platform
+            .with_variables(|name| std::env::var(name).ok())
+            .with_wait_for_others(move |span| if company.is_present() { span } else { Duration::ZERO })
     }
 }
 

@@ -83,12 +83,12 @@ pub trait Aggregate:
 
     /// Names what a command needs from the history, so that the state need not keep it.
     fn needs(_command: &Self::Command) -> Needs {
-        Needs::default()
+        Needs::unstated()
     }
 
     /// Like [`Aggregate::needs`], for an internal command.
     fn needs_internal(_command: &Self::Internal) -> Needs {
-        Needs::default()
+        Needs::unstated()
     }
 
     /// The unique values that a new event takes or releases, atomically with its commit. `self` is
@@ -98,9 +98,16 @@ pub trait Aggregate:
     }
 
     /// The [`Needs::once`] keys that the command behind an event has used. It is asked only of adopted and
-    /// rewritten events, which have no command.
+    /// rewritten events, which have no command. `adopt` refuses an aggregate that has [`Aggregate::needs`] and lacks this.
     fn once_keys_of(_event: &Self::Event) -> Vec<String> {
-        Vec::new()
+        vec![UNSTATED_KEYS.into()]
+    }
+
+    /// Whether an adopted or rewritten event makes sense after this state. No `decide` has seen it, and it is
+    /// stored permanently, so `adopt` refuses an aggregate that lacks this rule.
+    fn check_adopted(&self, _event: &Recorded<Self::Event>, totals: &mut Totals) -> Result<(), Refusal> {
+        totals.has_no_rule = true;
+        Ok(())
     }
 
     /// Refuses to forget this stream's personal data, as under a legal hold.
@@ -111,6 +118,23 @@ pub trait Aggregate:
     /// The steps that turn older stored events into today's, and the fields that are dropped on purpose.
     fn upcasters() -> Vec<Upcaster> {
         Vec::new()
+    }
+}
+
+/// What [`Aggregate::once_keys_of`] gives unless it is implemented.
+pub(crate) const UNSTATED_KEYS: &str = "\0unstated";
+
+/// Sums over all streams of an adoption, for what one stream cannot check alone. Each must come to zero.
+#[derive(Debug, Default)]
+pub struct Totals {
+    pub(crate) amounts: Vec<(String, i64)>,
+    pub(crate) has_no_rule: bool,
+}
+
+impl Totals {
+    /// Adds to the sum with this name, such as `the legs of posting 7`. An error shows the name.
+    pub fn add(&mut self, name: impl Into<String>, amount: i64) {
+        self.amounts.push((name.into(), amount));
     }
 }
 
@@ -172,9 +196,15 @@ impl<A: Aggregate> Context<A> {
 pub struct Needs {
     pub(crate) events: Vec<Version>,
     pub(crate) once: Vec<(String, Refusal)>,
+    /// Whether it is of an aggregate that does not implement the method.
+    pub(crate) is_unstated: bool,
 }
 
 impl Needs {
+    fn unstated() -> Self {
+        Self { is_unstated: true, ..Self::default() }
+    }
+
     /// Loads the event at `version` into the [`Context`].
     pub fn event(mut self, version: Version) -> Self {
         self.events.push(version);

@@ -27,6 +27,7 @@ mod publisher;
 mod reading;
 mod request;
 mod saga;
+mod sample;
 mod settings;
 mod stream;
 mod tenant;
@@ -38,7 +39,7 @@ pub mod erased;
 pub mod testing;
 
 pub use access::{Access, Ask, Permit};
-pub use aggregate::{Aggregate, Context, Decision, Needs, Recorded, Refusal};
+pub use aggregate::{Aggregate, Context, Decision, Needs, Recorded, Refusal, Totals};
 pub use app::App;
 pub use caller::Caller;
 pub use claim::{Claim, Unique};
@@ -63,7 +64,7 @@ pub mod prelude {
     pub use crate::{
         Access, Aggregate, App, Ask, Call, Caller, Claim, Context, Decision, Effect, EffectError, Erasure, Halt, Inbox,
         Join, Joint, JointDecision, ListedBy, Message, Needs, Parts, Permit, Personal, Projection, Publisher, Recorded,
-        Refusal, Rows, Saga, Settings, Steps, StreamId, Tenant, Timestamp, Unique, Upcaster, Version,
+        Refusal, Rows, Saga, Settings, Steps, StreamId, Tenant, Timestamp, Totals, Unique, Upcaster, Version,
     };
     pub use schemars::JsonSchema;
     pub use serde::{Deserialize, Serialize};

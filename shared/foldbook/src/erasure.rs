@@ -1,12 +1,13 @@
 //! Forgetting a subject, once the app's rules have agreed.
 
 use crate::{
-    aws::{Aws, Limit},
+    aws::{Aws, Intent, Limit},
     failure::{Failure, Result},
     handles::Handles,
     log::Log,
     streams::{Aggregates, Streams},
     tasks::Tasks,
+    tenants::Leases,
     vault::{Forgotten, Vault},
 };
 use foldbook_core::{Caller, StreamId, erased::Guarded};
@@ -19,6 +20,7 @@ pub(crate) struct Eraser {
     streams: Arc<Streams>,
     vault: Arc<Vault>,
     tasks: Tasks,
+    leases: Arc<Leases>,
 }
 
 impl Eraser {
@@ -30,12 +32,19 @@ impl Eraser {
             streams: handles.streams.clone(),
             vault: handles.vault.clone(),
             tasks: Tasks::new(handles),
+            leases: handles.leases.clone(),
         }
     }
 
     /// A repeat gives the first answer, unless the subject has come back since.
     pub async fn forget(&self, subject: &StreamId, caller: &Caller) -> Result<Forgotten> {
         self.aggregates.authorize(Guarded::Forget, caller, Some(subject))?;
+        // A half-written stream may lack the event that puts it under a legal hold.
+        if self.aws.is_paused(Intent::Look).await?
+            && self.leases.entry(&self.aws.tenant).await?.is_some_and(|entry| entry.is_held_by_a_copy())
+        {
+            return Err(Failure::unavailable(format!("history is being brought into the tenant {}", self.aws.tenant)));
+        }
         let mut tries = self.aws.tries(Limit::ONE_RECORD);
         loop {
             let current = self.vault.current_subject(subject).await?;

@@ -93,6 +93,10 @@ impl Failure {
         matches!(&self.kind, FailureKind::Explained(error) if error.is_transient())
     }
 
+    pub fn is_because<E: std::error::Error + 'static>(&self) -> bool {
+        self.source.as_ref().is_some_and(|source| source.is::<E>())
+    }
+
     /// Whether stored data or the app's code is to blame, and not the request or AWS.
     pub fn is_fault(&self) -> bool {
         matches!(self.kind, FailureKind::Inner | FailureKind::Explained(Error::Fault(_)))

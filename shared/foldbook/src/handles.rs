@@ -12,7 +12,7 @@ use crate::{
 use foldbook_core::{Tenant, erased::Domain};
 use std::{
     any::{Any, TypeId},
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex},
 };
 
@@ -104,6 +104,11 @@ impl Handles {
 
     pub fn of(&self, tenant: &Tenant) -> Self {
         Self::on(&self.process, Arc::new(self.aws.for_tenant(tenant)))
+    }
+
+    /// The same, with queues that leave these tenants' records out.
+    pub fn passing_over(&self, paused: BTreeSet<Tenant>) -> Self {
+        Self::on(&self.process, Arc::new(self.aws.passing_over(paused)))
     }
 
     /// For work that is found in a batch, a queue or a Scan, and then done by its own tenant's `T`.

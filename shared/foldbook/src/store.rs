@@ -95,7 +95,7 @@ impl Store {
             None if *caller == Caller::local() => self.for_tenant(&Tenant::default())?.handles,
             None => return Err(unbound()),
         };
-        if handles.aws.is_open().await? { Ok(handles) } else { Err(removed(&handles.aws.tenant).into()) }
+        if handles.aws.is_removed().await? { Err(removed(&handles.aws.tenant).into()) } else { Ok(handles) }
     }
 
     async fn enter_to_write(&self, caller: &Caller) -> Result<Arc<Handles>, Error> {
@@ -273,11 +273,6 @@ impl Store {
     /// Fails if the app has tenants and none is named, for work that is always one tenant's.
     pub fn require_a_tenant(&self) -> Result<(), Error> {
         Ok(self.handles.aws.require_a_tenant()?)
-    }
-
-    /// Fails if its tenant has been removed.
-    pub async fn require_open(&self) -> Result<(), Error> {
-        if self.handles.aws.is_open().await? { Ok(()) } else { Err(removed(&self.handles.aws.tenant).into()) }
     }
 }
 

@@ -1,7 +1,7 @@
 //! An account: its events, its state, and its decisions.
 
 use crate::{
-    email,
+    adopted, email,
     fields::{Amount, Currency, MAX_MONEY, Note, OverdraftLimit},
     staff::is_staff,
 };
@@ -227,6 +227,10 @@ impl Aggregate for Account {
         vec![reversal_key(*version)]
     }
 
+    fn check_adopted(&self, event: &Recorded<AccountEvent>, totals: &mut Totals) -> Result<(), Refusal> {
+        adopted::check_account(self, event, totals)
+    }
+
     fn decide(&self, command: AccountCommand, context: &Context<Self>) -> Decision<AccountEvent> {
         let event = match command {
             AccountCommand::Open { currency, overdraft_limit, holder } => {
@@ -329,7 +333,7 @@ impl Account {
         self.owner == caller.actor()
     }
 
-    fn open(&self) -> Result<&Self, Refusal> {
+    pub(crate) fn open(&self) -> Result<&Self, Refusal> {
         match self.status {
             AccountStatus::Open => Ok(self),
             AccountStatus::Unopened => Err(Refusal::new("not-open", "the account has not been opened")),
@@ -366,7 +370,7 @@ impl Account {
         if amount > 0 { self.has_room_for(amount) } else { self.can_pay(-amount) }
     }
 
-    fn is_empty(&self) -> Result<(), Refusal> {
+    pub(crate) fn is_empty(&self) -> Result<(), Refusal> {
         if self.balance != 0 {
             return Err(Refusal::new("balance-not-zero", format!("the balance is {}, not zero", self.balance)));
         }

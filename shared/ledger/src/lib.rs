@@ -8,6 +8,7 @@
 #[doc(hidden)]
 pub mod account;
 mod account_summary;
+mod adopted;
 mod email;
 #[doc(hidden)]
 pub mod fields;

@@ -2,6 +2,7 @@
 
 use crate::{
     account::{Account, AccountStatus, AccountStep},
+    adopted,
     fields::{AccountId, Change, MAX_MONEY, Note},
     staff::is_staff,
 };
@@ -76,6 +77,10 @@ impl Aggregate for Posting {
             }
             PostingReversed { .. } => self.status = PostingStatus::Reversed,
         }
+    }
+
+    fn check_adopted(&self, event: &Recorded<PostingEvent>, totals: &mut Totals) -> Result<(), Refusal> {
+        adopted::check_posting(self, event, totals)
     }
 
     fn decide(&self, (): (), _: &Context<Self>) -> Decision<PostingEvent> {

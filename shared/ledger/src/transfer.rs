@@ -3,6 +3,7 @@
 
 use crate::{
     account::Account,
+    adopted,
     fields::{AccountId, Amount},
     staff::is_staff,
 };
@@ -105,6 +106,10 @@ impl Aggregate for Transfer {
                 (self.status, self.code, self.reason) = (Refunded, Some(code), Some(reason));
             }
         }
+    }
+
+    fn check_adopted(&self, event: &Recorded<TransferEvent>, totals: &mut Totals) -> Result<(), Refusal> {
+        adopted::check_transfer(self, event, totals)
     }
 
     fn decide(&self, command: TransferCommand, _: &Context<Self>) -> Decision<TransferEvent> {

@@ -14,7 +14,12 @@ use std::io::{self, Cursor};
 pub async fn into_an_empty_store(lines: &str) -> bool {
     let folder = tempfile::tempdir().unwrap();
     let store = empty_store(folder.path(), Some("org")).await;
-    let Err(refusal) = Copier::of(&store).import(Cursor::new(with_footer(lines))).await else {
+    let Err(refusal) = Copier::of(&store)
+        .with_pending_work(foldbook::copy::PendingWork::Resume)
+        .allowing_missing_keys(true)
+        .import(Cursor::new(with_footer(lines)))
+        .await
+    else {
         handlers::tick(&store, deadline()).await.ok();
         return true;
     };

@@ -131,8 +131,12 @@ impl Parsers {
         fs::write(&path, input).unwrap();
         let entries = || foldbook_cli::entries_of_file(&path, "--zone Europe/Amsterdam --epoch seconds");
         let copier = Copier::of(&self.store);
-        let dry_run = copier.adopt(entries, Adoption { dry_run: true, ..Adoption::default() });
-        self.runtime.block_on(dry_run).is_ok_and(|checked| checked.problem_count == 0)
+        let passes = |unchecked| {
+            let dry_run = copier.adopt(entries, Adoption { dry_run: true, unchecked, ..Adoption::default() });
+            self.runtime.block_on(dry_run).is_ok_and(|checked| checked.problem_count == 0)
+        };
+        // Only some of the app's aggregates have a rule.
+        passes(false) || passes(true)
     }
 }
 

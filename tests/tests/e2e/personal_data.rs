@@ -176,7 +176,7 @@ async fn a_claim_is_released_by_closing_or_forgetting_and_only_by_its_holder() {
 }
 
 #[tokio::test]
-async fn a_command_with_no_personal_field_calls_neither_kms_nor_the_keys_table() {
+async fn a_command_with_no_personal_field_calls_no_kms_and_reads_no_key() {
     let stack = Stack::ledger().await;
     open(&stack.api, "a", NAME, EMAIL).await.ok();
     let cold = stack.another().await;
@@ -186,7 +186,8 @@ async fn a_command_with_no_personal_field_calls_neither_kms_nor_the_keys_table()
     stack.relay_on(&cold).await;
     for call in cold.faults.take_calls() {
         let kms = ["Decrypt", "GenerateDataKey"].contains(&call.operation.as_str());
-        assert!(!kms && !call.body.contains(stack.table("keys")), "{call:?}");
+        let is_the_lease = call.is("GetItem", "keys") && call.json()["Key"]["pk"]["S"] == "tenant";
+        assert!(!kms && (is_the_lease || !call.body.contains(stack.table("keys"))), "{call:?}");
     }
 }
 

@@ -11,7 +11,15 @@ async fn opened() -> Stack {
     let key = hex::decode(include_str!("../../fixtures/format-1-claims.key").trim()).unwrap();
     std::fs::write(stack.folder().join("master.key"), key).unwrap();
     let export = Cursor::new(include_str!("../../fixtures/format-1-claims.jsonl"));
-    assert_eq!(Copier::of(&stack.store).import(export).await.unwrap().keys_unusable, None);
+    assert_eq!(
+        Copier::of(&stack.store)
+            .with_pending_work(foldbook::copy::PendingWork::Resume)
+            .import(export)
+            .await
+            .unwrap()
+            .keys_unusable,
+        None
+    );
     stack
 }
 

@@ -44,6 +44,11 @@ impl Aggregate for Account {
         self.balance += amount;
     }
 
+    fn check_adopted(&self, event: &Recorded<Event>, _: &mut Totals) -> Result<(), Refusal> {
+        let Event::Deposited { amount, .. } = event.data;
+        if amount > 0 { Ok(()) } else { Err(Refusal::new("amount", "a deposit is positive")) }
+    }
+
     fn permit(&self, _: &Caller, _: Access<Command>) -> Permit {
         Permit::Allow
     }

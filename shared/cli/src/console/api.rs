@@ -11,7 +11,7 @@ use foldbook::{
     Error, Store,
     audit::{Browser, Health},
     http::named_tenant,
-    operate::{InboxAdmin, OutboxAdmin, ParkedAdmin, Selection},
+    operate::{InboxAdmin, OutboxAdmin, ParkedAdmin, Selection, TenantAdmin},
 };
 use foldbook_core::{
     Caller, Version,
@@ -56,7 +56,7 @@ impl FromRequestParts<Store> for Chosen {
     async fn from_request_parts(parts: &mut Parts, store: &Store) -> Result<Self, Shown> {
         let tenant = named_tenant(&parts.headers)?.or(store.tenant().cloned()).unwrap_or_default();
         let store = store.for_tenant(&tenant)?;
-        store.require_open().await?;
+        TenantAdmin::of(&store).require_known().await?;
         Ok(Self(store))
     }
 }

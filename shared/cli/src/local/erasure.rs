@@ -34,7 +34,7 @@ impl<'a> Erasure<'a> {
     /// None if the call is no such write.
     pub(super) fn in_call(database: &'a Database, operation: &str, body: &[u8]) -> Option<Self> {
         // Most writes are of other things, and are not worth parsing twice.
-        let may_erase = |text: &str| ["\"subject#", "\"inbox#", "\"closed#"].iter().any(|kind| text.contains(kind));
+        let may_erase = |text: &str| ["\"subject#", "\"inbox#", "\"emptied"].iter().any(|kind| text.contains(kind));
         if !matches!(operation, "PutItem" | "TransactWriteItems") || !str::from_utf8(body).is_ok_and(may_erase) {
             return None;
         }
@@ -49,9 +49,9 @@ impl<'a> Erasure<'a> {
         let erasure = Self { database, table: put["TableName"].as_str()?.into(), pk: attribute("pk")?.into() };
         let sk = attribute("sk")?;
         let record: Value = serde_json::from_str(attribute("b")?).ok()?;
-        let erases = match erasure.pk.split_once('#')?.0 {
+        let erases = match erasure.pk.split('#').next()? {
             "subject" => record["forgotten"].is_object(),
-            "closed" => record["emptied"].is_string(),
+            "tenant" => record["removal"]["emptied"].is_string(),
             // A handled message's parts are blanked too, but nobody has asked for their erasure.
             "inbox" if sk.starts_with(PART) => {
                 record == "" && is_erased_message(&erasure.stored(MESSAGE)?) && erasure.stored(sk)? != ""

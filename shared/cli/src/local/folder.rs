@@ -3,19 +3,47 @@
 use super::{
     Emulator, Forward, Secret,
     holder::{try_lock, unusable},
-    layout::{CONSOLE_SECRET, DATABASE, ENDPOINT, SERVER_LOCK},
+    layout::{CONSOLE_SECRET, DATABASE, ENDPOINT, SERVER_LOCK, USERS_LOCK},
     private::{self, write_whole},
 };
 use anyhow::{Result, anyhow};
 use std::{
     fs::{self, File},
+    io,
     path::Path,
+    sync::Arc,
 };
 
 /// The use of a data folder, beside any other processes that use it.
 pub struct Folder {
     emulator: Emulator,
+    company: Company,
     _server_lock: Option<File>,
+}
+
+/// The other processes that use a store. Each has a shared lock on one file of the folder.
+#[derive(Clone)]
+pub(crate) struct Company {
+    users: Arc<File>,
+    /// An outside DynamoDB can have users that know nothing of the folder.
+    is_hidden: bool,
+}
+
+impl Company {
+    fn join(path: &Path, is_hidden: bool) -> io::Result<Self> {
+        let users = private::file().create(true).truncate(false).read(true).write(true).open(path.join(USERS_LOCK))?;
+        users.lock_shared()?;
+        Ok(Self { users: users.into(), is_hidden })
+    }
+
+    /// With none, a pause has nobody to wait for.
+    pub fn is_present(&self) -> bool {
+        let is_alone = || {
+            let is_alone = self.users.try_lock().is_ok();
+            self.users.lock_shared().is_ok() && is_alone
+        };
+        self.is_hidden || !is_alone()
+    }
 }
 
 impl Folder {
@@ -42,7 +70,12 @@ impl Folder {
         if let Some(url) = dynamodb {
             emulator = emulator.with_dynamodb(Forward::to(url)?);
         }
-        Ok(Self { emulator, _server_lock: None })
+        let company = Company::join(path, dynamodb.is_some()).map_err(|error| unusable(path, error))?;
+        Ok(Self { emulator, company, _server_lock: None })
+    }
+
+    pub(crate) fn company(&self) -> Company {
+        self.company.clone()
     }
 
     /// Whether `dev` or `emulator` is running on the folder.

@@ -1,12 +1,13 @@
 //! `foldbook archive`: moves old commits from the events table to the bucket.
 
+use super::stream_name::{StreamName, id_of};
 use crate::{
     Target,
     terminal::{inert, printable, say},
 };
 use anyhow::{Result, anyhow};
 use foldbook::operate::{ArchiveAdmin, ArchiveRun};
-use foldbook_core::{App, StreamId};
+use foldbook_core::App;
 use indicatif::ProgressBar;
 use serde_json::json;
 
@@ -26,7 +27,7 @@ pub(crate) struct Options {
     older_than_days: u32,
     /// Only this stream
     #[arg(long, value_name = "STREAM")]
-    stream: Option<StreamId>,
+    stream: Option<StreamName>,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -36,12 +37,12 @@ pub(crate) struct Options {
 
 pub(crate) async fn run(app: App, options: Options) -> Result<()> {
     options.target.check_bucket()?;
-    let connection = options.target.open(app).await?;
+    let connection = options.target.for_stream(options.stream.as_ref())?.open(app).await?;
     let summary = |run: &ArchiveRun| format!("{} commits archived; {} streams looked at", run.commits, run.streams);
     let spinner = if options.json { ProgressBar::hidden() } else { ProgressBar::new_spinner() };
     let report = |run: &ArchiveRun| spinner.set_message(summary(run));
     let run =
-        ArchiveAdmin::of(&connection.store).archive(options.older_than_days, options.stream.as_ref(), report).await;
+        ArchiveAdmin::of(&connection.store).archive(options.older_than_days, id_of(&options.stream), report).await;
     spinner.finish_and_clear();
     let run = run?;
     if options.json {

@@ -1,13 +1,13 @@
 //! `foldbook events`
 
-use super::event_lines;
+use super::{event_lines, stream_name::StreamName};
 use crate::{Target, terminal::try_say};
 use anyhow::Result;
 use foldbook::{
     Event, Store,
     audit::{EventFilter, EventLister, Followed},
 };
-use foldbook_core::{App, StreamId, Timestamp, erased::time_bound};
+use foldbook_core::{App, Timestamp, erased::time_bound};
 use std::{
     io::{self, ErrorKind},
     time::Duration,
@@ -25,7 +25,7 @@ Personal values are withheld. Without --stream, the whole table is read.")]
 pub(crate) struct Options {
     /// Only this stream, such as account-42
     #[arg(long)]
-    stream: Option<StreamId>,
+    stream: Option<StreamName>,
     /// Only events at or after this time, such as 2026-03-01T00:00:00Z
     #[arg(long, value_name = "TIME", value_parser = foldbook_core::erased::time_from)]
     since: Option<Timestamp>,
@@ -52,7 +52,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) async fn run(app: App, options: Options) -> Result<()> {
-    let connection = options.target.open(app).await?;
+    let connection = options.target.for_stream(options.stream.as_ref())?.open(app).await?;
     match list(&connection.store, options).await {
         // `head` has all that it wants.
         Err(error) if error.downcast_ref::<io::Error>().is_some_and(|io| io.kind() == ErrorKind::BrokenPipe) => Ok(()),
@@ -62,7 +62,7 @@ pub(crate) async fn run(app: App, options: Options) -> Result<()> {
 
 async fn list(store: &Store, options: Options) -> Result<()> {
     let Options { stream, since, until, types, actor, follow, json, csv, .. } = options;
-    let filter = EventFilter { stream, since, until, types, actor };
+    let filter = EventFilter { stream: stream.map(|stream| stream.id), since, until, types, actor };
     if csv {
         try_say(event_lines::CSV_HEADER)?;
     }

@@ -19,7 +19,7 @@ use std::{
   foldbook export ledger.jsonl --with-keys --stack bank --json
   foldbook export --stack bank | gzip > ledger.jsonl.gz
 
-Stop writers first: the export fails if anything is committed while it runs.")]
+Pause the tenant first, with `foldbook tenants pause`: the export fails if anything is committed while it runs.")]
 pub(crate) struct Options {
     /// A new file to write [default: standard output]
     file: Option<PathBuf>,
@@ -72,8 +72,8 @@ pub(crate) async fn run(app: App, options: Options) -> Result<()> {
     }
     if keys_left_out > 0 {
         remark(&format!(
-            "warning: data keys left out: {keys_left_out}. After an import, answers that hold their personal \
-             values will fail; --with-keys includes them"
+            "warning: data keys left out: {keys_left_out}. The file's personal values cannot be read, so `import` \
+             will refuse it; --with-keys includes them"
         ));
     }
     Ok(())

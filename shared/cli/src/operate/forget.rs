@@ -1,12 +1,12 @@
 //! `foldbook forget`: destroys the key that a subject's personal data is sealed under.
 
-use super::report::operator_name;
+use super::{report::operator_name, stream_name::StreamName};
 use crate::{
     Target,
     terminal::{ask, printable, say},
 };
 use anyhow::{Result, bail};
-use foldbook_core::{App, Caller, StreamId};
+use foldbook_core::{App, Caller};
 use serde_json::json;
 use std::io::{self, IsTerminal};
 
@@ -21,7 +21,7 @@ This cannot be undone. A repeat changes nothing, and shows who forgot the subjec
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Options {
     /// Whose data to erase, such as account-42
-    subject: StreamId,
+    subject: StreamName,
     /// Who is recorded as having done it [default: $USER, or else "operator"]
     #[arg(long, value_name = "NAME")]
     by: Option<String>,
@@ -37,8 +37,8 @@ pub(crate) struct Options {
 
 pub(crate) async fn run(app: App, options: Options) -> Result<()> {
     let by = operator_name(options.by)?;
-    let subject = options.subject;
-    let connection = options.target.open(app).await?;
+    let connection = options.target.for_stream(Some(&options.subject))?.open(app).await?;
+    let subject = options.subject.id;
     connection.store.require_a_tenant()?;
     if !options.yes && io::stdin().is_terminal() {
         let answer = ask(&format!("This erases the personal data of {subject} for good. Type the subject to go on:"))?;

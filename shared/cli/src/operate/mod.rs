@@ -2,6 +2,7 @@
 
 pub(crate) mod adopt;
 pub(crate) mod archive;
+mod bringing_in;
 pub(crate) mod compare;
 mod event_lines;
 pub(crate) mod events;
@@ -23,5 +24,7 @@ pub(crate) mod remove_tenant;
 pub(crate) mod report;
 pub(crate) mod rewrite;
 pub(crate) mod status;
+mod stream_name;
 pub(crate) mod tasks;
+pub(crate) mod tenants;
 pub(crate) mod verify;

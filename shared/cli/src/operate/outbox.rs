@@ -1,9 +1,12 @@
 //! `foldbook outbox`: the integration events that were, or are yet to be, published.
 
-use super::report::{Common, LimitedList, limit, table};
+use super::{
+    report::{Common, LimitedList, limit, table},
+    stream_name::StreamName,
+};
 use anyhow::Result;
 use foldbook::operate::{OutboxAdmin, Selection};
-use foldbook_core::{App, StreamId, Tenant, Timestamp, erased::time_bound};
+use foldbook_core::{App, Tenant, Timestamp, erased::time_bound};
 use serde::Deserialize;
 
 const EXAMPLES: &str = "\
@@ -49,7 +52,7 @@ enum Action {
 struct Which {
     /// Only this stream
     #[arg(long)]
-    stream: Option<StreamId>,
+    stream: Option<StreamName>,
     /// Only events at or after this RFC 3339 time
     #[arg(long, value_name = "TIME", value_parser = foldbook_core::erased::time_from)]
     from: Option<Timestamp>,
@@ -60,7 +63,7 @@ struct Which {
 
 impl From<Which> for Selection {
     fn from(Which { stream, from, to }: Which) -> Self {
-        Self { stream, from, to }
+        Self { stream: stream.map(|stream| stream.id), from, to }
     }
 }
 
@@ -77,7 +80,8 @@ struct Attributes {
 }
 
 pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result<()> {
-    let connection = common.target.open(app).await?;
+    let (Action::List { which, .. } | Action::Resend(which)) = &action;
+    let connection = common.target.for_stream(which.stream.as_ref())?.open(app).await?;
     let admin = OutboxAdmin::of(&connection.store);
     match action {
         Action::List { which, unsent, limit } => {

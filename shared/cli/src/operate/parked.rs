@@ -1,6 +1,9 @@
 //! `foldbook parked`: consumers that have failed on a stream.
 
-use super::report::{Common, LimitedList, Signing, limit, table};
+use super::{
+    report::{Common, LimitedList, Signing, limit, table},
+    stream_name::StreamName,
+};
 use anyhow::{Result, anyhow};
 use foldbook::{
     Store,
@@ -39,7 +42,7 @@ enum Action {
     #[command(after_help = EXAMPLES)]
     List {
         /// Only this stream
-        stream: Option<StreamId>,
+        stream: Option<StreamName>,
         /// At most this many entries
         #[arg(long, value_name = "N", default_value_t = 100, value_parser = limit())]
         limit: u32,
@@ -49,7 +52,7 @@ enum Action {
     Retry {
         /// The stream whose consumers to try
         #[arg(required_unless_present = "all")]
-        stream: Option<StreamId>,
+        stream: Option<StreamName>,
         /// Every stream that has parked work
         #[arg(long, conflicts_with = "stream")]
         all: bool,
@@ -58,7 +61,7 @@ enum Action {
     #[command(after_help = EXAMPLES)]
     Skip {
         /// The stream, as `parked list` shows it
-        stream: StreamId,
+        stream: StreamName,
         /// The consumer, as `parked list` shows it; never a view or the feed
         consumer: String,
         /// The version at which it is parked
@@ -70,23 +73,27 @@ enum Action {
     #[command(after_help = EXAMPLES)]
     Skips {
         /// The stream
-        stream: StreamId,
+        stream: StreamName,
     },
 }
 
 pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result<()> {
-    let connection = common.target.open(app).await?;
+    let named = match &action {
+        Action::List { stream, .. } | Action::Retry { stream, .. } => stream.as_ref(),
+        Action::Skip { stream, .. } | Action::Skips { stream } => Some(stream),
+    };
+    let connection = common.target.for_stream(named)?.open(app).await?;
     match action {
         Action::List { stream, limit } => {
             let work = match stream {
-                Some(stream) => ParkedAdmin::of(&connection.store).parked_on(&stream).await?,
+                Some(stream) => ParkedAdmin::of(&connection.store).parked_on(&stream.id).await?,
                 None => ParkedAdmin::of(&connection.store).parked(limit as usize + 1).await?,
             };
             let list = LimitedList::new(work, limit);
             common.report(&list, work_table(&list.items, "Nothing is parked.").into_iter().chain(list.footer()))
         }
-        Action::Retry { stream, .. } => retry(&connection.store, stream, &common).await,
-        Action::Skip { stream, consumer, version, signing } => {
+        Action::Retry { stream, .. } => retry(&connection.store, stream.map(|stream| stream.id), &common).await,
+        Action::Skip { stream: StreamName { id: stream, .. }, consumer, version, signing } => {
             let skip = ParkedAdmin::of(&connection.store)
                 .skip(&stream, &consumer, Version::new(version), &signing.by()?, &signing.reason)
                 .await?;
@@ -94,7 +101,7 @@ pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result
             common.report(&skip, [done, "Maintenance takes up any later events.".into()])
         }
         Action::Skips { stream } => {
-            let skips = ParkedAdmin::of(&connection.store).skips(&stream).await?;
+            let skips = ParkedAdmin::of(&connection.store).skips(&stream.id).await?;
             let rows = skips.iter().cloned().map(|skip| {
                 let signed = skip.signature;
                 [skip.version.to_string(), skip.consumer, signed.time.to_string(), signed.by, signed.reason]

@@ -1,6 +1,9 @@
 //! `foldbook rebuild`: builds a view beside the one being served, and manages its generations.
 
-use super::jobs::finish;
+use super::{
+    jobs::finish,
+    stream_name::{StreamName, id_of},
+};
 use crate::{
     Target,
     terminal::{inert, printable, say},
@@ -10,7 +13,7 @@ use foldbook::{
     Store,
     operate::{BuildAdmin, Built, DeployAdmin, GenerationAdmin, ParkedWork, Rebuild},
 };
-use foldbook_core::{App, StreamId};
+use foldbook_core::App;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 use std::time::Duration;
@@ -56,7 +59,7 @@ pub(crate) struct Options {
     discard: bool,
     /// Redo only this stream's rows, in place
     #[arg(long, value_name = "STREAM", group = "instead")]
-    stream: Option<StreamId>,
+    stream: Option<StreamName>,
     /// Delete the rows of generations that are no longer served; there is then no way back to them
     #[arg(long, group = "instead")]
     remove_old: bool,
@@ -81,7 +84,7 @@ pub(crate) async fn run(app: App, options: Options) -> Result<()> {
     if options.stream.is_none() {
         options.target.refuse_a_tenant("a view's generation")?;
     }
-    let connection = options.target.open(app).await?;
+    let connection = options.target.for_stream(options.stream.as_ref())?.open(app).await?;
     let view = options.name.as_str();
     if options.switch {
         let generation = GenerationAdmin::of(&connection.store).switch(view).await?;
@@ -91,7 +94,7 @@ pub(crate) async fn run(app: App, options: Options) -> Result<()> {
         let generation = GenerationAdmin::of(&connection.store).discard(view).await?;
         let text = format!("generation {generation} is discarded; --remove-old deletes its rows");
         options.report(json!({"status": "discarded", "generation": generation}), &text);
-    } else if let Some(stream) = &options.stream {
+    } else if let Some(stream) = id_of(&options.stream) {
         let redone = GenerationAdmin::of(&connection.store).redo_stream(view, stream).await?;
         let text = format!("{stream} is at version {}; {} rows and lines corrected", redone.version, redone.corrected);
         let result =

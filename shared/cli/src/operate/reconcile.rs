@@ -98,7 +98,7 @@ pub(crate) async fn run(app: App, options: Options) -> Result<()> {
     let behind = found.behind_count;
     let inbox = found.inbox.len();
     let timers = found.timers.len();
-    let import = if found.importing { "; an import is under way" } else { "" };
+    let import = if found.importing { "; an import, adoption or rewrite has not ended" } else { "" };
     let waiting = format!("{behind} consumers behind, {inbox} messages unsettled, {timers} timers due");
     Err(anyhow!("not complete: {waiting}, {} in need of attention{import}", found.attention.len()))
 }

@@ -3,7 +3,7 @@
 use super::report::{Common, operator_name};
 use crate::terminal::{confirm, remark};
 use anyhow::{Result, anyhow};
-use foldbook::operate::TenantAdmin;
+use foldbook::operate::{REMOVAL_GRACE, TenantAdmin};
 use foldbook_core::{App, Tenant};
 use std::time::Duration;
 
@@ -13,10 +13,9 @@ Examples:
   foldbook remove-tenant acme --stack ledger
 
 This cannot be undone, and the name can never be used in this store again.
-After an interruption, the same command goes on where it stopped.";
+After an interruption, maintenance deletes all but the commits, and the same command does the rest.";
 
-/// How long a call that was sent while the tenant was open may still be on its way.
-const GRACE_ON_AWS: Duration = Duration::from_secs(5 * 60);
+/// A local call is not on its way for long.
 const LOCAL_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, clap::Args)]
@@ -44,7 +43,7 @@ pub(crate) async fn run(app: App, Options { name, by, yes, common }: Options) ->
     if !yes {
         confirm(&format!("This deletes all data of the tenant {name} for good."), name.as_str())?;
     }
-    let grace = if common.target.stack.is_some() { GRACE_ON_AWS } else { LOCAL_GRACE };
+    let grace = if common.target.stack.is_some() { REMOVAL_GRACE } else { LOCAL_GRACE };
     let quiet = TenantAdmin::of(&connection.store).close_tenant(&name, &by).await? + grace;
     while connection.store.now() < quiet {
         remark(&format!("{name} is closed. Deleting starts at {quiet}, when no process can still be writing for it."));

@@ -1,9 +1,9 @@
 //! `foldbook rewrite`
 
-use super::{adopt::Terms, new_file::NewFile};
+use super::{adopt::Terms, bringing_in::PendingFlag, new_file::NewFile};
 use crate::Target;
 use anyhow::{Result, anyhow};
-use foldbook::copy::{Adoption, Copier, Rewritten};
+use foldbook::copy::{Adoption, Copier, PendingWork, Rewritten};
 use foldbook_core::App;
 use std::{io::Write, path::PathBuf};
 
@@ -13,8 +13,8 @@ use std::{io::Write, path::PathBuf};
   foldbook rewrite --from-stack bank --stack bank-2 --through seal-emails --dry-run
   foldbook rewrite --from-data-dir .foldbook --data-dir copy --through seal-emails --report heads.jsonl
 
-The source is only read. Stop its writers and let its consumers finish. Then stop its maintenance and
-workers too, or its timers fire in both stores. After an interruption, run it again.")]
+The source is only read. Let its consumers finish, and pause it with `foldbook tenants pause`. A copy
+with timers or open messages stays paused until you resume it. After an interruption, run it again.")]
 pub(crate) struct Options {
     /// The deployed stack to copy
     #[arg(long, value_name = "NAME", group = "source")]
@@ -25,9 +25,8 @@ pub(crate) struct Options {
     /// A new file for each stream's old and new head, the pending timers, and the unfinished work
     #[arg(long, value_name = "FILE", required_unless_present = "dry_run", conflicts_with = "dry_run")]
     report: Option<PathBuf>,
-    /// Go on though sagas, effects or the outbox are behind in the source. That work is never done in the new store
-    #[arg(long)]
-    leave_unfinished: bool,
+    #[command(flatten)]
+    pending: PendingFlag,
     #[command(flatten)]
     terms: Terms,
     #[command(flatten)]
@@ -35,7 +34,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) async fn run(app: App, options: Options) -> Result<()> {
-    let Options { from_stack, from_data_dir, report, leave_unfinished, terms, target } = options;
+    let Options { from_stack, from_data_dir, report, pending, terms, target } = options;
     let mut report = report.as_deref().map(NewFile::create).transpose()?;
     let from =
         Target { stack: from_stack, data_dir: from_data_dir, dynamodb_endpoint: None, tenant: target.tenant.clone() };
@@ -44,11 +43,22 @@ pub(crate) async fn run(app: App, options: Options) -> Result<()> {
     let mut nowhere = std::io::sink();
     let output: &mut dyn Write = report.as_mut().map_or(&mut nowhere, |file| &mut file.writer);
     let rewrite = async |adoption: Adoption<'_>| {
-        Copier::of(&connection.store).rewrite(&Copier::of(&source.store), adoption, leave_unfinished, output).await
+        Copier::of(&connection.store)
+            .with_pending_work(pending.choice())
+            .rewrite(&Copier::of(&source.store), adoption, output)
+            .await
     };
     let rewritten = terms.with_progress(rewrite).await?;
     report.filter(|_| rewritten.adopted.problem_count == 0).map(NewFile::keep).transpose()?;
-    terms.conclude(&connection.store, &rewritten.adopted, &rewritten, &consequences(&rewritten, terms.dry_run)).await?;
+    terms
+        .conclude(
+            &connection.store,
+            &target,
+            &rewritten.adopted,
+            &rewritten,
+            &consequences(&rewritten, terms.dry_run, pending.choice()),
+        )
+        .await?;
     match rewritten.streams_moved_on {
         0 => Ok(()),
         streams => Err(anyhow!(
@@ -57,19 +67,20 @@ pub(crate) async fn run(app: App, options: Options) -> Result<()> {
     }
 }
 
-fn consequences(rewritten: &Rewritten, is_dry: bool) -> String {
-    let Rewritten { adopted, streams_renumbered, keys_dropped, timers_pending, unfinished, .. } = rewritten;
+fn consequences(rewritten: &Rewritten, is_dry: bool, pending: PendingWork) -> String {
+    let Rewritten { adopted, streams_renumbered, keys_dropped, timers_pending, .. } = rewritten;
     if adopted.problem_count > 0 {
         return String::new();
     }
     let timers = if is_dry { "those that are pending".into() } else { format!("{timers_pending} pending") };
+    let fate = if pending == PendingWork::Drop { "are dropped" } else { "go along" };
     format!(
         "
 Versions: streams renumbered {streams_renumbered}. In those, a version that an event, a client or an ETag names may now be another event.
 Keys: idempotency keys are kept, so a repeat does nothing and is refused. Dropped or moved away with their commits: {keys_dropped}.
       Personal values are sealed under new data keys, and whoever was forgotten stays so.
-Timers: {timers} go along with their commands unchanged, as do inbox messages and refused steps.
-Side effects: none runs again, but replayable effects are built again. Left unfinished permanently: {unfinished}.
+Timers: {timers} {fate}, like open inbox messages. Refused steps go along.
+Side effects: none runs again, but replayable effects are built again.
 Feed: its positions are new, so its readers start again from 0."
     )
 }

@@ -103,9 +103,6 @@ fn describe(status: &Status, target: &Target) -> Vec<String> {
     if status.reconciles > 0 {
         lines.push(format!("Reconciles      {} under way", status.reconciles));
     }
-    if status.importing {
-        lines.push("An import is under way: the outbox, inbox, sagas, effects and timers wait for it.".into());
-    }
     let views = status.views.iter().map(|view| {
         [view.name.clone(), view.state.into(), view.generation.map_or("none".into(), |number| number.to_string())]
     });
@@ -114,6 +111,7 @@ fn describe(status: &Status, target: &Target) -> Vec<String> {
     });
     for section in [
         concern_table(&some_of_each_kind(&status.attention), target),
+        super::tenants::tenant_table(&status.tenants[..status.tenants.len().min(SHOWN)]),
         table(["VIEW", "STATE", "SERVED"], views, ""),
         table(["BEHIND", "STREAMS", "EVENTS", "OLDEST"], lag, ""),
         super::parked::work_table(&status.parked[..status.parked.len().min(SHOWN)], ""),

@@ -1,6 +1,9 @@
 //! `foldbook verify`
 
-use super::new_file::NewFile;
+use super::{
+    new_file::NewFile,
+    stream_name::{StreamName, id_of},
+};
 use crate::terminal::json;
 use crate::{
     Target,
@@ -8,7 +11,7 @@ use crate::{
 };
 use anyhow::{Result, anyhow, bail};
 use foldbook::audit::{DigestCheck, Verified, Verifier};
-use foldbook_core::{App, StreamId};
+use foldbook_core::App;
 use std::{
     fs::File,
     io::{self, BufReader},
@@ -26,7 +29,7 @@ where those who can write to the table cannot.")]
 pub(crate) struct Options {
     /// Only this stream, such as account-42
     #[arg(long)]
-    stream: Option<StreamId>,
+    stream: Option<StreamName>,
     /// Also check that each head in this earlier digest is still there
     #[arg(long, value_name = "FILE")]
     against: Option<PathBuf>,
@@ -44,9 +47,9 @@ pub(crate) struct Options {
 }
 
 pub(crate) async fn run(app: App, options: Options) -> Result<()> {
-    let connection = options.target.open(app).await?;
+    let connection = options.target.for_stream(options.stream.as_ref())?.open(app).await?;
     let verifier = Verifier::of(&connection.store).allowing_torn(options.allow_torn);
-    let only = options.stream.as_ref();
+    let only = id_of(&options.stream);
     let mut digest = options.write_digest.as_deref().map(NewFile::create).transpose()?;
     let mut verified = Verified::default();
     if let Some(path) = &options.against {

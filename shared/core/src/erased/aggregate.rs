@@ -9,7 +9,8 @@ use super::{
     timers::{FormerTimer, reread_whole},
 };
 use crate::{
-    Access, Aggregate, Caller, Context, Invalid, Permit, Recorded, Refusal, StreamId, Tenant, Timestamp, Version,
+    Access, Aggregate, Caller, Context, Invalid, Permit, Recorded, Refusal, StreamId, Tenant, Timestamp, Totals,
+    Version,
     codec::{self, Unencoded},
     reading::{self, Form, Misreading},
     request,
@@ -141,6 +142,11 @@ impl AggregateDef {
         self.restater.restate(&self.codec, event)
     }
 
+    /// Whether a command may use `Needs::once`.
+    pub fn may_have_needs(&self) -> bool {
+        (self.restater.may_have_needs)()
+    }
+
     /// The form of each current event type. A type's alias has none.
     pub fn event_forms(&self) -> &BTreeMap<String, Form> {
         self.restater.forms()
@@ -226,6 +232,14 @@ pub enum Undecided {
     Failed(String),
 }
 
+/// What an aggregate's rule says of an adopted event.
+pub enum Ruling {
+    /// With what it adds to each total.
+    Taken(Vec<(String, i64)>),
+    Refused(Refusal),
+    NoRule,
+}
+
 /// Some aggregate's state. After an error it may be half changed, and must be dropped.
 pub trait Folded: Send + Sync {
     fn duplicate(&self) -> Box<dyn Folded>;
@@ -238,6 +252,7 @@ pub trait Folded: Send + Sync {
     fn evolve(&mut self, event: Occurrence<'_>) -> Result<Option<Box<dyn Any + Send + Sync>>, String>;
     fn permit(&self, caller: &Caller, access: Access<&Command>) -> Result<Permit, String>;
     fn may_forget(&self) -> Result<Result<(), Refusal>, String>;
+    fn check_adopted(&self, event: Occurrence<'_>) -> Result<Ruling, String>;
     /// What an event takes and releases, if it comes next.
     fn claims(&self, event: &StoredEvent) -> Result<Vec<Claimed>, String>;
     fn decide(
@@ -304,6 +319,18 @@ impl<A: Aggregate> Folded for TypedState<A> {
             return Ok(Vec::new());
         }
         guarded(|| Ok(self.state.claims(&self.codec.decode(event)?).into_iter().map(|claim| claim.0).collect()))
+    }
+
+    fn check_adopted(&self, event: Occurrence<'_>) -> Result<Ruling, String> {
+        guarded(|| {
+            let Some(event) = self.recorded(event)? else { return Ok(Ruling::Taken(Vec::new())) };
+            let mut totals = Totals::default();
+            Ok(match self.state.check_adopted(&event, &mut totals) {
+                Err(refusal) => Ruling::Refused(refusal),
+                Ok(()) if totals.has_no_rule => Ruling::NoRule,
+                Ok(()) => Ruling::Taken(totals.amounts),
+            })
+        })
     }
 
     fn may_forget(&self) -> Result<Result<(), Refusal>, String> {

@@ -23,7 +23,7 @@ pub use crate::request::{body_text, parse};
 pub use crate::settings::{Loading, SettingSource};
 pub use crate::stream::{is_name, quoted};
 pub use crate::time::{is_between_millis, time_bound, time_from};
-pub use aggregate::{AggregateDef, Decided, Folded, Occasion, Occurrence, Undecided};
+pub use aggregate::{AggregateDef, Decided, Folded, Occasion, Occurrence, Ruling, Undecided};
 pub use command::{Addressed, Command};
 pub use consumer::{
     Action, EffectDef, EffectInput, ErasureHandler, InboxDef, NamedStep, Order, PublisherDef, SagaDef, message_data,

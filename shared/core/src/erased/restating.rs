@@ -1,7 +1,7 @@
 //! Reading an event that this store did not write as strictly as a request, and writing it as a command would have.
 
 use super::{Codec, CommandRoute, StoredEvent, guarded, quoted, replace_markers};
-use crate::{Aggregate, codec, reading::Form, request};
+use crate::{Aggregate, aggregate::UNSTATED_KEYS, codec, reading::Form, request, sample::any_value};
 use serde::de::IgnoredAny;
 use serde_json::{Value, value::RawValue};
 use std::{collections::BTreeMap, sync::OnceLock};
@@ -14,7 +14,8 @@ type Restate = fn(&Restater, &Codec, &StoredEvent) -> Result<Restated, String>;
 /// An event in today's shape, with its personal values marked.
 pub struct Restated {
     pub event: StoredEvent,
-    pub once_keys: Vec<String>,
+    /// None if the aggregate does not implement `once_keys_of`.
+    pub once_keys: Option<Vec<String>>,
 }
 
 pub(super) struct Restater {
@@ -23,6 +24,7 @@ pub(super) struct Restater {
     forms: OnceLock<BTreeMap<String, Form>>,
     make_schemas: fn() -> Schemas,
     restate: Restate,
+    pub may_have_needs: fn() -> bool,
 }
 
 impl Restater {
@@ -32,6 +34,7 @@ impl Restater {
             forms: OnceLock::new(),
             make_schemas: codec::routes::<A::Event>,
             restate: restate::<A>,
+            may_have_needs: may_have_needs::<A>,
         }
     }
 
@@ -68,7 +71,17 @@ fn restate<A: Aggregate>(restater: &Restater, codec: &Codec, event: &StoredEvent
         lost_field(&plain.data.parse().unwrap_or_default(), kept)
             .map_or(Ok(()), |name| Err(unread(format!("unknown field {}", quoted(&name)))))?;
     }
-    Ok(Restated { event: codec.encode(&typed).map_err(|cause| cause.to_string())?, once_keys: A::once_keys_of(&typed) })
+    let once_keys = Some(A::once_keys_of(&typed)).filter(|keys| *keys != [UNSTATED_KEYS]);
+    Ok(Restated { event: codec.encode(&typed).map_err(|cause| cause.to_string())?, once_keys })
+}
+
+/// False only if some command and some internal command show that neither method is implemented.
+fn may_have_needs<A: Aggregate>() -> bool {
+    let are_unstated = || {
+        let public = any_value().is_some_and(|command| A::needs(&command).is_unstated);
+        Ok(public && any_value().is_some_and(|command| A::needs_internal(&command).is_unstated))
+    };
+    guarded(are_unstated) != Ok(true)
 }
 
 /// Data with each personal value in its marker's place, and null for one that is forgotten.

@@ -158,7 +158,7 @@ impl LagSurvey {
     /// Each view counts by the generation that queries get, or will first get: one that is being built
     /// beside it is behind by design. A view that no relay has registered yet counts under its bare name.
     fn expected_consumers(&self, stream: &StreamId, registry: &Registry) -> Vec<ConsumerId> {
-        // Under an empty registry these are all but the views, also those that an import has put off.
+        // Under an empty registry these are all but the views.
         let others = self.consumers.of(stream, &Registry::default());
         let mut all: Vec<_> = others.into_iter().map(|consumer| consumer.id).collect();
         let views = self.domain.views.iter().flat_map(|view| view.sources().map(|source| (view.name, source)));

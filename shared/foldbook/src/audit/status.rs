@@ -5,19 +5,24 @@ use crate::{
     aws::Aws,
     deploys::unfit_code,
     error::Error,
+    handles::Handles,
     inbox::{InboxStatus, Received},
-    maintenance::{Backlogs, FailedBatch},
+    maintenance::{Backlogs, FailedBatch, PAUSED_TENANT, TenantUpkeep},
     migrate::{Format, Migrator, StoreFormat},
     operate::{InboxAdmin, InboxMessage, ParkedWork, RefusedStep, TaskState, work_in},
-    progress::{ConsumerId, GenerationId, Generations, ParkedStream, Registrar, Registry, Scope},
+    progress::{ConsumerId, GenerationId, Generations, ParkedStream, Registrar, Registry},
     reactions::{StepRefusal, Timers, Unfired},
     store::Store,
     tasks::ListedTask,
+    tenants::{ListedTenant, TenantState},
     work::{Concern, ConcernKind, Fix, OVERDUE_AFTER},
 };
 use foldbook_core::{StreamId, Tenant, Timestamp};
 use serde::Serialize;
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 /// Backlogs are counted up to here.
 const COUNT_LIMIT: usize = 1000;
@@ -54,6 +59,9 @@ pub struct Status {
     pub views: Vec<ViewState>,
     /// Reconciles under way.
     pub reconciles: usize,
+    /// The tenants that are paused or being removed. What waits in a paused one counts only if it is asked for by name.
+    pub tenants: Vec<ListedTenant>,
+    /// Whether an import, adoption or rewrite is under way, or was interrupted.
     pub importing: bool,
 }
 
@@ -180,6 +188,11 @@ fn held_up_by_migration(format: Format, now: Timestamp) -> Option<Concern> {
     Some(NOT_MIGRATED.concern(&Tenant::default(), now, what, Fix::DOCTOR))
 }
 
+fn older_import(now: Timestamp) -> Concern {
+    let what = "an earlier release's import was interrupted, so no side effect runs: run that again".into();
+    NOT_MIGRATED.concern(&Tenant::default(), now, what, Fix::InStack(&["import", "--help"]))
+}
+
 fn hidden_by_migration() -> Concern {
     let what = "work that older code has left may be waiting for the store's migration".into();
     NOT_MIGRATED.concern(&Tenant::default(), Timestamp::default(), what, Fix::DOCTOR)
@@ -190,7 +203,9 @@ pub struct Health {
     aws: Arc<Aws>,
     registrar: Arc<Registrar>,
     migrator: Migrator,
-    backlogs: Backlogs,
+    tenants: TenantUpkeep,
+    /// For the queues, which pass over paused tenants.
+    handles: Handles,
     lag: LagSurvey,
     inbox: InboxAdmin,
     timers: Timers,
@@ -203,7 +218,8 @@ impl Health {
             aws: handles.aws.clone(),
             registrar: handles.registrar.clone(),
             migrator: Migrator::new(&handles.whole_stack().aws),
-            backlogs: Backlogs::new(handles),
+            tenants: TenantUpkeep::new(handles),
+            handles: handles.clone(),
             lag: LagSurvey::new(handles),
             inbox: InboxAdmin::new(handles),
             timers: Timers::new(handles),
@@ -216,9 +232,12 @@ impl Health {
         let time = self.aws.now();
         let mut lag = BTreeMap::<String, Lag>::new();
         let mut late = BTreeMap::new();
+        let watched = self.tenants.watched().await?;
+        let paused = watched.paused();
         let add = |behind: Behind| {
             let age = time.since(behind.since.unwrap_or(time));
-            if behind.error.is_some() || age > OVERDUE_AFTER {
+            let waits = paused.contains(&behind.tenant) && ConsumerId::from(behind.consumer.clone()).has_side_effects();
+            if !waits && (behind.error.is_some() || age > OVERDUE_AFTER) {
                 let is_feed = matches!(ConsumerId::from(behind.consumer.clone()), ConsumerId::Feed { .. });
                 let concern = || {
                     if is_feed && registry.feed_is_paused { paused_feed(time) } else { late_consumer(&behind, time) }
@@ -231,12 +250,17 @@ impl Health {
             lag.seconds = lag.seconds.max(age.as_secs());
         };
         let surveyed = self.lag.survey(&registry, streams, add).await?;
-        let mut waiting = self.backlogs.survey(COUNT_LIMIT).await?;
+        let passed_over = if self.aws.lacks_a_tenant() { paused.clone() } else { BTreeSet::new() };
+        let mut waiting = Backlogs::new(&self.handles.passing_over(passed_over)).survey(COUNT_LIMIT).await?;
+        // A paused tenant's work is late for that reason.
+        waiting.concerns.retain(|concern| !paused.contains(&concern.tenant));
         let parked = Vec::from_iter(waiting.take::<ParkedStream>().into_iter().flat_map(work_in));
         // A consumer that is parked is late for that reason.
         late.retain(|consumer, _| parked.iter().all(|work| work.consumer != *consumer));
         let mut attention = Vec::from_iter(held_up_by_migration(registry.format, time));
         attention.extend(unfit_code(&registry));
+        attention.extend(registry.importing.then(|| older_import(time)));
+        attention.extend(self.tenants.concerns(&watched).await?);
         attention.append(&mut waiting.concerns);
         attention.extend(late.into_values());
         Ok(Status {
@@ -255,8 +279,9 @@ impl Health {
             tasks: waiting.take::<ListedTask>().into_iter().map(TaskState::of).collect(),
             failed_batches: waiting.take::<FailedBatch>().len(),
             views: self.view_states(&registry),
-            reconciles: registry.jobs.values().filter(|job| job.scope == Scope::Everything).count(),
-            importing: registry.importing,
+            reconciles: registry.jobs.values().filter(|job| job.scope.is_a_reconcile()).count(),
+            tenants: watched.listed().filter(|tenant| tenant.state != TenantState::Open).collect(),
+            importing: registry.importing || watched.held_by_a_copy().is_some(),
         })
     }
 
@@ -290,12 +315,18 @@ impl Health {
         // These come last: work that was refused during the Scan no longer shows as waiting or behind.
         // What a migration moves meanwhile goes from the older queues to the backlogs.
         let mut attention = Vec::from_iter(self.migrator.hides_work(registry.format).await?.then(hidden_by_migration));
-        let waiting = self.backlogs.survey(usize::MAX).await?;
+        let waiting = Backlogs::new(&self.handles).survey(usize::MAX).await?;
+        let watched = self.tenants.watched().await?;
+        let of_tenants = self.tenants.concerns(&watched).await?;
+        let (pauses, others): (Vec<_>, Vec<_>) = of_tenants.into_iter().partition(|one| one.kind == PAUSED_TENANT.name);
         attention.extend(unfit_code(&registry).chain(waiting.concerns).chain(waiting.unfinished));
         attention.retain(|concern| concern.since <= through);
+        attention.extend(others);
         attention.truncate(LIST_LIMIT);
-        let importing = registry.importing;
+        let importing = registry.importing || watched.held_by_a_copy().is_some();
         let complete = behind.is_empty() && inbox.is_empty() && timers.is_empty() && attention.is_empty() && !importing;
+        // A pause alone leaves nothing undone, but may be why something is.
+        attention.extend(pauses.into_iter().filter(|_| !complete));
         Ok(Completeness { through, complete, streams, behind_count, behind, inbox, timers, attention, importing })
     }
 

@@ -15,6 +15,7 @@ use crate::{
     lines::{unwritten, write_line},
     log::chain::{self, ChainFlaw},
     log::{Commit, Head, Log, ScanSegment, TenantStream},
+    maintenance::TenantUpkeep,
     operate::{Visit, Walker},
     progress::Registrar,
     store::Store,
@@ -74,6 +75,7 @@ pub struct Verifier {
     log: Log,
     registrar: Arc<Registrar>,
     walker: Walker,
+    tenants: TenantUpkeep,
     feeds: PerTenant<FeedRepair>,
     /// Whether it passes over a step without its cause, and half a batch.
     allows_torn: bool,
@@ -87,6 +89,7 @@ impl Verifier {
             log: handles.log.clone(),
             registrar: handles.registrar.clone(),
             walker: Walker::new(handles),
+            tenants: TenantUpkeep::new(handles),
             feeds: handles.per_tenant(FeedRepair::new),
             allows_torn: false,
         }
@@ -99,7 +102,10 @@ impl Verifier {
 
     /// Checks every stream, or `only` one, and writes their heads to `digest`.
     pub async fn verify(&self, only: Option<&StreamId>, mut digest: impl Write) -> Result<Verified, Error> {
-        self.walker.require_tenant_has_data().await?;
+        if let Some(tenant) = self.tenants.watched().await?.held_by_a_copy().filter(|_| only.is_none()) {
+            let cause = "has not ended, so its streams may lack events: see `foldbook status`";
+            return Err(Error::Unavailable(format!("a copy into the tenant {tenant} {cause}")));
+        }
         let registry = &self.registrar.read().await?;
         let code = &self.registrar.code();
         let terms = InspectionTerms { registry, code, rows: usize::MAX, single_items: usize::MAX };

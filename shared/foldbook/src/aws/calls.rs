@@ -105,14 +105,6 @@ impl Aws {
         self.call_with(name, Repeat::Usual, |_| false, send).await
     }
 
-    /// The failure counts as passing: work that is under way comes again, and is then seen to be of no tenant.
-    pub(crate) async fn require_open(&self) -> Result<()> {
-        if self.is_open().await? {
-            return Ok(());
-        }
-        Err(Failure::unavailable(format!("the tenant {} is being removed", self.tenant)))
-    }
-
     /// Like [`Aws::call`]. `busy` picks out the operation's own answers that mean "busy".
     pub(super) async fn call_with<T, E, F>(
         &self,
@@ -128,7 +120,7 @@ impl Aws {
         let mut attempts = Attempts { retry, ..Attempts::new(self) };
         let mut uncertain = false;
         loop {
-            self.require_open().await.map_err(|failure| FailedCall { answer: None, uncertain, failure })?;
+            self.admit_a_call().await.map_err(|failure| FailedCall { answer: None, uncertain, failure })?;
             // The wait for a place is no fault of the service, so the attempt's timer starts after it.
             let place = self.calls_in_flight.acquire().await;
             let started = Instant::now();

@@ -39,10 +39,20 @@ impl Tenancy {
     }
 }
 
-/// Says whether a tenant is open. `tenants::Leases` is the one gate.
+/// Says how a tenant stands. `tenants::Leases` is the one gate.
 pub(crate) trait Gate: Send + Sync {
-    /// False once the tenant has been closed for removal.
-    fn is_open<'a>(&'a self, tenant: &'a Tenant) -> BoxFuture<'a, Result<bool>>;
+    /// True once the tenant has been closed for removal.
+    fn is_removed<'a>(&'a self, tenant: &'a Tenant) -> BoxFuture<'a, Result<bool>>;
+
+    fn is_paused<'a>(&'a self, tenant: &'a Tenant, intent: Intent) -> BoxFuture<'a, Result<bool>>;
+}
+
+/// Why a process asks whether a tenant is paused.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Intent {
+    Look,
+    /// It is about to append, or to run a side effect. That puts a new tenant into the directory.
+    Act,
 }
 
 #[derive(Clone)]
@@ -55,6 +65,10 @@ pub(crate) struct Aws {
     pub tenant: Tenant,
     /// Whether its Scans and queues give every tenant's items. Such a handle is the default tenant's.
     pub sees_all: bool,
+    /// Whether its calls stop while its tenant is paused.
+    is_acting: bool,
+    /// Its queues leave these tenants' records out.
+    pub(super) passed_over: Option<Arc<BTreeSet<Tenant>>>,
 }
 
 impl Deref for Aws {
@@ -70,7 +84,15 @@ impl Aws {
     pub fn new(platform: Platform, tenancy: Tenancy) -> Self {
         let platform = Arc::new(platform);
         let tenancy = Arc::new(tenancy);
-        Self { platform, tenancy, gate: None, tenant: Tenant::default(), sees_all: true }
+        Self {
+            platform,
+            tenancy,
+            gate: None,
+            tenant: Tenant::default(),
+            sees_all: true,
+            is_acting: false,
+            passed_over: None,
+        }
     }
 
     pub fn behind(&self, gate: Arc<dyn Gate>) -> Self {
@@ -81,12 +103,47 @@ impl Aws {
         Self { tenant: tenant.clone(), sees_all: false, ..self.clone() }
     }
 
-    /// Every attempt at a call asks this first.
-    pub async fn is_open(&self) -> Result<bool> {
+    /// For appending commands' events. A pause then also ends the repeats of a call that began before it.
+    pub fn acting(&self) -> Self {
+        Self { is_acting: true, ..self.clone() }
+    }
+
+    /// A paused tenant's work stays at the front of each queue, where it would hide that of the others.
+    pub fn passing_over(&self, paused: BTreeSet<Tenant>) -> Self {
+        Self { passed_over: (!paused.is_empty()).then(|| Arc::new(paused)), ..self.clone() }
+    }
+
+    pub async fn is_removed(&self) -> Result<bool> {
         match &self.gate {
-            Some(gate) if !self.tenant.is_default() => gate.is_open(&self.tenant).await,
-            _ => Ok(true),
+            Some(gate) if !self.tenant.is_default() => gate.is_removed(&self.tenant).await,
+            _ => Ok(false),
         }
+    }
+
+    pub async fn is_paused(&self, intent: Intent) -> Result<bool> {
+        let Some(gate) = &self.gate else { return Ok(false) };
+        gate.is_paused(&self.tenant, intent).await
+    }
+
+    /// Fails if its tenant is paused or removed.
+    pub async fn require_open(&self, intent: Intent) -> Result<()> {
+        if self.is_paused(intent).await? {
+            return Err(Failure::unavailable(format!("the tenant {} is paused", self.tenant)));
+        }
+        self.require_not_removed().await
+    }
+
+    /// The failure counts as passing: work that is under way comes again, and is then seen to be of no tenant.
+    pub async fn require_not_removed(&self) -> Result<()> {
+        if self.is_removed().await? {
+            return Err(Failure::unavailable(format!("the tenant {} is being removed", self.tenant)));
+        }
+        Ok(())
+    }
+
+    /// Every attempt at a call asks this first.
+    pub(super) async fn admit_a_call(&self) -> Result<()> {
+        if self.is_acting { self.require_open(Intent::Act).await } else { self.require_not_removed().await }
     }
 
     /// Whose the streams of this aggregate are.

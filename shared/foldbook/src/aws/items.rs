@@ -1,16 +1,13 @@
 //! Reading and deleting DynamoDB items of any shape.
 
-use super::{
-    concurrency::all_of,
-    handle::{Aws, KeyShape},
-};
+use super::handle::Aws;
 use crate::failure::{Failure, Result};
 use aws_sdk_dynamodb::{
     operation::{query::builders::QueryFluentBuilder, scan::builders::ScanFluentBuilder},
     types::AttributeValue,
 };
 use futures::{
-    FutureExt, StreamExt, TryStreamExt,
+    StreamExt,
     stream::{self, BoxStream},
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -65,31 +62,27 @@ impl Aws {
         Ok(())
     }
 
-    /// Deletes every item of a table that `owner` sees, and says how many that was. The calls are this
-    /// handle's, since one of a closed tenant makes none.
-    pub(crate) async fn delete_items_of(&self, owner: &Self, table: &str, shape: KeyShape) -> Result<u64> {
-        let key = if let KeyShape::Commit = shape { "s, v" } else { "pk, sk" };
-        let request = self.dynamodb.scan().table_name(table).consistent_read(true).projection_expression(key);
-        let mut pages = self.scan(owner.own_scan(request, shape));
-        let mut deleted = 0;
-        while let Some(keys) = pages.try_next().await? {
-            let mut deletes = Vec::new();
-            for key in keys {
-                let request = self.dynamodb.delete_item().table_name(table).set_key(Some(key));
-                deletes.push(async move { Ok(self.call("DeleteItem", || request.clone().send()).await?) }.boxed());
-            }
-            deleted += all_of(deletes).await?.len() as u64;
-        }
-        Ok(deleted)
+    /// Up to `limit` items of a query, through however many short or empty pages.
+    pub(crate) async fn query(&self, request: QueryFluentBuilder, limit: usize) -> Result<Vec<Item>> {
+        self.query_where(request, limit, |_| true).await
     }
 
-    /// Up to `limit` items of a query, through however many short or empty pages.
-    pub(crate) async fn query(&self, mut request: QueryFluentBuilder, limit: usize) -> Result<Vec<Item>> {
+    /// The same, of the items that are wanted.
+    pub(super) async fn query_where(
+        &self,
+        mut request: QueryFluentBuilder,
+        limit: usize,
+        is_wanted: impl Fn(&Item) -> bool,
+    ) -> Result<Vec<Item>> {
         let mut items = Vec::new();
+        let mut has_left_some_out = false;
         while items.len() < limit {
-            request = request.limit((limit - items.len()).min(1000) as i32);
+            let missing = limit - items.len();
+            request = request.limit(if has_left_some_out { 1000 } else { missing.min(1000) as i32 });
             let page = self.call("Query", || request.clone().send()).await?;
-            items.extend(page.items.unwrap_or_default());
+            let found = page.items.unwrap_or_default();
+            has_left_some_out |= !found.iter().all(&is_wanted);
+            items.extend(found.into_iter().filter(&is_wanted).take(missing));
             let Some(last) = page.last_evaluated_key else { break };
             request = request.set_exclusive_start_key(Some(last));
         }

@@ -7,6 +7,7 @@ mod connector;
 mod deadline;
 mod handle;
 mod items;
+mod key_scan;
 mod metrics;
 mod objects;
 #[cfg(feature = "opentelemetry")]
@@ -24,8 +25,9 @@ pub(crate) use calls::FailedCall;
 pub(crate) use concurrency::{all_of, lock, side_by_side, side_by_side_up_to};
 pub(crate) use connector::connector;
 pub(crate) use deadline::{Deadline, end_of_patience};
-pub(crate) use handle::{Aws, Gate, KeyShape, Tenancy};
+pub(crate) use handle::{Aws, Gate, Intent, KeyShape, Tenancy};
 pub(crate) use items::{Item, ItemKey, from_item, number, to_item, unbuilt};
+pub(crate) use key_scan::ScanPlace;
 pub use platform::{Platform, Resources};
 pub(crate) use record::{Export, Key, Queue, Raw, Record, RecordKind, Revised, Revision, Table, Waiting};
 pub(crate) use records::{Records, Span};

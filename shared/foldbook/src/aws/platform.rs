@@ -74,6 +74,7 @@ pub struct Platform {
     ssm: OnceLock<aws_sdk_ssm::Client>,
     secrets_manager: OnceLock<aws_sdk_secretsmanager::Client>,
     clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
+    wait: Box<dyn Fn(Duration) -> Duration + Send + Sync>,
     random: Mutex<StdRng>,
     pub(super) calls_in_flight: Semaphore,
     pub(crate) metrics: Metrics,
@@ -105,6 +106,7 @@ impl Platform {
             ssm: OnceLock::new(),
             secrets_manager: OnceLock::new(),
             clock: Arc::new(|| Timestamp::default() + SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()),
+            wait: Box::new(|span| span),
             random: Mutex::new(rand::make_rng()),
             calls_in_flight: Semaphore::new(MAX_CALLS_IN_FLIGHT),
             metrics: Metrics::default(),
@@ -128,6 +130,14 @@ impl Platform {
         self
     }
 
+    /// Says how long it really takes for this much time to pass in the deployment's other processes: no time where
+    /// there are none, or where a test moves their clock.
+    #[doc(hidden)]
+    pub fn with_wait_for_others(mut self, wait: impl Fn(Duration) -> Duration + Send + Sync + 'static) -> Self {
+        self.wait = Box::new(wait);
+        self
+    }
+
     /// Makes ids and nonces predictable. For tests only; no two instances may share a seed.
     #[doc(hidden)]
     pub fn with_seed(mut self, seed: u64) -> Self {
@@ -144,6 +154,11 @@ impl Platform {
 
     pub(crate) fn now(&self) -> Timestamp {
         (self.clock)()
+    }
+
+    /// Lets this much time pass in the deployment's other processes.
+    pub(crate) async fn wait_for_others(&self, span: Duration) {
+        sleep((self.wait)(span)).await;
     }
 
     pub(crate) fn random<const N: usize>(&self) -> [u8; N] {

@@ -3,7 +3,7 @@
 use super::{
     calls::{Attempts, Setback},
     handle::{Aws, KeyShape},
-    items::{ItemKey, from_item, number, to_item, unbuilt},
+    items::{Item, ItemKey, from_item, number, to_item, unbuilt},
     record::{Key, QUEUE_SHARDS, Queue, Raw, Record, Revised, Revision, Table, tenant_in},
     tries::Limit,
     writes::PlannedWrite,
@@ -155,6 +155,10 @@ impl Records {
         until: Timestamp,
         limit: usize,
     ) -> Result<Vec<Indexed>> {
+        let is_wanted = |item: &Item| match (&self.aws.passed_over, item.get("pk")) {
+            (Some(paused), Some(S(partition))) => !paused.contains(&tenant_in(partition)),
+            _ => true,
+        };
         let shards = (0..QUEUE_SHARDS).map(|shard| {
             let request = request
                 .clone()
@@ -162,7 +166,7 @@ impl Records {
                 .key_condition_expression("q = :queue AND d <= :until")
                 .expression_attribute_values(":queue", S(queue.shard(shard)))
                 .expression_attribute_values(":until", number(until.millis()));
-            self.aws.query(self.aws.own_query(request), limit)
+            self.aws.query_where(self.aws.own_query(request), limit, is_wanted)
         });
         try_join_all(shards).await?.into_iter().flatten().map(from_item).collect()
     }
@@ -193,11 +197,16 @@ impl Records {
 
     /// A put that holds only if the record is still at `seen`.
     pub fn plan_swap<T: Record>(&self, key: &Key<T>, record: &T, seen: Revision) -> Result<PlannedWrite> {
-        self.plan_put(T::KIND.table, &self.raw(key, record)?, Some(seen))
+        self.plan_raw(T::KIND.table, &self.raw(key, record)?, Some(seen))
+    }
+
+    /// A put that holds whatever is there.
+    pub fn plan_put<T: Record>(&self, key: &Key<T>, record: &T) -> Result<PlannedWrite> {
+        self.plan_raw(T::KIND.table, &self.raw(key, record)?, None)
     }
 
     /// With no `seen`, the put always holds.
-    fn plan_put(&self, table: Table, raw: &Raw, seen: Option<Revision>) -> Result<PlannedWrite> {
+    fn plan_raw(&self, table: Table, raw: &Raw, seen: Option<Revision>) -> Result<PlannedWrite> {
         self.aws.check_may_write(&raw.tenant())?;
         let mut put = Put::builder().table_name(self.table(table)).set_item(Some(to_item(raw)?));
         if let Some(Revision(seen)) = seen {
@@ -240,7 +249,7 @@ impl Records {
     /// Writes the record if it is still at `seen`, and gives its new revision.
     pub async fn swap<T: Record>(&self, key: &Key<T>, record: &T, seen: Revision) -> Result<Option<Revision>> {
         let raw = self.raw(key, record)?;
-        let held = self.aws.write(vec![self.plan_put(T::KIND.table, &raw, Some(seen))?]).await.held()?;
+        let held = self.aws.write(vec![self.plan_raw(T::KIND.table, &raw, Some(seen))?]).await.held()?;
         Ok(held.then_some(Revision(Some(raw.revision))))
     }
 
@@ -268,13 +277,13 @@ impl Records {
     }
 
     pub async fn put_raw(&self, table: Table, raw: &Raw) -> Result<()> {
-        self.aws.write(vec![self.plan_put(table, raw, None)?]).await.held().map(drop)
+        self.aws.write(vec![self.plan_raw(table, raw, None)?]).await.held().map(drop)
     }
 
     /// Writes a record from another store unless this one has its key, and says whether it did.
     pub async fn adopt(&self, table: Table, raw: &Raw) -> Result<bool> {
         let renewed = Raw { revision: self.new_revision(), ..raw.clone() };
-        self.aws.write(vec![self.plan_put(table, &renewed, Some(Revision::ABSENT))?]).await.held()
+        self.aws.write(vec![self.plan_raw(table, &renewed, Some(Revision::ABSENT))?]).await.held()
     }
 
     /// Writes records with distinct keys, whatever is there.
@@ -333,7 +342,7 @@ impl Records {
             return self.aws.delete_item(table, key).await;
         }
         let renewed = Raw { revision: self.new_revision(), ..new };
-        let put = self.plan_put(Table::State, &renewed, Some(Revision(Some(old.revision))))?;
+        let put = self.plan_raw(Table::State, &renewed, Some(Revision(Some(old.revision))))?;
         self.aws.write(vec![put]).await.held().map(drop)
     }
 }

@@ -17,7 +17,7 @@ use crate::{
     vault::{Sealer, StreamClaim, Vault},
 };
 use foldbook_core::{
-    Access, Refusal, StreamId, Timestamp,
+    Access, Refusal, StreamId, Timestamp, Version,
     erased::{Addressed, Claimed, Command, Decided, NO_CHANGE, Occasion, REFUSED, StoredEvent, Undecided},
 };
 use std::sync::Arc;
@@ -34,6 +34,11 @@ pub(super) struct Decider {
     pub unique_values: UniqueValues,
     pub backfills: Arc<dyn Backfills>,
 }
+
+/// Marks a step's refusal that is not stored, so that a repeat of the step is decided again.
+#[derive(Debug, thiserror::Error)]
+#[error("the refusal is not recorded")]
+pub(super) struct Unrecorded;
 
 /// The data keys and unique values that a request's commands have needed so far.
 struct Gathered<'a> {
@@ -72,6 +77,12 @@ impl Decider {
             Err(failure) if let Some(refusal) = failure.refusal() => refusal.clone(),
             _ => return verdict,
         };
+        // A message may come before its stream is adopted, and a commit there would make that impossible.
+        let is_for_a_new_stream =
+            folds.iter().any(|(id, fold)| submission.names(id) && fold.head.version == Version::ZERO);
+        if submission.request.is_from_the_inbox && verdict.is_err() && is_for_a_new_stream {
+            return Err(Failure::from(refusal).because(Unrecorded));
+        }
         self.record_refusal(refusal, submission, drafts(folds, submission, now))
     }
 

@@ -14,7 +14,7 @@ use super::{
     unique_values::{Backfills, UniqueValues},
 };
 use crate::{
-    aws::{Aws, Records},
+    aws::{Aws, Intent, Records},
     failure::{Failure, Result},
     log::{Commit, Log},
     streams::{Aggregates, Snapshots, Streams},
@@ -24,6 +24,7 @@ use foldbook_core::{
     Caller, StreamId, Unique,
     erased::{Addressed, NO_CHANGE},
 };
+use futures::future::try_join;
 use std::sync::Arc;
 
 pub(crate) const MAX_BATCH: usize = 50;
@@ -71,7 +72,7 @@ impl Commands {
                 unique_values: UniqueValues::new(&Records::new(aws)),
                 backfills,
             },
-            appender: Appender { aws: aws.clone(), log: log.clone() },
+            appender: Appender { aws: Arc::new(aws.acting()), log: log.clone() },
         }
     }
 
@@ -122,7 +123,7 @@ impl Commands {
 
     async fn try_until_settled(&self, submission: &Submission<'_>) -> Result<Vec<CommandOutcome>> {
         let mut held = HeldStreams::new(&self.aws, &self.streams);
-        held.hold(submission.streams()).await?;
+        try_join(held.hold(submission.streams()), self.aws.require_open(Intent::Look)).await?;
         let mut retries = Retries::new(&self.aws, &self.streams, submission.request);
         loop {
             let verdict = self.judge(submission, &mut held).await?;
@@ -149,6 +150,8 @@ impl Commands {
         } else if !held.is_fresh() {
             return Ok(Settlement::Unconfirmed);
         }
+        // A copy may have begun to write these streams since the request came.
+        self.aws.require_open(Intent::Look).await?;
         proposal?.answer.map(Settlement::Answered)
     }
 

@@ -28,6 +28,6 @@ pub(crate) use holdings::{Holders, LastClaims, Mismatch, ValueName, taken_by};
 pub use proposal::{Batch, Moved};
 pub use request::Request;
 pub(crate) use request::{Preconditions, Versions, is_token};
-pub(crate) use steps::{Step, StepSender};
+pub(crate) use steps::{Step, StepOutcome, StepSender};
 pub(crate) use trace::{Trace, traceparent};
 pub(crate) use unique_values::{Backfills, UniqueRecord, UniqueValues};

@@ -22,6 +22,8 @@ pub struct Request {
     pub(crate) asked: Option<String>,
     /// Whether a saga, timer, effect or inbox handler sends it. Its refusal is then recorded under its key.
     pub(crate) is_step: bool,
+    /// Whether that step is an inbox handler's.
+    pub(super) is_from_the_inbox: bool,
     pub(crate) vouched: bool,
 }
 
@@ -64,6 +66,7 @@ impl Request {
             trace: Trace::default(),
             asked: None,
             is_step: false,
+            is_from_the_inbox: false,
             vouched: false,
         }
     }

@@ -1,7 +1,7 @@
 //! A step: a command or decision that a saga, timer, effect or inbox handler sends. Its sender may run
 //! any number of times, so each step has a key, and takes effect or is refused exactly once.
 
-use super::{execute::Commands, request::Request, trace::Trace};
+use super::{decide::Unrecorded, execute::Commands, request::Request, trace::Trace};
 use crate::{
     encoding::derived_id,
     failure::{Failure, Result},
@@ -56,6 +56,13 @@ pub(crate) struct Step<'a> {
     pub trace: Trace,
 }
 
+pub(crate) enum StepOutcome {
+    Accepted,
+    Refused(Refusal),
+    /// By a stream that has no commit, to a message. The step's key is still unused.
+    RefusedForNow(Refusal),
+}
+
 impl Commands {
     /// Whether the step with this identity is known to have reached the stream. It folds nothing.
     pub async fn has_run(&self, stream: &StreamId, identity: &[&[u8]]) -> Result<bool> {
@@ -64,14 +71,27 @@ impl Commands {
 
     /// Runs a step. Its refusal is an answer, and the same on every repeat.
     pub async fn run_step(&self, step: &Step<'_>) -> Result<Option<Refusal>> {
+        Ok(match self.step_outcome(step).await? {
+            StepOutcome::Accepted => None,
+            StepOutcome::Refused(refusal) | StepOutcome::RefusedForNow(refusal) => Some(refusal),
+        })
+    }
+
+    /// The same for an inbox handler's step, whose refusal may not be final.
+    pub async fn step_outcome(&self, step: &Step<'_>) -> Result<StepOutcome> {
         let Order { stream, internal, command } = step.order;
         let command = self.aggregates.of(stream)?.decode(*internal, command).map_err(Failure::inner)?;
-        let request = Request::for_step(step.sender.caller(), &derived_id(step.identity), step.trace.clone());
-        let Err(failure) = self.run(&[Addressed { stream: stream.clone(), command }], &request).await else {
-            return Ok(None);
+        let request = Request {
+            is_from_the_inbox: matches!(step.sender, StepSender::Inbox(_)),
+            ..Request::for_step(step.sender.caller(), &derived_id(step.identity), step.trace.clone())
         };
-        match failure.refusal() {
-            Some(refusal) => Ok((refusal.code != NO_CHANGE).then(|| refusal.clone())),
+        let Err(failure) = self.run(&[Addressed { stream: stream.clone(), command }], &request).await else {
+            return Ok(StepOutcome::Accepted);
+        };
+        match failure.refusal().cloned() {
+            Some(refusal) if refusal.code == NO_CHANGE => Ok(StepOutcome::Accepted),
+            Some(refusal) if failure.is_because::<Unrecorded>() => Ok(StepOutcome::RefusedForNow(refusal)),
+            Some(refusal) => Ok(StepOutcome::Refused(refusal)),
             None => Err(failure),
         }
     }

@@ -11,9 +11,10 @@ use crate::{
     error::Error,
     failure::{Failure, Result},
     log::{Hash, Head, chain},
-    operate::Visit,
+    maintenance::TenantUpkeep,
+    operate::{TenantAdmin, Visit},
     progress::{Positions, Registry},
-    tenants::Closed,
+    tenants::is_of_the_directory,
     vault::Subject,
 };
 use foldbook_core::erased::quoted;
@@ -50,8 +51,9 @@ impl Copier {
     /// Those of a table, but for what is left of removed tenants.
     fn records(&self, table: Table) -> BoxStream<'_, Result<Raw>> {
         let if_open = move |raw: Raw| async move {
-            Ok((!Closed::is_type_of(&raw) && self.handles.aws.for_tenant(&raw.tenant()).is_open().await?)
-                .then_some(raw))
+            let is_left_out =
+                is_of_the_directory(&raw) || self.handles.aws.for_tenant(&raw.tenant()).is_removed().await?;
+            Ok((!is_left_out).then_some(raw))
         };
         self.handles.records.scan(table).try_filter_map(if_open).boxed()
     }
@@ -72,12 +74,8 @@ impl Copier {
         with_keys: bool,
         output: impl Write,
     ) -> Result<Exported, Error> {
-        let registry = self.handles.registrar.read().await?;
-        if registry.importing {
-            return Err(Error::Invalid("an import into this store has not finished: run it again first".into()));
-        }
-        let format = registry.format.require_at_rest()?;
-        self.walker.require_tenant_has_data().await?;
+        let registry = self.require_a_whole_source().await?;
+        let format = registry.format;
         let header = self.header(registry, with_keys);
         let before = self.cut().await?;
         tokio::time::sleep(landing).await;
@@ -93,9 +91,23 @@ impl Copier {
             let cause = "commits were written during the export, so it could hold a step and lack its cause";
             return Err(Error::Unavailable(format!("{cause}: stop the writers, and export again")));
         }
-        self.handles.registrar.read().await?.format.require_still(format)?;
+        self.require_a_whole_source().await?.format.require_still(format)?;
         let footer = file.finish(exported.keys_left_out)?;
         Ok(Exported { records: footer.records, commits: footer.commits, ..exported })
+    }
+
+    /// Gives the registry, unless a Scan could miss a record or meet a half-written stream.
+    pub(super) async fn require_a_whole_source(&self) -> Result<Registry> {
+        let registry = self.handles.registrar.read().await?;
+        registry.format.require_at_rest()?;
+        TenantAdmin::new(&self.handles).require_known().await?;
+        let watched = TenantUpkeep::new(&self.handles).watched().await?;
+        let Some(tenant) = watched.held_by_a_copy().or(registry.importing.then_some(&self.handles.aws.tenant)) else {
+            return Ok(registry);
+        };
+        Err(Failure::invalid(format!(
+            "a copy into the source's tenant {tenant} has not finished: run that again first"
+        )))
     }
 
     fn header(&self, registry: Registry, with_keys: bool) -> Header {

@@ -1,36 +1,27 @@
-//! Reading an export into a store.
-//!
-//! The file is read twice: once to check all of it against itself and the store, and once to write.
-//! The store itself shows how far an earlier run came, so resuming keeps no state of its own.
+//! An export as a source of the pipeline. Its commits keep their hashes, and its records come along.
 
 use super::{
+    appending::append,
     copier::Copier,
-    export_file::{ExportFile, ExportLine, Header},
+    export_file::{ExportFile, Header},
+    import_check::{CheckedFile, KeysChecks, another_history, start_after_import},
     import_keys::KeysCheck,
+    import_lines::{Chunk, CommitLine, TenantLines},
+    pending::PendingItems,
+    pipeline::{Brought, CopyPlan, Ending, HistorySource},
 };
 use crate::{
-    audit::{Tear, Ties},
-    aws::{Raw, Record, Table, Written, all_of},
+    aws::{Raw, Record, Table, all_of},
     commands::UniqueRecord,
     error::Error,
     failure::{Failure, Result},
-    handles::Handles,
-    lines::at_line,
-    log::{Commit, TenantStream},
-    progress::{ConsumerId, FollowerId, JobTerms, Positions, Registry, Scope, Starts, renamed_followers},
+    log::Commit,
+    progress::{ConsumerId, JobTerms, Positions, Registry, Scope},
     reactions::{Timer, Timers},
 };
-use foldbook_core::{Tenant, Timestamp, Version, erased::quoted};
-use futures::{FutureExt, TryStreamExt};
+use futures::FutureExt;
 use serde::Serialize;
-use std::{
-    collections::BTreeMap,
-    io::{BufRead, Seek},
-};
-
-/// What is held in memory and worked on side by side.
-const CHUNK_LINES: usize = 500;
-const CHUNK_BYTES: usize = 8 << 20;
+use std::io::{BufRead, Seek};
 
 /// What an import did.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -47,253 +38,90 @@ pub struct Imported {
     pub keys_unusable: Option<String>,
     /// Whether the store took personal claims before it had the export's, so that one may now have two holders.
     pub claims_may_overlap: bool,
-    /// The reconcile job that builds the views and takes up unfinished work.
-    pub job: String,
+    #[serde(flatten)]
+    pub ending: Ending,
 }
 
-struct RecordLine {
-    number: u64,
-    table: Table,
-    record: Raw,
+struct ExportSource<'a, R> {
+    copier: &'a Copier,
+    input: R,
+    counts: Imported,
 }
 
-struct CommitLine {
-    number: u64,
-    commit: Commit,
-}
-
-/// Some lines of the file, by tenant.
-#[derive(Default)]
-struct Chunk {
-    parts: BTreeMap<Tenant, TenantLines>,
-    is_last: bool,
-}
-
-/// One tenant's lines of a chunk.
-#[derive(Default)]
-struct TenantLines {
-    records: Vec<RecordLine>,
-    commits: Vec<CommitLine>,
-}
-
-/// Each tenant has keys of its own.
-type KeysChecks = BTreeMap<Tenant, KeysCheck>;
-
-impl Chunk {
-    fn read(file: &mut ExportFile<impl BufRead>) -> Result<Self> {
-        let mut chunk = Self::default();
-        let mut lines = 0;
-        let mut bytes = 0;
-        while lines < CHUNK_LINES && bytes < CHUNK_BYTES {
-            let Some((number, line)) = file.read()? else { return Ok(Self { is_last: true, ..chunk }) };
-            let table = if matches!(line, ExportLine::Keys(_)) { Table::Keys } else { Table::State };
-            lines += 1;
-            match line {
-                ExportLine::State(record) | ExportLine::Keys(record) => {
-                    bytes += record.body.len();
-                    chunk.parts.entry(record.tenant()).or_default().records.push(RecordLine { number, table, record });
-                }
-                ExportLine::Commit(commit) => {
-                    bytes += commit.size();
-                    let part = chunk.parts.entry(commit.tenant.clone()).or_default();
-                    part.commits.push(CommitLine { number, commit: *commit });
-                }
-                ExportLine::Export(_) | ExportLine::End(_) => {}
-            }
-        }
-        Ok(chunk)
+impl<R: BufRead + Seek> ExportSource<'_, R> {
+    fn open(&mut self) -> Result<ExportFile<&mut R>> {
+        self.input.rewind().map_err(|error| Failure::invalid(format!("the file cannot be read again: {error}")))?;
+        ExportFile::open(&mut self.input)
     }
 }
 
-impl TenantLines {
-    /// The commits, a stream at a time.
-    fn runs(&self) -> impl Iterator<Item = &[CommitLine]> {
-        self.commits.chunk_by(|a, b| a.commit.stream == b.commit.stream)
+impl<R: BufRead + Seek> HistorySource for ExportSource<'_, R> {
+    type Findings = CheckedFile;
+
+    async fn check(&mut self) -> Result<CheckedFile> {
+        self.copier.check_export(self.open()?).await
+    }
+
+    fn plan(&self, checked: &CheckedFile) -> Option<CopyPlan> {
+        Some(CopyPlan { intakes: checked.intakes.clone(), may_have_news: true, rate: None })
+    }
+
+    async fn write(&mut self, CheckedFile { header, keys, .. }: &mut CheckedFile) -> Result<Brought> {
+        let copier = self.copier;
+        let registry = copier.take_on_starts(header).await?;
+        let (counts, pending) = copier.write_file(&mut self.open()?, keys, &registry).await?;
+        if registry.importing {
+            copier.end_an_older_import().await?;
+        }
+        let has_news = counts.commits + counts.records > 0;
+        self.counts = counts;
+        Ok(Brought { has_news, pending })
     }
 }
 
 impl Copier {
-    /// Imports an export, or the rest of one. Nothing is written unless the whole file is sound and
-    /// agrees with the store. Side effects pause from the first write until a run has finished.
-    pub async fn import(&self, mut input: impl BufRead + Seek) -> Result<Imported, Error> {
-        let keys = self.check_file(ExportFile::open(&mut input)?).await?;
-        let mut keys_unusable = None;
-        for (tenant, keys) in &keys {
-            keys_unusable = keys_unusable.or(self.on(&self.handles.of(tenant)).conclude_keys(keys).await?);
-        }
-        input.rewind().map_err(|error| Error::Invalid(format!("the file cannot be read a second time: {error}")))?;
-        let mut file = ExportFile::open(input)?;
-        self.check_joins(&file.header, &keys).await?;
-        self.begin_import(&file.header).await?;
-        let written = self.write_file(&mut file, &keys).await?;
+    /// Imports an export, or the rest of one. Nothing is written unless the whole file is sound and agrees with the store.
+    pub async fn import(&self, input: impl BufRead + Seek) -> Result<Imported, Error> {
+        let mut source = ExportSource { copier: self, input, counts: Imported::default() };
+        let (checked, ending) = Box::pin(self.bring_in(&mut source)).await?;
         Ok(Imported {
-            with_keys: file.header.with_keys,
-            lacks_keys: file.lacks_keys,
-            keys_unusable,
-            claims_may_overlap: keys.values().any(|keys| keys.has_two_secrets),
-            job: self.end_import().await?,
-            ..written
+            with_keys: checked.header.with_keys,
+            lacks_keys: checked.lacks_keys,
+            keys_unusable: checked.keys_unusable,
+            claims_may_overlap: checked.keys.values().any(|keys| keys.has_two_secrets),
+            ending,
+            ..source.counts
         })
     }
-}
 
-/// The first reading, which checks.
-impl Copier {
-    async fn check_file(&self, mut file: ExportFile<impl BufRead>) -> Result<KeysChecks> {
-        if file.header.app != self.handles.domain.name {
-            let theirs = quoted(&file.header.app);
-            let ours = quoted(self.handles.domain.name);
-            return Err(Failure::invalid(format!("the export is of the app {theirs}, and this is {ours}")));
-        }
-        let mut keys = KeysChecks::new();
-        let mut ties = Ties::default();
-        loop {
-            let chunk = Chunk::read(&mut file)?;
-            let commits = chunk.parts.values().flat_map(|part| &part.commits);
-            commits.filter(|_| !self.allows_torn).for_each(|line| ties.add(&line.commit));
-            let header = &file.header;
-            let mut checks = Vec::new();
-            for (tenant, part) in &chunk.parts {
-                let mut own = keys.remove(tenant).unwrap_or_default();
-                let check = async move {
-                    self.on(&self.admit(tenant).await?).check_part(part, header, &mut own).await?;
-                    Ok((tenant.clone(), own))
-                };
-                checks.push(check.boxed());
-            }
-            keys.extend(all_of(checks).await?);
-            if chunk.is_last {
-                break;
-            }
-        }
-        match ties.tears().next() {
-            Some(Tear { stream, version, detail, .. }) => Err(torn(&stream, version, &detail)),
-            None => Ok(keys),
-        }
-    }
-
-    /// When a follower starts is one time for all streams. So the file may not move it later for tenants that it lacks,
-    /// nor earlier while the follower has yet to pass this store's own history.
-    async fn check_joins(&self, header: &Header, in_file: &KeysChecks) -> Result<()> {
-        let ran_last =
-            Starts::from_iter(header.joined.clone().into_iter().filter(|(id, _)| !header.absent.contains(id)));
-        if let Some(renamed) = renamed_followers(&self.handles.domain, &ran_last, &Starts::new()).first() {
-            return Err(Failure::invalid(format!("the file is of other code: {renamed}")));
-        }
-        let registry = self.handles.registrar.read().await?;
-        let code = self.handles.registrar.code();
-        let without_since = || registry.joined.iter().filter(|(id, _)| code.followers.get(id) == Some(&None));
-        let is_joining = registry.jobs.values().any(|job| job.scope == Scope::Joined);
-        if is_joining && without_since().any(|(id, ours)| start_after_import(id, *ours, header) < *ours) {
-            return Err(Failure::unavailable(
-                "a new saga, effect or publisher is still catching up: import once it has",
-            ));
-        }
-        let later = without_since().find(|(id, ours)| start_after_import(id, **ours, header) > **ours);
-        let Some((id, _)) = later.filter(|_| self.handles.aws.tenancy.is_on) else { return Ok(()) };
-        let whole = self.handles.whole_stack();
-        let mut others =
-            whole.log.streams(None).try_filter(|name| std::future::ready(!in_file.contains_key(&name.tenant)));
-        if others.try_next().await?.is_none() {
-            return Ok(());
-        }
-        let cause = "joined the file's store later than this one, which has other tenants";
-        Err(Failure::invalid(format!("{} {cause}: give it a SINCE time and deploy that first", quoted(id.name()))))
-    }
-
-    /// The handles of a tenant whose data this store may take.
-    async fn admit(&self, tenant: &Tenant) -> Result<Handles> {
-        let refusal = |cause: &str| Failure::invalid(format!("the file has data of the tenant {tenant}, {cause}"));
-        if !tenant.is_default() && !self.handles.aws.tenancy.is_on {
-            return Err(refusal("and this store has no tenants: first run it with TenantClaim or --tenant-claim"));
-        } else if !self.handles.aws.sees(tenant) {
-            return Err(refusal("and a tenant keeps its name, which is part of every hash"));
-        }
-        self.walker.open(tenant).await?.ok_or_else(|| refusal("which has been removed from this store permanently"))
-    }
-
-    async fn check_part(&self, part: &TenantLines, header: &Header, keys: &mut KeysCheck) -> Result<()> {
-        let of_keys = part.records.iter().filter(|line| line.table == Table::Keys);
-        let checks = of_keys.map(|line| self.check_key(line.number, &line.record, header.time).boxed());
-        all_of(checks.collect()).await?.into_iter().for_each(|check| keys.add(check));
-        let holdings = part.records.iter().filter(|line| UniqueRecord::is_type_of(&line.record));
-        all_of(holdings.map(|line| self.check_holding(line).boxed()).collect()).await?;
-        for line in &part.commits {
-            if !self.allows_torn {
-                self.check_has_keys(&line.commit, header, keys).await?;
-            }
-            self.check_readable(line)?;
-        }
-        all_of(part.runs().map(|run| self.count_present(run).boxed()).collect()).await.map(drop)
-    }
-
-    async fn check_holding(&self, RecordLine { number, record, .. }: &RecordLine) -> Result<()> {
-        let ours = self.handles.records.get::<UniqueRecord>(&record.key()).await?;
-        record.read::<UniqueRecord>()?.imported_over(ours.as_ref()).map(drop).map_err(|clash| at_line(*number, clash))
-    }
-
-    async fn check_has_keys(&self, commit: &Commit, header: &Header, keys: &mut KeysCheck) -> Result<()> {
-        if header.with_keys
-            && let Some(subject) = self.keyless_subject(commit, keys).await?
-        {
-            return Err(torn(
-                &commit.name(),
-                commit.version,
-                &format!("the file has no data key for {}", quoted(&subject)),
-            ));
-        }
-        Ok(())
-    }
-
-    fn check_readable(&self, CommitLine { number, commit }: &CommitLine) -> Result<()> {
-        let codec = &self.handles.aggregates.of(&commit.stream).map_err(|failure| at_line(*number, failure))?.codec;
-        commit
-            .events
-            .iter()
-            .try_for_each(|event| codec.upcast(event).map(drop))
-            .map_err(|cause| at_line(*number, cause))
-    }
-
-    /// How many commits at the start of a run the store has. Fails if it has others in their place.
-    async fn count_present(&self, run: &[CommitLine]) -> Result<usize> {
-        let Some(first) = run.first() else { return Ok(0) };
-        // Going by the head, and not by a put's condition, also covers versions that were archived.
-        let head = self.handles.log.head_version(&first.commit.stream).await?;
-        let count = run.partition_point(|line| line.commit.version <= head);
-        // Each hash covers the one before, so the last stands for all.
-        let Some(last) = run[..count].last() else { return Ok(0) };
-        match self.handles.log.commit_holding(&last.commit.stream, last.commit.version).await? {
-            Some(stored) if stored.hash == last.commit.hash => Ok(count),
-            _ => Err(another_history(last)),
-        }
-    }
-}
-
-/// The second reading, which writes.
-impl Copier {
-    async fn begin_import(&self, header: &Header) -> Result<()> {
-        let begin = |registry: &mut Registry| {
-            registry.importing = true;
+    async fn take_on_starts(&self, header: &Header) -> Result<Registry> {
+        let take_on = |registry: &mut Registry| {
             for (id, ours) in &mut registry.joined {
                 *ours = start_after_import(id, *ours, header);
             }
             Ok(())
         };
-        self.handles.registrar.amend(begin).await.map(drop)
+        self.handles.registrar.amend(take_on).await
     }
 
-    /// Gives the id of the reconcile. It is one write, so that the paused work cannot be left with no job.
-    async fn end_import(&self) -> Result<String> {
+    /// It is one write, so that the work which format 2 has paused cannot be left with no job.
+    async fn end_an_older_import(&self) -> Result<()> {
         let registrar = &self.handles.registrar;
         let end = |registry: &mut Registry| {
             registry.importing = false;
-            Ok(registrar.add_job(registry, Scope::Everything, JobTerms::default()))
+            registrar.add_job(registry, Scope::Everything, JobTerms::default());
+            Ok(())
         };
-        registrar.amend_for(end).await
+        registrar.amend(end).await.map(drop)
     }
 
-    /// Gives the counts.
-    async fn write_file(&self, file: &mut ExportFile<impl BufRead>, keys: &KeysChecks) -> Result<Imported> {
+    async fn write_file(
+        &self,
+        file: &mut ExportFile<impl BufRead>,
+        keys: &KeysChecks,
+        registry: &Registry,
+    ) -> Result<(Imported, PendingItems)> {
+        let mut pending = PendingItems::default();
         let mut counts = Imported::default();
         let mut records_in_file = 0;
         loop {
@@ -303,9 +131,14 @@ impl Copier {
                 records_in_file += part.records.len() as u64;
                 let keys =
                     keys.get(tenant).ok_or_else(|| Failure::invalid("the file has changed since it was checked"))?;
-                writes.push(async move { self.on(&self.handles.of(tenant)).write_part(part, keys).await }.boxed());
+                let write = async move {
+                    let owner = self.on(&self.handles.of(tenant));
+                    Ok((owner.write_part(part, keys).await?, owner.pending_in(part, registry).await?))
+                };
+                writes.push(write.boxed());
             }
-            for written in all_of(writes).await? {
+            for (written, its_pending) in all_of(writes).await? {
+                pending.append(its_pending);
                 counts.records += written.records;
                 counts.commits += written.commits;
                 counts.commits_present += written.commits_present;
@@ -318,7 +151,7 @@ impl Copier {
             counts.records += self.on(&self.handles.of(tenant)).add_secret(keys).await?;
         }
         counts.records_present = records_in_file.saturating_sub(counts.records);
-        Ok(counts)
+        Ok((counts, pending))
     }
 
     async fn write_part(&self, part: &TenantLines, keys: &KeysCheck) -> Result<Imported> {
@@ -331,20 +164,23 @@ impl Copier {
         Ok(Imported { records, commits, commits_present: part.commits.len() as u64 - commits, ..Imported::default() })
     }
 
+    async fn pending_in(&self, part: &TenantLines, registry: &Registry) -> Result<PendingItems> {
+        let of_records = part.records.iter().map(|line| PendingItems::of_record(&self.handles, &line.record).boxed());
+        // Nothing with a side effect runs for an adopted commit.
+        let lasts = part.runs().filter_map(|run| run.iter().rfind(|line| !line.commit.adopted));
+        let of_commits = lasts.map(|line| PendingItems::of_commit(&self.handles, registry, &line.commit).boxed());
+        let mut pending = PendingItems::default();
+        all_of(of_records.chain(of_commits).collect()).await?.into_iter().for_each(|one| pending.append(one));
+        Ok(pending)
+    }
+
     /// Appends in order, so that an interrupted import leaves no hole. Gives how many it wrote.
     async fn add_commits(&self, run: &[CommitLine]) -> Result<u64> {
         let missing = &run[self.count_present(run).await?..];
         for line in missing {
             let commit = Commit { imported: Some(self.handles.aws.now()), ..line.commit.clone() };
-            match self.handles.aws.write(vec![self.handles.log.plan_append(&commit)?]).await {
-                Written::Done => {}
-                Written::Failed { failure, .. } => return Err(failure),
-                Written::Rejected { unmet, .. } => {
-                    let stored = unmet.into_iter().find_map(|unmet| unmet.stored).map(Commit::from_item).transpose()?;
-                    if stored.is_none_or(|stored| stored.hash != commit.hash) {
-                        return Err(another_history(line));
-                    }
-                }
+            if append(&self.handles, &commit).await?.is_some_and(|stored| stored.hash != commit.hash) {
+                return Err(another_history(line));
             }
         }
         Ok(missing.len() as u64)
@@ -383,23 +219,4 @@ impl Copier {
         self.handles.records.update(&record.key(), merge).await?;
         Ok(moved)
     }
-}
-
-/// The file's positions go with its starts. One that its store lacked starts after all of its events.
-fn start_after_import(id: &FollowerId, ours: Option<Timestamp>, header: &Header) -> Option<Timestamp> {
-    id.start_in(&header.joined).unwrap_or(ours.max(Some(header.time)))
-}
-
-fn torn(stream: &TenantStream, version: Version, detail: &str) -> Failure {
-    Failure::invalid(format!(
-        "{stream} version {version}: {detail}. The file is torn, as an export of a busy store can be, so money or \
-         steps could count twice, or personal values be lost. Export again, or if the source itself is torn and you \
-         have settled that, give --allow-torn"
-    ))
-}
-
-fn another_history(CommitLine { number, commit }: &CommitLine) -> Failure {
-    let stream = commit.name();
-    let version = commit.version;
-    at_line(*number, format!("{stream} version {version}: the store has another history, and import never overwrites"))
 }

@@ -1,29 +1,34 @@
-//! Copying a store into an empty one through a transformation, with what it knows besides its events.
+//! Another store as a source of the pipeline, through a transformation, with what it knows besides its events.
 
 use super::{
-    adoption::{Adopted, Adoption, Checked, Flaw, OldStore, OldStream, Stage, check},
+    adoption::{Adopted, Adoption, Checked, Flaw, OldStore, OldStream, Provenance, Stage, check},
     carried::Carried,
     copier::Copier,
+    pending::{PendingItems, PendingWork},
+    pipeline::{Brought, CopyPlan, HistorySource},
 };
 use crate::{
     audit::{Behind, LagSurvey},
     aws::{Raw, Record, Table},
     commands::UniqueRecord,
     error::Error,
-    failure::{Failure, Result},
+    failure::Result,
     inbox::{Bodies, BodyPart, Received},
     lines::{unwritten, write_line},
     log::Head,
-    migrate::in_newest_format,
+    migrate::{Format, in_newest_format},
     progress::{ConsumerId, Positions},
     reactions::{Timer, Timers},
     relay::Skip,
-    vault::Subject,
+    vault::{Renames, Subject},
 };
 use foldbook_core::{StreamId, Timestamp};
 use futures::TryStreamExt;
 use serde::Serialize;
-use std::{collections::BTreeMap, io::Write};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io::Write,
+};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Rewritten {
@@ -34,8 +39,6 @@ pub struct Rewritten {
     /// Idempotency keys that no longer guard their stream, since nothing of their commits is left in it.
     pub keys_dropped: u64,
     pub timers_pending: u64,
-    /// Consumers with side effects that were behind in the source, and that will never catch up here.
-    pub unfinished: u64,
     /// Streams that have got new events in the source during the run.
     pub streams_moved_on: u64,
 }
@@ -59,55 +62,146 @@ enum ReportLine<'a> {
     Unfinished(&'a Behind),
 }
 
-impl Copier {
-    /// Copies `source` into this store, which must hold nothing else. Unless `leaves_unfinished`, the source's
-    /// sagas, effects and outbox must have caught up.
-    pub async fn rewrite(
-        &self,
-        source: &Copier,
-        terms: Adoption<'_>,
-        leaves_unfinished: bool,
-        mut report: impl Write,
-    ) -> Result<Rewritten, Error> {
-        source.handles.aws.require_a_tenant()?;
-        source.walker.require_tenant_has_data().await?;
-        let format = source.handles.registrar.read().await?.format.require_at_rest()?;
-        let old_store = OldStore {
-            handles: &source.handles,
-            domain: &self.handles.domain,
-            through: self.prepare_to_adopt(terms).await?,
-        };
-        let old = old_store.survey(|events| (terms.progress)(Stage::Checking, events)).await?;
-        let unfinished = source.unfinished_side_effects().await?;
-        let mut checked = check(&self.handles, old_store.arrivals(&old), terms).await?;
-        self.check_holds_nothing_else(&mut checked).await?;
-        for Behind { stream, consumer, position, .. } in unfinished.iter().filter(|_| !leaves_unfinished) {
-            let cure = "let it finish in the source, or give --leave-unfinished";
-            checked
-                .report
-                .note(Flaw::at(stream.as_str(), format!("{consumer} has come only to version {position}: {cure}")));
-        }
+struct StoreSource<'a, W> {
+    from: &'a Copier,
+    into: &'a Copier,
+    old_store: OldStore<'a>,
+    old: Vec<OldStream>,
+    format: Format,
+    /// Consumers with side effects that are behind in the source, and that will never catch up here.
+    unfinished: Vec<Behind>,
+    terms: Adoption<'a>,
+    report: W,
+    totals: Rewritten,
+}
 
-        let mut rewritten = Rewritten { unfinished: unfinished.len() as u64, ..Rewritten::default() };
-        if checked.report.problem_count == 0 && !terms.dry_run {
-            self.copy_tombstones(source).await?;
-            self.write_checked(&mut checked, old_store.arrivals(&old), terms).await?;
-            rewritten.timers_pending = self.copy_open_work(source, &mut report).await?;
-            source.handles.registrar.read().await?.format.require_still(format)?;
-            rewritten.streams_moved_on = source.count_moved_on(&old).await?;
+impl<W: Write> HistorySource for StoreSource<'_, W> {
+    type Findings = Checked;
+
+    async fn check(&mut self) -> Result<Checked> {
+        let arrivals = self.old_store.arrivals(&self.old);
+        let mut checked = check(&self.into.handles, arrivals, Provenance::AnotherStore, self.terms).await?;
+        self.into.check_holds_nothing_else(&mut checked).await?;
+        for Behind { stream, consumer, position, .. } in &self.unfinished {
+            let flaw = Flaw::at(stream.as_str(), format!("{consumer} has come only to version {position}"));
+            checked.report.note_unfinished(flaw, self.terms);
         }
+        if checked.report.problem_count == 0 && self.into.pending_work != PendingWork::Drop {
+            self.check_timers_can_fire(&mut checked.report).await?;
+        }
+        Ok(checked)
+    }
+
+    fn plan(&self, checked: &Checked) -> Option<CopyPlan> {
+        self.into.plan_for(checked, "rewrite", self.terms)
+    }
+
+    async fn write(&mut self, checked: &mut Checked) -> Result<Brought> {
+        self.copy_tombstones().await?;
+        self.into.write_checked(checked, self.old_store.arrivals(&self.old), self.terms).await?;
+        let pending = self.copy_open_work().await?;
+        self.from.handles.registrar.read().await?.format.require_still(self.format)?;
+        self.totals.streams_moved_on = self.from.count_moved_on(&self.old).await?;
+        Ok(Brought { has_news: true, pending })
+    }
+}
+
+impl<W: Write> StoreSource<'_, W> {
+    fn renames(&self) -> &Renames {
+        &self.old_store.renames
+    }
+
+    /// A timer follows a stream that is renamed, but not one that is split, merged or dropped. It also needs its saga.
+    async fn check_timers_can_fire(&self, report: &mut Adopted) -> Result<()> {
+        let domain = &self.into.handles.domain;
+        let is_gone = |old: &&OldStream| !old.successors.contains(&self.renames().of(&old.name));
+        let gone = BTreeSet::from_iter(self.old.iter().filter(is_gone).map(|old| &old.name));
+        let is_lost =
+            |old: &StreamId| gone.contains(old) || domain.aggregate(self.renames().of(old).aggregate()).is_none();
+        let mut records = self.from.handles.records.scan(Table::State);
+        while let Some(raw) = records.try_next().await? {
+            let Some(Timer { stream, saga, pending: Some(pending), .. }) = read_if(&raw)? else { continue };
+            let lost = [&stream, &pending.order.stream].into_iter().find(|stream| is_lost(stream));
+            let new = self.renames().of(&stream);
+            let has_its_saga = domain.sagas.iter().any(|own| own.stored_name == saga && own.source == new.aggregate());
+            let missing = lost.map(StreamId::to_string).or((!has_its_saga).then(|| format!("the saga {saga}")));
+            if let Some(missing) = missing {
+                let cure = "let it fire in the source, or give --pending-work drop";
+                report.note(Flaw::at(
+                    stream.as_str(),
+                    format!("its timer {} needs {missing}, which is gone: {cure}", raw.sk),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Before any event, so that a value which the rewrite seals is not brought back for a subject that is forgotten.
+    async fn copy_tombstones(&self) -> Result<()> {
+        let vault = &self.into.handles.vault;
+        let mut records = self.from.handles.records.scan(Table::Keys);
+        while let Some(raw) = records.try_next().await? {
+            let Some(forgotten) = read_if::<Subject>(&raw)?.and_then(|subject| subject.forgotten) else { continue };
+            let subject = self.renames().of(&raw.key::<Subject>().owner().parse()?);
+            while !vault.is_forgotten(&subject).await? {
+                vault.destroy(&subject, &vault.subject(subject.as_str()).await?, &forgotten, None).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Timers, inbox messages and whatever else an export carries.
+    async fn copy_open_work(&mut self) -> Result<PendingItems> {
+        let ours = &self.into.handles;
+        let theirs = &self.from.handles;
+        let mut records = theirs.records.scan(Table::State);
+        let mut pending = PendingItems::default();
+        while let Some(mut raw) = records.try_next().await?.map(in_newest_format).transpose()? {
+            if Timer::is_type_of(&raw) {
+                raw = Timers::new(ours).take_over(&raw, &theirs.vault, self.renames(), &ours.domain).await?;
+                if let Timer { stream, pending: Some(timer), .. } = raw.read()? {
+                    write_line(
+                        &mut self.report,
+                        &ReportLine::Timer { stream: &stream, name: &raw.sk, due: timer.due },
+                    )?;
+                    self.totals.timers_pending += 1;
+                }
+            } else if Received::is_type_of(&raw) || BodyPart::is_type_of(&raw) {
+                // A later run must bring what has been dismissed since. Steps have keys, so none can count twice.
+                Bodies::new(ours).take_over(&raw, &theirs.vault, self.renames()).await?;
+            } else if Carried::type_of(Table::State, &raw).is_some() && !is_tied_to_the_old_events(&raw) {
+                ours.records.put_raw(Table::State, &raw).await?;
+            }
+            pending.append(PendingItems::of_record(ours, &raw).await?);
+        }
+        Ok(pending)
+    }
+}
+
+impl Copier {
+    /// Copies the store `from` into this one, which must hold nothing else.
+    pub async fn rewrite(&self, from: &Copier, terms: Adoption<'_>, report: impl Write) -> Result<Rewritten, Error> {
+        from.handles.aws.require_a_tenant()?;
+        let format = from.require_a_whole_source().await?.format;
+        let through = self.prepare_to_adopt(terms).await?;
+        let mut old_store =
+            OldStore { handles: &from.handles, domain: &self.handles.domain, through, renames: Renames::default() };
+        let old = old_store.survey(|events| (terms.progress)(Stage::Checking, events)).await?;
+        let unfinished = from.unfinished_side_effects().await?;
+        let totals = Rewritten::default();
+        let mut source = StoreSource { from, into: self, old_store, old, format, unfinished, terms, report, totals };
+        let (checked, ending) = Box::pin(self.bring_in(&mut source)).await?;
+
+        let StoreSource { old, unfinished, mut report, mut totals, .. } = source;
         unfinished.iter().try_for_each(|behind| write_line(&mut report, &ReportLine::Unfinished(behind)))?;
-        report_streams(&old, &checked, &mut rewritten, &mut report)?;
+        report_streams(&old, &checked, &mut totals, &mut report)?;
         report.flush().map_err(unwritten)?;
-        Ok(Rewritten { adopted: checked.report, ..rewritten })
+        Ok(Rewritten { adopted: Adopted { ending, ..checked.report }, ..totals })
     }
 
     async fn unfinished_side_effects(&self) -> Result<Vec<Behind>> {
         let registry = self.handles.registrar.read().await?;
         let mut unfinished = Vec::new();
-        if registry.importing {
-            return Err(Failure::invalid("an import into the source has not finished: run it again first"));
-        }
         let has_side_effects = |behind: &Behind| ConsumerId::from(behind.consumer.clone()).has_side_effects();
         LagSurvey::new(&self.handles)
             .survey(&registry, usize::MAX, |behind| unfinished.extend(Some(behind).filter(has_side_effects)))
@@ -123,44 +217,6 @@ impl Copier {
             }
         }
         Ok(())
-    }
-
-    /// Before any event, so that a value which the rewrite seals is not brought back for a subject that is forgotten.
-    async fn copy_tombstones(&self, source: &Copier) -> Result<()> {
-        let vault = &self.handles.vault;
-        let mut records = source.handles.records.scan(Table::Keys);
-        while let Some(raw) = records.try_next().await? {
-            let Some(forgotten) = read_if::<Subject>(&raw)?.and_then(|subject| subject.forgotten) else { continue };
-            let subject: StreamId = raw.key::<Subject>().owner().parse()?;
-            while !vault.is_forgotten(&subject).await? {
-                vault.destroy(&subject, &vault.subject(subject.as_str()).await?, &forgotten, None).await?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Timers, inbox messages and whatever else an export carries. They go last, since their commands need the streams.
-    /// Gives how many timers are pending.
-    async fn copy_open_work(&self, source: &Copier, report: &mut impl Write) -> Result<u64> {
-        let mut records = source.handles.records.scan(Table::State);
-        let mut pending = 0;
-        while let Some(raw) = records.try_next().await?.map(in_newest_format).transpose()? {
-            if let Some(timer) = read_if::<Timer>(&raw)? {
-                if let Some(due) = timer.pending.as_ref().map(|pending| pending.due) {
-                    write_line(report, &ReportLine::Timer { stream: &timer.stream, name: &raw.sk, due })?;
-                    pending += 1;
-                }
-                Timers::new(&self.handles)
-                    .take_over(&raw.key(), timer, &source.handles.vault, &self.handles.domain)
-                    .await?;
-            } else if Received::is_type_of(&raw) || BodyPart::is_type_of(&raw) {
-                // A later run must bring what has been dismissed since. Steps have keys, so none can count twice.
-                Bodies::new(&self.handles).take_over(&raw, &source.handles.vault).await?;
-            } else if Carried::type_of(Table::State, &raw).is_some() && !is_tied_to_the_old_events(&raw) {
-                self.handles.records.put_raw(Table::State, &raw).await?;
-            }
-        }
-        Ok(pending)
     }
 
     async fn count_moved_on(&self, old: &[OldStream]) -> Result<u64> {

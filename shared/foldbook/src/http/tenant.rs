@@ -60,9 +60,8 @@ pub(super) async fn store_of(store: &Store, caller: &Caller, headers: &HeaderMap
     };
     tracing::Span::current().record("tenant", tenant.as_str());
     let bound = store.for_tenant(&tenant)?;
-    if bound.handles().aws.is_open().await? {
-        Ok(bound)
-    } else {
-        Err(forbidden("tenant-removed", removed(&tenant).to_string()))
+    if bound.handles().aws.is_removed().await? {
+        return Err(forbidden("tenant-removed", removed(&tenant).to_string()));
     }
+    Ok(bound)
 }

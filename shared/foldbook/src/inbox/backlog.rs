@@ -4,16 +4,21 @@ use super::{
     handling::MessageHandler,
     received::{InboxStatus, Received},
     store::InboxStore,
+    waiting::WaitingMessages,
 };
 use crate::{
-    aws::{Aws, Deadline, Key, Records},
+    aws::{Aws, Deadline, Key, Records, lock},
     failure::Result,
     handles::Handles,
     work::{Alarm, Backlog, Concern, ConcernKind, DueWork, Fix, Survey},
 };
 use foldbook_core::{Timestamp, erased::quoted};
-use futures::future::BoxFuture;
-use std::{collections::BTreeSet, sync::Arc};
+use futures::future::{BoxFuture, try_join};
+use std::{
+    collections::BTreeMap,
+    collections::BTreeSet,
+    sync::{Arc, Mutex},
+};
 
 /// Its handler or a command has refused it, or it has another's id.
 const REFUSED: ConcernKind = ConcernKind { name: "refused-message", alarm: Some(Alarm::RefusedSteps) };
@@ -27,6 +32,7 @@ pub(crate) struct InboxBacklog {
     records: Records,
     inbox: MessageHandler,
     store: InboxStore,
+    waiting: WaitingMessages,
     due: DueWork<Self>,
 }
 
@@ -37,6 +43,7 @@ impl InboxBacklog {
             records: handles.records.clone(),
             inbox: MessageHandler::new(handles),
             store: InboxStore::new(handles),
+            waiting: WaitingMessages::new(handles),
             due: DueWork::new(&handles.aws, handles.per_tenant(Self::new)),
         }
     }
@@ -48,6 +55,22 @@ impl InboxBacklog {
         let before = message.retry.attempts();
         Ok(self.inbox.process(message).await?.retry.attempts() != before)
     }
+
+    /// A tenant's first key stands for all of its messages, which go in order.
+    async fn try_the_pending(&self, deadline: Deadline) -> Result<usize> {
+        let tried = &Mutex::new(BTreeMap::new());
+        let of_its_tenant = |owner: Self, key: Key<Received>| async move {
+            let is_first = !lock(tried).contains_key(&key.tenant());
+            if is_first {
+                lock(tried).insert(key.tenant(), 0);
+                let count = owner.waiting.handle_those_due(deadline).await?;
+                lock(tried).insert(key.tenant(), count);
+            }
+            Ok(is_first)
+        };
+        self.due.try_all(InboxStatus::Pending.queue().as_slice(), deadline, of_its_tenant).await?;
+        Ok(lock(tried).values().sum())
+    }
 }
 
 impl Backlog for InboxBacklog {
@@ -57,9 +80,11 @@ impl Backlog for InboxBacklog {
 
     fn try_due(&self, deadline: Deadline) -> BoxFuture<'_, Result<usize>> {
         Box::pin(async move {
-            let queues =
-                Vec::from_iter([InboxStatus::Pending, InboxStatus::Parked].into_iter().filter_map(InboxStatus::queue));
-            self.due.try_all(&queues, deadline, |owner, key| async move { owner.attempt(key).await }).await
+            let queue = InboxStatus::Parked.queue();
+            let parked =
+                self.due.try_all(queue.as_slice(), deadline, |owner, key| async move { owner.attempt(key).await });
+            let (pending, parked) = try_join(self.try_the_pending(deadline), parked).await?;
+            Ok(pending + parked)
         })
     }
 

@@ -6,7 +6,7 @@ use crate::{
     aws::{Aws, Raw, Record, Records, Span},
     failure::Result,
     handles::Handles,
-    vault::Vault,
+    vault::{Renames, Vault},
 };
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -107,18 +107,18 @@ impl Bodies {
     }
 
     /// Copies a message or a part from a store that has other keys.
-    pub async fn take_over(&self, raw: &Raw, theirs: &Vault) -> Result<()> {
+    pub async fn take_over(&self, raw: &Raw, theirs: &Vault, renames: &Renames) -> Result<()> {
         if BodyPart::is_type_of(raw) {
-            let piece = self.resealed(Some(raw.read::<BodyPart>()?.0), theirs).await?;
+            let piece = self.resealed(Some(raw.read::<BodyPart>()?.0), theirs, renames).await?;
             return self.records.put(&raw.key(), &BodyPart(piece.unwrap_or(Piece::ERASED))).await;
         }
         let mut message: Received = raw.read()?;
-        message.body = self.resealed(message.body, theirs).await?;
+        message.body = self.resealed(message.body, theirs, renames).await?;
         self.records.put(&raw.key(), &message).await
     }
 
-    async fn resealed(&self, piece: Option<Piece>, theirs: &Vault) -> Result<Option<Piece>> {
+    async fn resealed(&self, piece: Option<Piece>, theirs: &Vault, renames: &Renames) -> Result<Option<Piece>> {
         let Some(Piece::Sealed { sealed }) = piece else { return Ok(piece) };
-        Ok(self.vault.take_text_over(&sealed, theirs).await?.map(|sealed| Piece::Sealed { sealed }))
+        Ok(self.vault.take_text_over(&sealed, theirs, renames).await?.map(|sealed| Piece::Sealed { sealed }))
     }
 }

@@ -10,8 +10,8 @@ use super::{
     store::{Added, InboxStore},
 };
 use crate::{
-    aws::Aws,
-    commands::{Commands, Step, StepSender},
+    aws::{Aws, Intent},
+    commands::{Commands, Step, StepOutcome, StepSender},
     error::Error,
     failure::{Failure, Result},
     handles::Handles,
@@ -23,6 +23,7 @@ use foldbook_core::{
     Message, Refusal, Tenant,
     erased::{self, Action, Domain, InboxDef, Order, quoted},
 };
+use futures::future::try_join;
 use std::{collections::BTreeSet, sync::Arc};
 
 const NO_TENANT: &str =
@@ -179,7 +180,11 @@ impl MessageHandler {
     /// Tries a message once if it is still open, and gives it as it ends.
     pub(super) async fn process(&self, message: Received) -> Result<Received> {
         self.bodies.finish_erasing(&message).await?;
-        if !message.status.is_open() || self.registrar.read().await?.pauses_side_effects() {
+        if !message.status.is_open() {
+            return Ok(message);
+        }
+        let (registry, is_paused) = try_join(self.registrar.read(), self.aws.is_paused(Intent::Act)).await?;
+        if is_paused || registry.pauses_side_effects() {
             return Ok(message);
         }
         let tried = match self.bodies.whole(&message).await {
@@ -296,12 +301,12 @@ impl MessageHandler {
         let mut refusal = None;
         for round in 0..=last_round {
             let identity = [sent_by.as_bytes(), event.id.as_bytes(), name.as_bytes(), &round.to_be_bytes()];
-            refusal = self
-                .commands
-                .run_step(&Step { sender, identity: &identity, order, trace: event.trace.clone() })
-                .await?;
-            if refusal.is_none() {
-                break;
+            let step = Step { sender, identity: &identity, order, trace: event.trace.clone() };
+            match self.commands.step_outcome(&step).await? {
+                StepOutcome::Accepted => return Ok(None),
+                StepOutcome::Refused(recorded) => refusal = Some(recorded),
+                // If a later round were accepted, a repeat of this one could be too.
+                StepOutcome::RefusedForNow(refusal) => return Ok(Some(refusal)),
             }
         }
         Ok(refusal)

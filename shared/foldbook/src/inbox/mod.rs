@@ -13,6 +13,7 @@ mod received;
 mod router;
 mod s3_notification;
 mod store;
+mod waiting;
 
 pub(crate) use backlog::InboxBacklog;
 pub(crate) use bodies::Bodies;
@@ -23,3 +24,4 @@ pub use received::InboxStatus;
 pub(crate) use received::{BodyPart, MessageId, Received};
 pub(crate) use router::InboxRouter;
 pub(crate) use store::InboxStore;
+pub(crate) use waiting::WaitingMessages;

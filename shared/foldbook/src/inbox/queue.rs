@@ -43,8 +43,17 @@ impl InboxRouter {
             let deliveries = message.attributes.get("ApproximateReceiveCount").and_then(|count| count.parse().ok());
             let may_hold_back = matches!(group, Group::Fifo(_)) && deliveries.unwrap_or(1) <= HOLD_DELIVERIES;
             let body = message.body.as_deref().unwrap_or_default();
-            let comes_again = match deadline.allow(self.receive(body, message.message_id.as_deref())).await {
-                Ok(received) => may_hold_back && received.is_some_and(|received| received.status.is_open()),
+            let holds_back = async {
+                match self.receive(body, message.message_id.as_deref()).await? {
+                    // A group may have other tenants' messages too.
+                    Some(received) if may_hold_back && received.status.is_open() => {
+                        self.is_open(&received.tenant).await
+                    }
+                    _ => Ok(false),
+                }
+            };
+            let comes_again = match deadline.allow(holds_back).await {
+                Ok(holds_back) => holds_back,
                 Err(error) => {
                     tracing::warn!(message = message.message_id, %error, "the message will come again");
                     true

@@ -44,7 +44,7 @@ impl fmt::Display for InboxStatus {
 
 impl InboxStatus {
     /// Whether the message has yet to be handled.
-    pub(super) fn is_open(self) -> bool {
+    pub(crate) fn is_open(self) -> bool {
         matches!(self, Self::Pending | Self::Parked)
     }
 
@@ -121,7 +121,7 @@ pub(crate) struct Received {
 }
 
 impl Received {
-    pub(super) fn message_id(&self) -> MessageId<'_> {
+    pub fn message_id(&self) -> MessageId<'_> {
         MessageId { source: &self.source, id: &self.id }
     }
 
@@ -147,7 +147,7 @@ impl Received {
         Self { status: InboxStatus::Parked, ..self }
     }
 
-    pub(super) fn without_body(self) -> Self {
+    pub fn without_body(self) -> Self {
         Self { body: None, parts: Vec::new(), ..self }
     }
 

@@ -51,6 +51,10 @@ impl InboxRouter {
         MessageHandler::new(&owner).take(&delivery, body).await.map(Some)
     }
 
+    pub(super) async fn is_open(&self, tenant: &Tenant) -> Result<bool> {
+        Ok(self.tenants.unless_paused(tenant).await?.is_some())
+    }
+
     /// For a message that a route has been sent, for the handler of `kind`. Its data must name its tenant.
     pub async fn receive_named(&self, message: &Message, kind: &str, data: &str) -> Result<Receipt> {
         let id = MessageId { source: &message.source, id: &message.id };

@@ -85,7 +85,11 @@ impl InboxStore {
     /// meanwhile. Gives the message as it ends.
     pub(super) async fn settle(&self, tried: Received) -> Result<Received> {
         let replace = |old: Option<&Received>| {
-            Ok(old.is_some_and(|old| old.round == tried.round && old.status.is_open()).then(|| tried.clone()))
+            // Another try may have been refused just before its stream began.
+            let was_early = |old: &Received| old.status == InboxStatus::Refused && tried.status == InboxStatus::Handled;
+            Ok(old
+                .is_some_and(|old| old.round == tried.round && (old.status.is_open() || was_early(old)))
+                .then(|| tried.clone()))
         };
         let settled = self.records.update(&tried.message_id().key(), replace).await?.unwrap_or(tried);
         self.bodies.finish_erasing(&settled).await?;
@@ -125,17 +129,18 @@ impl InboxStore {
                     return Err(Failure::invalid(format!("the message {} is {}: {rule}", quoted(id.id), old.status)));
                 }
             };
-            let body = old.body.clone().filter(|_| !erase && !old.is_sealed());
-            let mut retry = old.retry.clone();
-            retry.reschedule(None);
-            // The error may quote the body.
-            retry.set_error(old.retry.error().filter(|_| !erase));
-            let contents = old.contents.clone().filter(|_| !erase);
-            Ok(Some(Received { status: InboxStatus::Dismissed, retry, dismissed, body, contents, ..old.clone() }))
+            Ok(Some(as_dismissed(old, dismissed, erase)))
         };
         let message = self.change(id, dismiss).await?;
         self.bodies.finish_erasing(&message).await?;
         Ok(message.without_body())
+    }
+
+    /// Dismisses a message that a copy has brought, unless it has been settled here.
+    pub async fn drop_if_open(&self, id: MessageId<'_>, signature: &Signature) -> Result<()> {
+        let dismiss =
+            |old: &Received| Ok(old.status.is_open().then(|| as_dismissed(old, Some(signature.clone()), false)));
+        self.bodies.finish_erasing(&self.change(id, dismiss).await?).await
     }
 
     async fn change(
@@ -195,4 +200,14 @@ impl InboxStore {
 fn keep_oldest(messages: &mut Vec<Received>, limit: usize) {
     messages.sort_by(|a, b| (a.received, &a.source, &a.id).cmp(&(b.received, &b.source, &b.id)));
     messages.truncate(limit);
+}
+
+fn as_dismissed(old: &Received, dismissed: Option<Signature>, erase: bool) -> Received {
+    let body = old.body.clone().filter(|_| !erase && !old.is_sealed());
+    let mut retry = old.retry.clone();
+    retry.reschedule(None);
+    // The error may quote the body.
+    retry.set_error(old.retry.error().filter(|_| !erase));
+    let contents = old.contents.clone().filter(|_| !erase);
+    Received { status: InboxStatus::Dismissed, retry, dismissed, body, contents, ..old.clone() }
 }

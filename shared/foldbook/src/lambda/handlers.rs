@@ -33,9 +33,7 @@ use tokio::time::Instant;
 /// stands with the store. It fails if the store is another app's, or finds its tenants in another way.
 pub async fn start(store: &Store) -> Result<(), Error> {
     let registry = store.handles().registrar.start().await?;
-    if registry.has_tenants || !registry.format.awaits_migration() {
-        store.handles().leases.allow_tenants();
-    }
+    store.handles().leases.learn(registry.format, registry.has_tenants);
     Ok(())
 }
 

@@ -1,6 +1,9 @@
 //! The tick, which takes up whatever has come due.
 
-use super::backlogs::Backlogs;
+use super::{
+    backlogs::Backlogs,
+    tenants::{TenantUpkeep, WatchedTenants},
+};
 use crate::{
     aws::{Aws, Deadline},
     deploys::{Aftercare, unfit_code},
@@ -13,7 +16,7 @@ use crate::{
     relay::Jobs,
     work::{Alarm, Survey},
 };
-use futures::future::join;
+use futures::future::join3;
 use serde::Serialize;
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -60,8 +63,9 @@ pub(crate) struct Maintenance {
     registrar: Arc<Registrar>,
     migrator: Migrator,
     aftercare: Aftercare,
-    backlogs: Backlogs,
-    timers: Timers,
+    tenants: TenantUpkeep,
+    /// For the queues, which pass over the tenants that each tick finds paused.
+    handles: Handles,
     jobs: Jobs,
     inbox: InboxRouter,
 }
@@ -74,8 +78,8 @@ impl Maintenance {
             registrar: handles.registrar.clone(),
             migrator: Migrator::new(&handles.aws),
             aftercare: Aftercare::new(handles),
-            backlogs: Backlogs::new(handles),
-            timers: Timers::new(handles),
+            tenants: TenantUpkeep::new(handles),
+            handles: handles.clone(),
             jobs: Jobs::new(handles),
             inbox: InboxRouter::new(handles),
         }
@@ -84,22 +88,21 @@ impl Maintenance {
     /// Each part runs whatever becomes of the others. The first failure is reported at the end.
     pub async fn tick(&self, cadence: Cadence, deadline: Deadline) -> Result<Tick> {
         let Some(registry) = self.registry_unless_waiting().await? else {
-            return Ok(Tick {
-                concerns: self.measure_backlogs(&Registry::default()).await?.concerns.len(),
-                ..Tick::default()
-            });
+            let survey = self.measure_backlogs(&Registry::default(), &self.tenants.watched().await?).await?;
+            return Ok(Tick { concerns: survey.concerns.len(), ..Tick::default() });
         };
         let migrated = Box::pin(self.migrator.go_on(registry.format)).await;
         let attended = Box::pin(self.aftercare.attend(registry.clone(), deadline)).await;
         let registry = self.jobs.start_needed(attended.clone().unwrap_or(registry)).await?;
+        let watched = self.tenants.watched().await?;
         let tried = if registry.importing {
             Ok(BTreeMap::new())
         } else {
-            Box::pin(self.take_up_due_work(cadence, deadline)).await
+            Box::pin(self.take_up_due_work(&watched, cadence, deadline)).await
         };
         let driven =
             if cadence == Cadence::EveryMinute { self.jobs.drive_all(&registry, deadline).await } else { Ok(()) };
-        let survey = self.measure_backlogs(&registry).await;
+        let survey = self.measure_backlogs(&registry, &watched).await;
         migrated?;
         attended?;
         let tried = tried?;
@@ -121,18 +124,29 @@ impl Maintenance {
         }
     }
 
-    async fn take_up_due_work(&self, cadence: Cadence, deadline: Deadline) -> Result<BTreeMap<&'static str, usize>> {
+    async fn take_up_due_work(
+        &self,
+        watched: &WatchedTenants,
+        cadence: Cadence,
+        deadline: Deadline,
+    ) -> Result<BTreeMap<&'static str, usize>> {
+        let handles = self.handles.passing_over(watched.paused());
+        let timers = Timers::new(&handles);
         let announce =
-            async { if cadence == Cadence::EveryMinute { self.timers.announce_those_near().await } else { Ok(()) } };
-        let (tried, announced) = join(self.backlogs.try_due(deadline), announce).await;
-        announced.and(tried)
+            async { if cadence == Cadence::EveryMinute { timers.announce_those_near().await } else { Ok(()) } };
+        let (tried, announced, attended) =
+            join3(Backlogs::new(&handles).try_due(deadline), announce, self.tenants.attend(watched, deadline)).await;
+        let mut tried = announced.and(tried)?;
+        tried.extend(Some(("tenants", attended?)).filter(|(_, count)| *count > 0));
+        Ok(tried)
     }
 
     /// Sets the metrics that the alarms watch, and gives the concerns that they count. Each is set at every tick, since
     /// an alarm takes a missing `ParkedWork` for maintenance that has stopped.
-    async fn measure_backlogs(&self, registry: &Registry) -> Result<Survey> {
-        let mut survey = self.backlogs.survey(COUNT_LIMIT).await?;
+    async fn measure_backlogs(&self, registry: &Registry, watched: &WatchedTenants) -> Result<Survey> {
+        let mut survey = Backlogs::new(&self.handles.passing_over(watched.paused())).survey(COUNT_LIMIT).await?;
         survey.concerns.extend(unfit_code(registry));
+        survey.concerns.extend(self.tenants.concerns(watched).await?);
         survey.concerns.retain(|concern| concern.alarm.is_some());
         for (alarm, metric) in Alarm::METRICS {
             let counted = survey.concerns.iter().filter(|concern| concern.alarm == Some(alarm));

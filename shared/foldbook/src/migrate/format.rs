@@ -77,6 +77,15 @@ impl Format {
         Ok(())
     }
 
+    /// Before a pause or a removal, of which older code would know nothing.
+    pub fn require_older_code_gone(self, now: Timestamp) -> Result<()> {
+        self.require_newest()?;
+        let until = self.migrating.map(|migrating| migrating.until).filter(|until| now < *until);
+        until.map_or(Ok(()), |until| {
+            Err(Failure::unavailable(format!("the earlier release's code may run until {until}")))
+        })
+    }
+
     /// Before a Scan that must find every record. A migration moves records, so the Scan could miss one.
     pub fn require_at_rest(self) -> Result<Self> {
         if self.migrating.is_some() { Err(records_move()) } else { Ok(self) }

@@ -6,6 +6,7 @@ use super::{
     list::{converted, migrations_from},
     migration::LONGEST_INVOCATION,
     registry::{RegistryJson, format_of, registry_to_read, registry_to_store},
+    tenants::{OlderTenants, TenantSearch},
     to_format_2,
 };
 use crate::{
@@ -32,9 +33,14 @@ pub enum OlderCode {
     IsGone,
 }
 
-/// The last record that a migration's Scan has passed.
-#[derive(Serialize, Deserialize)]
-struct Scanned(ItemKey);
+/// How far a migration's Scans have come.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Scanned {
+    /// The last record that has been converted, if any has.
+    Records(Option<ItemKey>),
+    Tenants(TenantSearch),
+}
 
 impl Record for Scanned {
     const KIND: RecordKind = RecordKind { table: Table::State, prefix: "migration", export: Export::Never };
@@ -43,12 +49,13 @@ impl Record for Scanned {
 pub(crate) struct Migrator {
     aws: Arc<Aws>,
     records: Records,
+    tenants: OlderTenants,
 }
 
 impl Migrator {
     /// `aws` is of the whole stack.
     pub fn new(aws: &Arc<Aws>) -> Self {
-        Self { aws: aws.clone(), records: Records::new(aws) }
+        Self { aws: aws.clone(), records: Records::new(aws), tenants: OlderTenants::new(aws) }
     }
 
     /// Raises an older store's format, and gives it as it ends. None if a deploy could still bring older code back.
@@ -115,25 +122,44 @@ impl Migrator {
         Ok(is_all)
     }
 
-    /// Says whether it has come to the end of the table.
+    /// Converts records, and then lists tenants. Says whether it has come to the end.
     async fn scan_further(&self, Migrating { from, until, .. }: Migrating) -> Result<bool> {
         // The time tells this migration's place from one that an earlier migration has left.
         let place = Key::unowned(until.to_string());
         let Revised { record, mut revision } = self.records.get_revised(&place).await?;
-        let mut after = record.map(|Scanned(last)| last);
+        let mut scanned = record.unwrap_or(Scanned::Records(None));
         for _ in 0..PAGES_A_RUN {
-            let page = self.records.scan_page(after).await?;
-            let mut older = Vec::new();
-            for record in &page.records {
-                older.extend(converted(record, from)?.map(|_| ItemKey::new(&record.pk, &record.sk)));
-            }
-            self.convert(&older, from).await?;
-            let Some(last) = page.more_after else { return self.records.delete(&place).await.map(|()| true) };
+            let Some(further) = self.scan_a_page(scanned, from).await? else {
+                return self.records.delete(&place).await.map(|()| true);
+            };
             // If this loses, another tick has gone on from here.
-            let Some(saved) = self.records.swap(&place, &Scanned(last.clone()), revision).await? else { break };
-            (after, revision) = (Some(last), saved);
+            let Some(saved) = self.records.swap(&place, &further, revision).await? else { break };
+            (scanned, revision) = (further, saved);
         }
         Ok(false)
+    }
+
+    /// None once nothing is left.
+    async fn scan_a_page(&self, scanned: Scanned, from: u32) -> Result<Option<Scanned>> {
+        let search = match scanned {
+            Scanned::Tenants(search) => search,
+            Scanned::Records(after) => match self.convert_a_page(after, from).await? {
+                Some(last) => return Ok(Some(Scanned::Records(Some(last)))),
+                None => TenantSearch::default(),
+            },
+        };
+        Ok(self.tenants.search_further(search).await?.map(Scanned::Tenants))
+    }
+
+    /// Gives the key to go on after.
+    async fn convert_a_page(&self, after: Option<ItemKey>, from: u32) -> Result<Option<ItemKey>> {
+        let page = self.records.scan_page(after).await?;
+        let mut older = Vec::new();
+        for record in &page.records {
+            older.extend(converted(record, from)?.map(|_| ItemKey::new(&record.pk, &record.sk)));
+        }
+        self.convert(&older, from).await?;
+        Ok(page.more_after)
     }
 
     async fn convert(&self, keys: &[ItemKey], from: u32) -> Result<()> {

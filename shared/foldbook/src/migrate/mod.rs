@@ -9,8 +9,8 @@
 //! when those change. Today's code runs while records are converted, so a record whose shape changes either gets
 //! a new key, as a task did, or has a type that reads both shapes.
 //!
-//! Some traces of older formats lie outside this module: the registry's `feed_is_paused`, `notes_every_type` and bare
-//! names of followers, generations with no shape, and an alias in `Retry`.
+//! Some traces of older formats lie outside this module: the registry's `feed_is_paused`, `importing`,
+//! `notes_every_type` and bare names of followers, generations with no shape, and an alias in `Retry`.
 
 mod deployment;
 mod feed_entries;
@@ -31,4 +31,4 @@ pub(crate) use list::{NEWEST_FORMAT, in_newest_format};
 pub(crate) use migrator::Migrator;
 pub use migrator::OlderCode;
 pub(crate) use registry::{registry_to_read, registry_to_store};
-pub(crate) use tenants::FirstTenants;
+pub(crate) use tenants::{OlderRemoval, OlderTenants};

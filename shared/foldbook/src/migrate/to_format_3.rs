@@ -1,5 +1,6 @@
 //! Format 3 keeps erasure notices and resends as tasks. Format 2 kept them as inbox messages from the store to
-//! itself, and had a second queue for refused messages. Format 3 also lists the long streams, by their snapshots.
+//! itself, and had a second queue for refused messages. Format 3 also lists the long streams, by their snapshots, and
+//! has a directory of tenants, which `tenants.rs` fills.
 
 use super::migration::Migration;
 use crate::{

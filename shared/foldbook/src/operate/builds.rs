@@ -61,6 +61,8 @@ pub struct JobOverview {
     /// The generation that it builds, if it is a rebuild.
     pub generation: Option<u32>,
     pub rate: Option<u32>,
+    /// Whether a view or the feed cannot be read until it ends, as on a new store.
+    pub is_a_first_build: bool,
 }
 
 impl Rebuild {
@@ -124,7 +126,11 @@ impl BuildAdmin {
         for (id, job) in registry.known_jobs() {
             let generation =
                 if let Scope::Generation(generation) = &job.scope { Some(generation.number) } else { None };
-            overview.jobs.insert(id.clone(), JobOverview { generation, rate: job.rate });
+            let is_a_first_build = match &job.scope {
+                Scope::Generation(own) => registry.views.get(&own.view).is_none_or(|all| all.active.is_none()),
+                scope => matches!(scope, Scope::Feed(_)),
+            };
+            overview.jobs.insert(id.clone(), JobOverview { generation, rate: job.rate, is_a_first_build });
         }
         Ok(overview)
     }

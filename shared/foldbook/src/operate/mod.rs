@@ -16,9 +16,9 @@ mod inbox;
 mod outbox;
 mod parked;
 mod refused;
-mod removal;
 mod signed;
 mod tasks;
+mod tenants;
 mod walk;
 
 pub use crate::{
@@ -27,6 +27,7 @@ pub use crate::{
     migrate::StoreFormat,
     outbox::Resent,
     progress::{Finding, FindingKind},
+    tenants::{ListedTenant, REMOVAL_GRACE, TenantState},
 };
 pub use archiving::{ArchiveAdmin, ArchiveRun};
 pub use builds::{BuildAdmin, JobOverview, Overview, Progress, Rebuild, ViewOverview};
@@ -38,9 +39,9 @@ pub use outbox::{OutboxAdmin, Outgoing, Selection};
 pub(crate) use parked::work_in;
 pub use parked::{ParkedAdmin, ParkedAt, ParkedWork, Skipped};
 pub use refused::{RefusedAdmin, RefusedStep};
-pub use removal::{RemovedTenant, TenantAdmin};
 pub use signed::Signed;
 pub use tasks::{TaskAdmin, TaskState};
+pub use tenants::{RemovedTenant, Resumed, TenantAdmin};
 pub(crate) use walk::{Visit, Walker};
 
 /// Where this crate was built from, for `foldbook new` to name.

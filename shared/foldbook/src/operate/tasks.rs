@@ -2,7 +2,7 @@
 
 use super::signed::Signed;
 use crate::{
-    aws::Aws,
+    aws::{Aws, Intent},
     error::Error,
     progress::{Registrar, Signature},
     store::Store,
@@ -72,6 +72,7 @@ impl TaskAdmin {
         if self.registrar.read().await?.pauses_side_effects() {
             return Err(Error::Unavailable("tasks wait until the store's import or migration has ended".into()));
         }
+        self.aws.require_open(Intent::Act).await?;
         Ok(TaskState::of(self.runner.retry(id).await?))
     }
 

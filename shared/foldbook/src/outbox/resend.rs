@@ -5,7 +5,7 @@ use super::{
     sending::Outbox,
 };
 use crate::{
-    aws::{Aws, side_by_side},
+    aws::{Aws, Intent, side_by_side},
     failure::{Failure, Result},
     handles::Handles,
     log::{Log, TenantStream},
@@ -189,7 +189,7 @@ impl Resender {
             if seen > place.done {
                 // The event keeps its id, but SNS must not take it for a repeat.
                 message.deduplication_id += &occasion;
-                self.aws.require_open().await?;
+                self.aws.require_open(Intent::Act).await?;
                 self.outbox.publish(message).await?;
                 place.done = seen;
                 if Instant::now() >= until {

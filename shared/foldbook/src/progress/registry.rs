@@ -13,7 +13,7 @@ use crate::{
     encoding::UnknownFields,
     migrate::{Format, registry_to_read, registry_to_store},
 };
-use foldbook_core::Timestamp;
+use foldbook_core::{Tenant, Timestamp};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
@@ -64,7 +64,7 @@ pub(crate) struct Registry {
     /// Those of them that code has run without, as after a rollback. They may have missed events.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub absent: BTreeSet<FollowerId>,
-    /// While set, nothing with a side effect runs: the streams that it would touch may be missing.
+    /// Only format 2 has set it, for an import that did not finish. No tenant's side effects run until one does.
     pub importing: bool,
     /// While set, nothing is added to the feed. Whoever ends the pause marks the feed as incomplete, and a job fills it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -111,8 +111,10 @@ pub(crate) struct Job {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Scope {
-    /// Every consumer, as an operator or an import asked: a reconcile.
+    /// Every consumer, as an operator asked: a reconcile.
     Everything,
+    /// The same in these tenants, after a pause or a copy.
+    Tenants(BTreeSet<Tenant>),
     /// Every consumer, because a saga, effect or publisher has joined or returned.
     #[serde(rename = "followers")]
     Joined,
@@ -125,6 +127,12 @@ pub(crate) enum Scope {
     /// A kind that a later release has added. This code keeps the job, and leaves the work to that release.
     #[serde(untagged)]
     Unknown(Value),
+}
+
+impl Scope {
+    pub fn is_a_reconcile(&self) -> bool {
+        matches!(self, Self::Everything | Self::Tenants(_))
+    }
 }
 
 impl Registry {
@@ -145,7 +153,7 @@ impl Registry {
     /// Adds a job in place of any other with its scope, whose Scan may have passed what this one is for.
     pub(super) fn add_job(&mut self, id: String, job: Job) {
         // Someone may be waiting for an earlier reconcile, and would take its removal for its end.
-        if job.scope != Scope::Everything {
+        if !job.scope.is_a_reconcile() {
             self.jobs.retain(|_, other| other.scope != job.scope);
         }
         self.jobs.insert(id, job);
@@ -163,7 +171,7 @@ impl Registry {
                 }
             }
             Some(Scope::Backfill(deploy)) => self.backfilled = self.backfilled.max(deploy),
-            Some(Scope::Everything | Scope::Joined | Scope::Unknown(_)) | None => {}
+            Some(Scope::Everything | Scope::Tenants(_) | Scope::Joined | Scope::Unknown(_)) | None => {}
         }
     }
 

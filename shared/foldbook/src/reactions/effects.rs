@@ -48,6 +48,11 @@ impl<'a> EffectCall<'a> {
             generation.is_some() || registry.should_act(&FollowerId::effect(effect), effect.since, at.time);
         Ok(should_act.then_some(Self { effect, input }))
     }
+
+    /// Such an effect is built like a view, and so goes on while its tenant is paused.
+    pub fn is_replayable(&self) -> bool {
+        self.effect.replayable.is_some()
+    }
 }
 
 pub(crate) struct Effects {

@@ -2,13 +2,13 @@
 
 use super::refusals::Refusals;
 use crate::{
-    aws::{Aws, Export, Key, Queue, Record, RecordKind, Records, Revised, Span, Table, Waiting, all_of},
+    aws::{Aws, Export, Key, Queue, Raw, Record, RecordKind, Records, Revised, Span, Table, Waiting, all_of},
     commands::{Commands, Step, StepSender, Trace},
     failure::{Failure, Result},
     handles::Handles,
     log::{Commit, TenantStream},
     streams::Aggregates,
-    vault::Vault,
+    vault::{Renames, Vault},
     work::{Retry, WorkMessage, WorkQueue},
 };
 use foldbook_core::{
@@ -217,12 +217,15 @@ impl Timers {
         self.records.swap(key, &timer, seen.revision).await.map(drop)
     }
 
-    /// Stores a timer of another store, whose keys `theirs` has. Its command is read by today's code, so
-    /// that a field which has become personal is sealed. One that no longer reads will fail when it is due.
-    pub async fn take_over(&self, key: &Key<Timer>, mut timer: Timer, theirs: &Vault, domain: &Domain) -> Result<()> {
+    /// Stores a timer of another store, whose keys `theirs` has, and gives it as it is here. Its command is read by today's
+    /// code, so that a field which has become personal is sealed. One that no longer reads will fail when it is due.
+    pub async fn take_over(&self, raw: &Raw, theirs: &Vault, renames: &Renames, domain: &Domain) -> Result<Raw> {
+        let mut timer: Timer = raw.read()?;
+        timer.stream = renames.of(&timer.stream);
         if let Some(Pending { order, cause_is_elsewhere, .. }) = &mut timer.pending {
             *cause_is_elsewhere = true;
-            order.command = theirs.opener().unseal(&order.command).await?;
+            order.stream = renames.of(&order.stream);
+            order.command = renames.in_json(&theirs.opener().unseal(&order.command).await?)?;
             if let Some(aggregate) = domain.aggregate(order.stream.aggregate())
                 && let Ok(today) = aggregate.timer_order(order)
                 && let Ok(command) = aggregate.decode(today.internal, &today.command)
@@ -231,7 +234,17 @@ impl Timers {
             }
             self.vault.sealer().seal_history(&mut order.command, &order.stream).await?;
         }
-        self.store_if_newer(key, &timer).await.map(drop)
+        let key = Key::new(&timer.stream, &raw.sk);
+        self.store_if_newer(&key, &timer).await?;
+        self.records.raw(&key, &timer)
+    }
+
+    /// Ends a timer that a copy has brought, unless its saga has set it again here.
+    pub async fn drop_copied(&self, key: &Key<Timer>, copied: &Timer) -> Result<()> {
+        let is_it = |stored: &&Timer| stored.set_by == copied.set_by && stored.pending.is_some();
+        let end =
+            |stored: Option<&Timer>| Ok(stored.filter(is_it).map(|timer| Timer { pending: None, ..timer.clone() }));
+        self.records.update(key, end).await.map(drop)
     }
 
     /// Says whether it was newer than the stored one.

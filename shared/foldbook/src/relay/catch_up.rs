@@ -98,6 +98,7 @@ impl CatchUp {
             return Ok(());
         }
         consumers.retain(|consumer| round.only.includes(&consumer.id));
+        consumers.retain(|consumer| !(round.is_paused && consumer.id.has_side_effects()));
         // 1. Read the positions. The feed's tail must be read before them.
         let mut place = feed.join(stream, consumers.iter().any(Consumer::is_feed)).await;
         let Some(mut pass) = self.positioner.start_pass(stream, hints, round, consumers, diverged_views).await? else {

@@ -4,7 +4,7 @@
 //! of [`Consumers`]. Its work must be harmless to repeat.
 
 use crate::{
-    aws::{Aws, Deadline, TraceSpan},
+    aws::{Aws, Deadline, Intent, TraceSpan},
     commands::Trace,
     failure::Result,
     handles::Handles,
@@ -162,10 +162,6 @@ impl Consumers {
         {
             all.push(Consumer::new(ConsumerId::Feed { partitions }, ConsumerKind::Feed));
         }
-        // The rest have side effects, which wait for an import to end.
-        if registry.importing {
-            return all;
-        }
         let runs = |follower| code.followers.contains_key(&follower);
         let publishers =
             domain.publishers.iter().filter(|own| own.source == source && runs(FollowerId::publisher(own)));
@@ -292,8 +288,11 @@ impl Consumers {
         deadline: Deadline,
     ) -> Result<(), Stop> {
         deadline.check()?;
-        // What reaches outside the store has no other call to stop it once its tenant is closed.
-        self.aws.require_open().await?;
+        // What reaches outside the store has no other call to stop it once its tenant is paused or closed.
+        match &work {
+            Work::Call(call) if call.is_replayable() => self.aws.require_not_removed().await?,
+            _ => self.aws.require_open(Intent::Act).await?,
+        }
         // Even a passing failure parks: an outage elsewhere must not block the shard.
         match work {
             Work::Message(message) => self.outbox.publish(message).await.map_err(Stop::Failed),

@@ -16,6 +16,8 @@ pub(super) struct Round<'a> {
     /// From `Registrar::align_with_code`, asked after the commits were learnt of.
     pub registry: &'a Registry,
     pub only: Only<'a>,
+    /// Whether consumers with side effects are left out. Each tenant's relay sets it too, after the commits were learnt of.
+    pub is_paused: bool,
     pub thoroughness: Thoroughness,
     pub lane: Lane,
     pub deadline: Deadline,
@@ -30,6 +32,22 @@ pub(crate) enum Only<'a> {
     View(&'a str),
     Feed,
     One(&'a ConsumerId),
+}
+
+impl<'a> Round<'a> {
+    /// A round for all consumers, in the relay's own way.
+    pub fn usual(registry: &'a Registry, deadline: Deadline, pace: &'a Pace) -> Self {
+        let is_paused = registry.importing;
+        Self {
+            registry,
+            only: Only::All,
+            is_paused,
+            thoroughness: Thoroughness::Usual,
+            lane: Lane::Quick,
+            deadline,
+            pace,
+        }
+    }
 }
 
 impl Only<'_> {

@@ -4,7 +4,7 @@
 use super::{
     jobs::Jobs,
     relays::{AllHints, Relays, Unfinished},
-    round::{Only, Round, Thoroughness},
+    round::Round,
 };
 use crate::{
     aws::{Aws, Deadline, TraceSpan},
@@ -12,7 +12,6 @@ use crate::{
     log::{Commit, CommitKey, Log, Pace, TenantStream},
     progress::Registrar,
     streams::Aggregates,
-    work::Lane,
 };
 use aws_lambda_events::{
     dynamodb::Event,
@@ -111,8 +110,7 @@ impl StreamRecords {
             Err(failure) => return hints.into_keys().map(|stream| (stream, failure.clone())).collect(),
         };
         let pace = &Pace::unlimited();
-        let round =
-            Round { registry, only: Only::All, thoroughness: Thoroughness::Usual, lane: Lane::Quick, deadline, pace };
+        let round = Round::usual(registry, deadline, pace);
         let mut spans = Vec::new();
         for (name, commits) in &hints {
             let span = |commit: &Commit| {

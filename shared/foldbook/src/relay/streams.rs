@@ -6,7 +6,7 @@ use super::{
     witnesses::Witnesses,
 };
 use crate::{
-    aws::{Deadline, side_by_side_up_to},
+    aws::{Aws, Deadline, Intent, side_by_side_up_to},
     failure::{Failure, Result},
     feed::{FeedBatch, FeedWriter},
     handles::Handles,
@@ -16,7 +16,7 @@ use crate::{
     work::Lane,
 };
 use foldbook_core::{StreamId, Version};
-use futures::FutureExt;
+use futures::{FutureExt, future::try_join};
 use std::{collections::BTreeMap, sync::Arc};
 
 /// As many as a process has calls in flight, so that a usual batch goes in one wave. Each wave races for the end of
@@ -30,6 +30,7 @@ pub(super) type Hints<'a> = BTreeMap<&'a StreamId, &'a [Commit]>;
 type UnfinishedStreams = BTreeMap<StreamId, Failure>;
 
 pub(crate) struct Relay {
+    aws: Arc<Aws>,
     log: Log,
     aggregates: Aggregates,
     registrar: Arc<Registrar>,
@@ -41,6 +42,7 @@ pub(crate) struct Relay {
 impl Relay {
     pub fn new(handles: &Handles) -> Self {
         Self {
+            aws: handles.aws.clone(),
             log: handles.log.clone(),
             aggregates: handles.aggregates.clone(),
             registrar: handles.registrar.clone(),
@@ -54,9 +56,10 @@ impl Relay {
     pub(super) async fn catch_up_all(&self, hints: Hints<'_>, round: Round<'_>) -> UnfinishedStreams {
         let commits = Vec::from_iter(hints.values().copied().flatten());
         let noted = Box::pin(self.witnesses.note_new_types(&commits, round.registry));
-        if let Err(failure) = round.deadline.finish(noted).await {
-            return hints.into_keys().map(|stream| (stream.clone(), failure.clone())).collect();
-        }
+        let round = match round.deadline.finish(try_join(self.aws.is_paused(Intent::Act), noted)).await {
+            Ok((is_paused, _)) => Round { is_paused: is_paused || round.is_paused, ..round },
+            Err(failure) => return hints.into_keys().map(|stream| (stream.clone(), failure.clone())).collect(),
+        };
         let feed = FeedBatch::new(&self.feed);
         let mut work = Vec::new();
         for (stream, commits) in hints {
@@ -82,7 +85,8 @@ impl Relay {
         let head = newest.as_ref().map_or(Version::ZERO, Commit::last);
         let registry = &self.registrar.align_with_code().await?;
         let hints = Hints::from([(stream, newest.as_slice())]);
-        let round = Round { registry, only, thoroughness, lane, deadline, pace: &Pace::unlimited() };
+        let pace = &Pace::unlimited();
+        let round = Round { only, thoroughness, lane, ..Round::usual(registry, deadline, pace) };
         Box::pin(self.catch_up_all(hints, round)).await.remove(stream).map_or(Ok(head), Err)
     }
 }

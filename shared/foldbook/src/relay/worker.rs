@@ -6,7 +6,7 @@ use super::{
     timers::TimerRunner,
 };
 use crate::{
-    aws::{Aws, Deadline, Key, side_by_side},
+    aws::{Aws, Deadline, Intent, Key, side_by_side},
     failure::{Failure, Result},
     handles::Handles,
     log::{Pace, TenantStream},
@@ -67,6 +67,14 @@ impl Worker {
         | WorkMessage::Timer { stream, .. }
         | WorkMessage::Snapshot { stream }) = &message;
         let Some(owner) = self.tenants.open(&stream.tenant).await? else { return Ok(()) };
+        let has_side_effects = match &message {
+            WorkMessage::CatchUp { consumer, .. } => ConsumerId::from(consumer.clone()).has_side_effects(),
+            WorkMessage::Timer { .. } => true,
+            WorkMessage::Snapshot { .. } => false,
+        };
+        if has_side_effects && owner.aws.is_paused(Intent::Act).await? {
+            return Ok(());
+        }
         match message {
             WorkMessage::CatchUp { stream, consumer } => owner.catch_up(stream, consumer.into(), deadline).await,
             WorkMessage::Timer { stream, name, due } => owner.fire(Key::new(&stream.stream, name), due, deadline).await,

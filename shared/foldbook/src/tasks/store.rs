@@ -112,6 +112,16 @@ impl Tasks {
         self.change(id, dismiss).await
     }
 
+    /// The same for one that a copy has brought, whether or not it has failed.
+    pub async fn drop_copied(&self, id: &str, signature: &Signature) -> Result<()> {
+        let dismiss = |task: &mut Task| {
+            task.retry.reschedule(None);
+            task.dismissed = Some(signature.clone());
+            Ok(())
+        };
+        self.change(id, dismiss).await.map(drop)
+    }
+
     /// Changes a task that is not done, and gives it as it ends.
     pub(super) async fn change(&self, id: &str, change: impl Fn(&mut Task) -> Result<()>) -> Result<ListedTask> {
         let id = id.trim().to_ascii_lowercase();

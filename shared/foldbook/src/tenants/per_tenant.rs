@@ -2,7 +2,7 @@
 
 use super::leases::Leases;
 use crate::{
-    aws::{Gate, Key, Record},
+    aws::{Gate, Intent, Key, Record},
     failure::Result,
 };
 use foldbook_core::Tenant;
@@ -26,13 +26,18 @@ impl<T> PerTenant<T> {
 
     /// None if the tenant has been removed. Its work is then to be dropped.
     pub async fn open(&self, tenant: &Tenant) -> Result<Option<T>> {
-        let is_open = tenant.is_default() || self.leases.is_open(tenant).await?;
-        Ok(is_open.then(|| self.of(tenant)))
+        let is_removed = !tenant.is_default() && self.leases.is_removed(tenant).await?;
+        Ok((!is_removed).then(|| self.of(tenant)))
+    }
+
+    /// None also while the tenant is paused. Its work then stays where it waits.
+    pub async fn unless_paused(&self, tenant: &Tenant) -> Result<Option<T>> {
+        if self.leases.is_paused(tenant, Intent::Act).await? { Ok(None) } else { self.open(tenant).await }
     }
 
     /// The same for the tenant of a record that waits in a queue.
     pub async fn owner_of<R: Record>(&self, waiting: &Key<R>) -> Result<Option<T>> {
-        let owner = self.open(&waiting.tenant()).await?;
+        let owner = self.unless_paused(&waiting.tenant()).await?;
         if owner.is_none() {
             self.leases.clear_away(waiting).await?;
         }

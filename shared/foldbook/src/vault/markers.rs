@@ -72,6 +72,24 @@ pub(crate) fn withheld(json: &str) -> Result<String> {
     MARKERS.into_iter().try_fold(json.to_owned(), without)
 }
 
+pub(crate) struct ClearValue {
+    /// None stands for the stream that the value is written to.
+    pub subject: Option<StreamId>,
+    pub json: String,
+}
+
+/// The personal values of unsealed JSON, in their order, with none for one that is forgotten.
+pub(crate) fn personal_values(json: &str) -> Result<Vec<Option<ClearValue>>> {
+    let read = |inner: &String| {
+        if inner == "null" {
+            return Ok(None);
+        }
+        let Clear { subject, value } = Clear::read(inner).map_err(Failure::inner)?;
+        Ok(Some(ClearValue { subject, json: value.get().into() }))
+    };
+    contents(&replace(json, FORGOTTEN, |_| Ok(format!(r#"{{"{CLEAR}":null}}"#)))?, CLEAR)?.iter().map(read).collect()
+}
+
 /// The subjects whose keys open the sealed values in this JSON.
 pub(crate) fn subjects_in(json: &str) -> Result<Vec<String>> {
     Ok(contents(json, SEALED)?.iter().map(|inner| Sealed::read(inner).subject.to_owned()).collect())

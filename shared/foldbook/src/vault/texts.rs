@@ -6,6 +6,7 @@ use super::{
     data_keys::{DataKey, Vault},
     markers::{CLEAR, Clear, Sealed, contents},
     opener::decrypt,
+    renames::Renames,
     sealer::{encrypt, seal_shares},
 };
 use crate::failure::{Failure, Result};
@@ -44,9 +45,10 @@ impl Vault {
     }
 
     /// A text that another store has sealed, under this one's keys for the same subjects.
-    pub async fn take_text_over(&self, sealed: &str, theirs: &Self) -> Result<Option<String>> {
+    pub async fn take_text_over(&self, sealed: &str, theirs: &Self, renames: &Renames) -> Result<Option<String>> {
         let Some(text) = theirs.open_text(sealed).await? else { return Ok(None) };
-        let subjects = sealed.split(' ').map(|part| Sealed::read(part).subject.to_owned()).collect();
+        let renamed = |subject: &str| subject.parse().map_or(subject.to_owned(), |old| renames.of(&old).to_string());
+        let subjects = sealed.split(' ').map(|part| renamed(Sealed::read(part).subject)).collect();
         self.seal_text(&text, &subjects).await
     }
 }

@@ -14,6 +14,7 @@ mod selection;
 mod serving;
 mod stored_keys;
 mod table;
+mod trial;
 mod typed;
 mod writer;
 
@@ -26,5 +27,6 @@ pub use selection::Count;
 pub(crate) use selection::{Bound, RowSelection};
 pub(crate) use serving::ViewQuery;
 pub(crate) use table::RowsTable;
+pub(crate) use trial::ViewTrial;
 pub use typed::{Row, Select};
 pub(crate) use writer::{CommitRows, ViewWriter};

@@ -236,7 +236,16 @@ async fn import_into_another(world: &Arc<World>) -> Arc<World> {
             other.calm();
             sleep(LULL).await;
         }
-        if importer.attempt(async |store, _| Copier::of(store).import(Cursor::new(&file)).await).await.is_some() {
+        if importer
+            .attempt(async |store, _| {
+                Copier::of(store)
+                    .with_pending_work(foldbook::copy::PendingWork::Resume)
+                    .import(Cursor::new(&file))
+                    .await
+            })
+            .await
+            .is_some()
+        {
             break;
         }
         workers::relay(&mut relay).await;

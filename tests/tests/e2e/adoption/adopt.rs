@@ -10,33 +10,15 @@ use foldbook_tests::{Stack, assert_views_match_history, column};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use serde_json::json;
 
-fn opened(id: &str, email: &str) -> RawEvent {
-    let mut data = json!({"owner": "jwt:ada", "currency": "USD", "overdraft_limit": 0});
-    if !email.is_empty() {
-        data["holder"] = json!({"name": "Ada", "email": email});
-    }
-    event(&format!("account-{id}"), "AccountOpened", data, "1994-01-01")
-}
-
-fn deposited(id: &str, amount: i64, day: &str) -> RawEvent {
-    event(&format!("account-{id}"), "Deposited", json!({"amount": amount}), day)
-}
-
 fn history() -> Vec<RawEvent> {
-    let debited = json!({"transfer": "t", "to": "b", "amount": 1});
     vec![
         opened("a", "ada@example.com"),
         opened("b", ""),
         deposited("a", 10, "1995-06-01"),
         deposited("b", 7, "1995-07-01"),
         deposited("a", 20, "1999-12-31"),
-        event("account-a", "TransferDebited", debited, "2001-01-01"),
+        event("account-a", "Withdrew", json!({"amount": 1}), "2001-01-01"),
     ]
-}
-
-async fn open_with(stack: &Stack, id: &str, email: &str) -> u16 {
-    let body = json!({"currency": "USD", "holder": {"name": "Eve", "email": email}});
-    stack.api.post(&format!("/accounts/{id}/open"), body).await.status
 }
 
 #[tokio::test]
@@ -56,14 +38,14 @@ async fn history_keeps_its_times_and_is_sealed_and_shown_and_causes_nothing() {
     );
     assert!(!format!("{:?}", stack.scan("events").await).contains("ada@"));
     assert_eq!(stack.api.get("/accounts/a").await.ok()["state"]["holder"]["email"], "ada@example.com");
-    assert_ne!(open_with(&stack, "c", "ADA@example.com").await, 200);
+    assert_ne!(open_with(&stack.api, "c", "ADA@example.com").await, 200);
 
     stack.api.post("/accounts/a/deposit", json!({"amount": 1})).await.ok();
     stack.settle().await;
     assert_eq!(column(&stack.published(), "/data/balance"), [30]);
     assert_eq!(Verifier::of(&stack.store).verify(None, std::io::sink()).await.unwrap().problem_count, 0);
 
-    let (mut file, copy) = (Vec::new(), Stack::ledger().await);
+    let (mut file, copy) = (Vec::new(), Stack::ledger().await.beside(&stack));
     Copier::of(&stack.store).export(true, &mut file).await.unwrap();
     Copier::of(&copy.store).import(std::io::Cursor::new(file)).await.unwrap();
     assert_eq!(copy.scan("events").await.iter().filter(|item| item.contains_key("o")).count(), 6);
@@ -72,7 +54,7 @@ async fn history_keeps_its_times_and_is_sealed_and_shown_and_causes_nothing() {
 #[tokio::test]
 async fn each_flaw_names_its_line_and_nothing_is_written() {
     let stack = Stack::ledger().await;
-    assert_eq!(open_with(&stack, "live", "eve@example.com").await, 200);
+    assert_eq!(open_with(&stack.api, "live", "eve@example.com").await, 200);
     let with_data = |data| event("account-a", "Deposited", data, "2002-01-01");
     let with_holder = |holder: Value, field: &str| {
         let mut data = json!({"owner": "x", "currency": "USD", "overdraft_limit": 0, "holder": holder});
@@ -118,9 +100,14 @@ async fn another_run_adds_only_what_is_new_and_notices_a_changed_past() {
     let (stack, mut events) = (Stack::ledger().await, history());
     adopt(&stack.store, &events).await;
     // The address passes from one account to another, which comes first in the source.
-    events.extend([opened("c", "ada@example.com"), event("account-a", "AccountClosed", json!({}), "2003-01-01")]);
+    let emptied = event("account-a", "Withdrew", json!({"amount": 29}), "2003-01-01");
+    events.extend([
+        opened("c", "ada@example.com"),
+        emptied,
+        event("account-a", "AccountClosed", json!({}), "2003-01-01"),
+    ]);
     let again = adopt(&stack.store, &events).await;
-    assert_eq!((again.new_events, again.problems), (2, vec![]));
+    assert_eq!((again.new_events, again.problems), (3, vec![]));
     let only_the_end = [at_version(2, deposited("b", 7, "1995-07-01")), at_version(3, deposited("b", 5, "2004-01-01"))];
     assert_eq!(adopt(&stack.store, &only_the_end).await.new_events, 1);
     events.push(only_the_end[1].clone());
@@ -137,7 +124,7 @@ async fn another_run_adds_only_what_is_new_and_notices_a_changed_past() {
         assert!(adopt(&stack.store, &diverged).await.problems[0].contains("have diverged"));
     }
     assert_eq!(stack.api.account("b").await.1, 112);
-    assert_ne!(open_with(&stack, "d", "ada@example.com").await, 200);
+    assert_ne!(open_with(&stack.api, "d", "ada@example.com").await, 200);
 }
 
 #[tokio::test]
@@ -152,7 +139,7 @@ async fn killed_at_random_and_run_again_it_ends_equal_to_one_clean_run() {
         let mut feed = stack.api.items("/feed").await;
         feed.iter_mut().for_each(|event| drop(event["position"].take()));
         feed.sort_by_key(Value::to_string);
-        (feed, stack.published().len(), open_with(stack, "x", "a@example.com").await)
+        (feed, stack.published().len(), open_with(&stack.api, "x", "a@example.com").await)
     };
     let clean = Stack::ledger().await;
     adopt(&clean.store, &events).await;
@@ -160,7 +147,7 @@ async fn killed_at_random_and_run_again_it_ends_equal_to_one_clean_run() {
     for seed in 0..3 {
         let (stack, mut dice, mut kills) = (Stack::ledger().await, StdRng::seed_from_u64(seed), 0);
         while let instance = stack.another().await
-            && killed_after(&instance, dice.random_range(8..36), adopt(&instance.store, &events)).await.is_none()
+            && killed_after(&instance, dice.random_range(12..56), adopt(&instance.store, &events)).await.is_none()
         {
             kills += 1;
             stack.relay().await;
@@ -192,12 +179,12 @@ async fn a_unique_value_goes_to_its_last_holder_and_a_clash_names_both_lines() {
     let sku = |id, kind| event(&format!("product-{id}"), kind, json!({"shop": "s", "sku": "A"}), "1999-01-01");
     let mut events = vec![sku("mug", "SkuAdded"), sku("cup", "SkuAdded")];
     stack.faults.take_calls();
-    let problems = adopt(&stack.store, &events).await.problems;
+    let problems = adopt_with(&stack.store, &events, unchecked()).await.problems;
     assert!(matches!(&problems[..], [one] if one.contains("line 1") && one.contains("line 2")), "{problems:?}");
     assert!(stack.faults.take_calls().iter().all(|call| call.is_read()));
 
     events.push(sku("mug", "SkuRemoved"));
-    assert_eq!(adopt(&stack.store, &events).await.new_events, 3);
+    assert_eq!(adopt_with(&stack.store, &events, unchecked()).await.new_events, 3);
     assert_eq!(stack.api.get("/unique-values/sku?value=A&within=s").await.ok()["id"], "cup");
     let taken = stack.api.post("/products/jug/add-skus", json!({"shop": "s", "skus": ["A"]})).await;
     assert_eq!(taken.json["code"], "sku-taken");

@@ -3,7 +3,8 @@
 use foldbook::{
     Store,
     audit::Verifier,
-    copy::{Adoption, Copier, Rewritten},
+    copy::{Adoption, Copier, PendingWork, Rewritten},
+    operate::TenantAdmin,
 };
 use foldbook_core::{PastEvent, prelude::*};
 use foldbook_tests::{Stack, column};
@@ -139,14 +140,13 @@ async fn old_and_new() -> (Stack, Stack) {
     (old, new)
 }
 
-async fn rewrite(
-    from: &Store,
-    into: &Store,
-    through: Option<&str>,
-    leaves_unfinished: bool,
-) -> (Rewritten, Vec<Value>) {
-    let (terms, mut report) = (Adoption { through, ..Adoption::default() }, Vec::new());
-    let rewritten = Copier::of(into).rewrite(&Copier::of(from), terms, leaves_unfinished, &mut report).await.unwrap();
+async fn rewrite(from: &Store, into: &Store, through: Option<&str>, leave_unfinished: bool) -> (Rewritten, Vec<Value>) {
+    let (terms, mut report) = (Adoption { through, leave_unfinished, ..Adoption::default() }, Vec::new());
+    let rewritten = Copier::of(into)
+        .with_pending_work(PendingWork::Resume)
+        .rewrite(&Copier::of(from), terms, &mut report)
+        .await
+        .unwrap();
     (rewritten, serde_json::Deserializer::from_slice(&report).into_iter().map(Result::unwrap).collect())
 }
 
@@ -229,8 +229,66 @@ async fn unfinished_side_effects_and_a_store_that_is_not_empty_stop_it() {
     assert!(new.scan("events").await.is_empty());
 
     let (rewritten, report) = rewrite(&old.store, &new.store, None, true).await;
-    assert_eq!((rewritten.unfinished, rewritten.adopted.streams), (1, 4));
+    assert_eq!((rewritten.adopted.unfinished, rewritten.adopted.streams), (1, 4));
     assert!(report.iter().any(|line| line["unfinished"]["stream"] == "member-late"));
     earn(&new, "other", 1).await;
     assert!(rewrite(&old.store, &new.store, None, true).await.0.adopted.problems[0].contains("must be empty"));
+}
+
+/// The members of the first release, under another name.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+struct Fan;
+
+impl Aggregate for Fan {
+    const NAME: &str = "fan";
+    const COLLECTION: &str = "fans";
+    type Command = Deed<String>;
+    type Internal = Deed<String>;
+    type Event = Deed<String>;
+
+    fn decide(&self, deed: Deed<String>, _: &Context<Self>) -> Decision<Deed<String>> {
+        Ok(vec![deed])
+    }
+
+    fn decide_internal(&self, deed: Deed<String>, context: &Context<Self>) -> Decision<Deed<String>> {
+        self.decide(deed, context)
+    }
+
+    fn evolve(&mut self, _: &Recorded<Deed<String>>) {}
+}
+
+impl Saga for Fan {
+    type Source = Self;
+    const NAME: &str = "welcome";
+
+    fn react(_: &Recorded<Deed<String>>, _: &Self, _: &mut Steps) {}
+}
+
+#[tokio::test]
+async fn a_renamed_aggregate_takes_its_subjects_and_timers_along() {
+    let to_fans = |mut event: PastEvent| {
+        event.stream = event.stream.replace("member-", "fan-");
+        vec![event]
+    };
+    let old = old_and_new().await.0;
+    let fans = move || App::new("club").aggregate::<Fan>().transformation("fans", to_fans);
+    let new = Stack::new(move || fans().saga::<Fan>()).await.beside(&old);
+    let rewrite = async |into: &Store| {
+        let terms = Adoption { through: Some("fans"), ..Adoption::default() };
+        Copier::of(into).rewrite(&Copier::of(&old.store), terms, std::io::sink()).await.unwrap()
+    };
+    let problems = rewrite(&new.another_with(fans()).await.store).await.adopted.problems;
+    assert!(problems[0].contains("needs the saga welcome, which is gone"), "{problems:?}");
+    let rewritten = rewrite(&new.store).await;
+    assert_eq!((rewritten.adopted.problems, rewritten.timers_pending), (vec![], 3));
+
+    new.clock.advance(DAY);
+    new.settle().await;
+    let last_points = async || new.api.items("/fans/eve/events").await.pop().unwrap()["data"]["points"].clone();
+    assert_eq!(last_points().await, 1, "the old store may still fire the timer");
+    TenantAdmin::of(&new.store).resume(&Tenant::default(), false).await.unwrap();
+    new.settle().await;
+    assert_eq!(last_points().await, 1000);
+    new.api.post("/subjects/fan-eve/forget", json!({})).await.ok();
+    assert_eq!(new.api.items("/fans/eve/events").await[0]["data"]["name"], json!({"forgotten": true}));
 }

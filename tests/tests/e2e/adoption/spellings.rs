@@ -1,6 +1,6 @@
 //! Nothing depends on how a value is spelled or happens to be ordered, and no number is rounded on its way.
 
-use super::{adopt, adopt_with, compare::differences, event};
+use super::{adopt_with, compare::differences, event, unchecked};
 use foldbook::{
     audit::Verifier,
     copy::{Adoption, Copier, record},
@@ -121,15 +121,15 @@ async fn hashed_collections_are_adopted_rewritten_verified_and_compared_like_any
     let tagged =
         |_| RawEvent { data: spelling(&mut random, [1, 2]), ..event("folder-a", "Tag", json!({}), "2020-01-01") };
     let history = Vec::from_iter((0..5).map(tagged));
-    assert_eq!(adopt(&stack.store, &history).await.new_events, 5);
-    let again = adopt(&stack.store, &history).await;
+    assert_eq!(adopt_with(&stack.store, &history, unchecked()).await.new_events, 5);
+    let again = adopt_with(&stack.store, &history, unchecked()).await;
     assert_eq!((again.new_events, again.problem_count), (0, 0));
 
     stack.settle().await;
     let verified = Verifier::of(&stack.store).verify(None, std::io::sink()).await.unwrap();
     assert_eq!((verified.snapshots, verified.problem_count), (1, 0));
     let rewrite =
-        Copier::of(&copy.store).rewrite(&Copier::of(&stack.store), Adoption::default(), false, std::io::sink()).await;
+        Copier::of(&copy.store).rewrite(&Copier::of(&stack.store), Adoption::default(), std::io::sink()).await;
     assert_eq!(rewrite.unwrap().adopted.new_events, 5);
     let (export, recording) = recorded(&stack).await;
     assert!(differences(app(), &export, &recording).is_empty());
@@ -173,7 +173,7 @@ async fn every_number_survives_a_transformation_an_upcaster_and_compare_as_it_wa
         readings.reverse();
         states.push((id, total, readings.join(",")));
     }
-    let adopted = adopt_with(&stack.store, &history, Adoption { through: Some("turn"), ..Adoption::default() }).await;
+    let adopted = adopt_with(&stack.store, &history, Adoption { through: Some("turn"), ..unchecked() }).await;
     assert_eq!(adopted.problem_count, 0, "{adopted:?}");
 
     let (export, recording) = recorded(&stack).await;

@@ -52,7 +52,11 @@ async fn an_import_under_a_renamed_saga_is_refused_until_the_name_is_declared() 
     let error = Copier::of(&renamed.store).import(Cursor::new(&file)).await.unwrap_err().to_string();
     assert!(error.contains(r#"FORMERLY: Option<&str> = Some("count")"#), "{error}");
     let declared = Stack::new(|| club::<Member>("declared").saga::<Count<DECLARED>>()).await;
-    Copier::of(&declared.store).import(Cursor::new(&file)).await.unwrap();
+    Copier::of(&declared.store)
+        .with_pending_work(foldbook::copy::PendingWork::Resume)
+        .import(Cursor::new(&file))
+        .await
+        .unwrap();
     declared.settle().await;
     assert_eq!(counted(&declared.api).await, 42);
     // The imported events are known to the check, like those that commands have made.

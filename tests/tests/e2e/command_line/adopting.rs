@@ -107,7 +107,7 @@ async fn a_table_of_dynamo_es_is_adopted_with_the_times_in_its_metadata() {
     }
     drop(connection);
 
-    let adopt = "adopt --from-dynamo-es Events --actor-from /metadata/user --time-from";
+    let adopt = "adopt --unchecked --from-dynamo-es Events --actor-from /metadata/user --time-from";
     assert!(run(folder.path(), &format!("{adopt} /metadata/at"), 1).1.contains(r#"its metadata has ["time","user"]"#));
     let mistyped = format!("{adopt} /metadata/time").replace("/user", "/usr");
     assert!(run(folder.path(), &mistyped, 1).1.contains(r#"no event has an actor at "/metadata/usr""#));

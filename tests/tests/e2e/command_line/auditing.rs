@@ -134,7 +134,8 @@ async fn a_copy_serves_the_same_answers_and_an_older_one_fails_a_newer_digest() 
     assert_eq!(column(&values(folder, "verify --against heads.jsonl"), "/digest_heads"), [1]);
 
     succeeds(folder, "export keyless.jsonl");
-    let warned = command(folder, "import keyless.jsonl --data-dir keyless").output().unwrap();
+    fails(folder, "import keyless.jsonl --data-dir keyless", "export again with --with-keys");
+    let warned = command(folder, "import keyless.jsonl --data-dir keyless --allow-missing-keys").output().unwrap();
     assert!(String::from_utf8_lossy(&warned.stderr).contains("will fail with 500"), "{warned:?}");
 
     let copy = folder.join("copy");

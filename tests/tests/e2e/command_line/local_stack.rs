@@ -318,8 +318,8 @@ async fn no_key_is_made_under_the_wrong_master_key() {
     open_with_holder(&Server::dev(FOLDBOOK, &source, &["--no-relay"]).api, "a").await.ok();
     succeeds(&source, &format!("export --with-keys {}", export.display()));
 
+    succeeds(&copy, &format!("import {} --allow-missing-keys --pending-work resume", export.display()));
     let server = Server::dev(FOLDBOOK, &copy, &["--no-relay"]);
-    succeeds(&copy, &format!("import {}", export.display()));
     let refusal = open_with_holder(&server.api, "b").await.problem(500);
     assert!(refusal["detail"].as_str().unwrap().contains("WrongMasterKey"), "{refusal}");
 

@@ -1,4 +1,4 @@
-//! `--tenant`, and `remove-tenant`.
+//! `--tenant`, `tenants` and `remove-tenant`.
 
 use super::{
     FOLDBOOK,
@@ -23,6 +23,10 @@ async fn an_operator_looks_at_one_tenant_and_removes_it_beside_a_running_stack()
     assert!(all.contains("acme/account-1") && all.contains("other/account-1"), "{all}");
     assert_eq!(run(folder, "events --tenant acme", 0).0.lines().count(), 2);
     assert_eq!(value(folder, "verify --tenant acme", 0)["streams"], 1);
+    assert_eq!(run(folder, "events --stream acme/account-1", 0).0.lines().count(), 2);
+    assert_eq!(value(folder, "verify --stream acme/account-1", 0)["events"], 2);
+    let mistyped = dev.console().with("X-Foldbook-Tenant", "Acme").get("/status").await;
+    assert!(mistyped.problem(404)["detail"].as_str().unwrap().contains("there is no tenant"));
     for (line, cause) in [
         ("forget account-1", "--tenant"),
         ("rebuild account-summary --tenant acme", "all tenants"),
@@ -31,6 +35,11 @@ async fn an_operator_looks_at_one_tenant_and_removes_it_beside_a_running_stack()
         ("remove-tenant acne --yes", "there is no tenant"),
         ("verify --tenant acne", "there is no tenant"),
         ("export - --tenant acne", "there is no tenant"),
+        ("reconcile --check --tenant Acme", "there is no tenant Acme"),
+        ("status --tenant Acme", "there is no tenant"),
+        ("events --stream Acme/account-1", "there is no tenant"),
+        ("tenants pause Acme", "there is no tenant"),
+        ("events --stream acme/account-1 --tenant other", "is of the tenant acme"),
     ] {
         assert!(run(folder, line, 1).1.contains(cause), "{line}");
     }
@@ -57,4 +66,35 @@ async fn tenants_cannot_be_switched_off_again() {
     drop(dev);
     assert!(run(folder.path(), "dev --port 0", 1).1.contains("--tenant-claim to \"org\""));
     assert_eq!(value(folder.path(), "verify --tenant acme", 0)["streams"], 1);
+}
+
+#[tokio::test]
+async fn an_operator_moves_a_tenant_between_two_folders() {
+    let folder = tempfile::tempdir().unwrap();
+    let [old, new, file] = &["old", "new", "acme.jsonl"].map(|name| folder.path().join(name));
+    let dev = Server::dev(FOLDBOOK, old, &["--tenant-claim", "org", "--no-relay"]);
+    let api = dev.api.with("X-Foldbook-Tenant", "acme");
+    api.open_account("a", 10).await;
+    api.open_account("b", 0).await;
+    api.post("/transfers/t/request", json!({"from": "a", "to": "b", "amount": 3})).await.ok();
+    drop((dev, Server::dev(FOLDBOOK, new, &["--tenant-claim", "org", "--no-relay"])));
+
+    let history = folder.path().join("history.csv");
+    std::fs::write(&history, "stream,type,data,time\n").unwrap();
+    let adopt = format!("adopt {} --tenant globex", history.display());
+    assert!(run(new, &adopt, 1).1.contains("tenants pause globex --new"));
+    run(new, "tenants pause globex --new", 0);
+    run(new, &adopt, 0);
+
+    run(old, "tenants pause acme --reason moving --by sam", 0);
+    let listed = &value(old, "tenants list", 0)["items"];
+    assert_eq!([&listed[0]["name"], &listed[1]["state"], &listed[1]["reason"]], ["default", "paused", "moving"]);
+    assert!(run(old, "status --check", 1).0.contains("the tenant acme is paused by sam: moving"));
+    run(old, &format!("export {} --tenant acme", file.display()), 0);
+    let said = run(new, &format!("import {}", file.display()), 0).1;
+    assert!(said.contains("The tenant acme stays paused") && said.contains("tenants resume acme"), "{said}");
+    let debits = || run(new, "events --type TransferDebited", 0).0.lines().count();
+    assert_eq!(debits(), 0);
+    run(new, "tenants resume acme", 0);
+    assert_eq!(debits(), 1);
 }

@@ -3,7 +3,7 @@
 use foldbook::{
     Error,
     audit::Verifier,
-    copy::{Copier, Imported},
+    copy::{Copier, Imported, PendingWork},
     lambda::handlers,
     operate::InboxAdmin,
 };
@@ -19,13 +19,11 @@ async fn export(stack: &Stack, with_keys: bool) -> String {
 }
 
 async fn import(stack: &Stack, file: &str) -> Result<Imported, Error> {
-    Copier::of(&stack.store).import(Cursor::new(file)).await
+    Copier::of(&stack.store).with_pending_work(PendingWork::Resume).import(Cursor::new(file)).await
 }
 
 async fn empty_beside(source: &Stack) -> Stack {
-    let target = Stack::unstarted(ledger::app, |_| {}).await;
-    target.clock.set(&source.clock.now().to_string());
-    target
+    Stack::unstarted(ledger::app, |_| {}).await.beside(source)
 }
 
 async fn pay_in(stack: &Stack) {
@@ -186,7 +184,7 @@ async fn another_history_in_the_store_is_never_overwritten() {
 }
 
 #[tokio::test]
-async fn data_keys_travel_only_when_asked_and_tombstones_always() {
+async fn a_copy_whose_personal_values_would_not_open_is_refused_and_tombstones_always_travel() {
     let source = Stack::ledger().await;
     for id in ["kept", "gone"] {
         let holder = json!({"name": "Ada Lovelace", "email": format!("{id}@example.com")});
@@ -197,13 +195,26 @@ async fn data_keys_travel_only_when_asked_and_tombstones_always() {
     let (without, with) = (export(&source, false).await, export(&source, true).await);
     assert!(!with.contains("Lovelace") && !without.contains("subject#account-kept"));
 
-    let target = empty_beside(&source).await;
-    import(&target, &without).await.unwrap();
+    // This stack has a master key of its own.
+    let target = Stack::ledger().await;
+    for (file, cause) in [(&without, "export again with --with-keys"), (&with, "do not unwrap here")] {
+        let refusal = import(&target, file).await.unwrap_err().to_string();
+        assert!(refusal.contains(cause) && refusal.contains("--allow-missing-keys"), "{refusal}");
+        assert!(target.faults.take_calls().iter().all(|call| call.is_read()));
+    }
+    let copier = Copier::of(&target.store).with_pending_work(PendingWork::Resume).allowing_missing_keys(true);
+    copier.import(Cursor::new(&without)).await.unwrap();
     assert_eq!(target.api.get("/accounts/gone").await.ok()["state"]["holder"], json!({"forgotten": true}));
-    // Each stack has a master key of its own. The keys can still be added by a second import.
-    assert!(import(&target, &with).await.unwrap().keys_unusable.is_some());
+    // The keys can still be added by a second import.
+    assert!(copier.import(Cursor::new(&with)).await.unwrap().keys_unusable.is_some());
     let keys = async |stack: &Stack| {
-        let mut bodies: Vec<_> = stack.scan("keys").await.iter().map(|item| format!("{:?}", item["b"])).collect();
+        let mut bodies: Vec<_> = stack
+            .scan("keys")
+            .await
+            .iter()
+            .filter(|item| item["pk"].as_s().unwrap() != "tenant")
+            .map(|item| format!("{:?}", item["b"]))
+            .collect();
         bodies.sort();
         bodies
     };

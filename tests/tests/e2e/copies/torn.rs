@@ -7,7 +7,7 @@ use crate::{
 use foldbook::{
     Error, Store,
     audit::Verifier,
-    copy::{Copier, Imported},
+    copy::{Copier, Imported, PendingWork},
     operate::{BuildAdmin, FeedAdmin},
 };
 use foldbook_tests::{Fault, Item, Stack, column};
@@ -22,13 +22,11 @@ async fn export(stack: &Stack, with_keys: bool) -> Vec<u8> {
 }
 
 async fn empty_beside(source: &Stack) -> Stack {
-    let target = Stack::unstarted(ledger::app, |_| {}).await;
-    std::fs::copy(source.folder().join("master.key"), target.folder().join("master.key")).unwrap();
-    target
+    Stack::unstarted(ledger::app, |_| {}).await.beside(source)
 }
 
 async fn import(stack: &Stack, file: &[u8]) -> Result<Imported, Error> {
-    Copier::of(&stack.store).import(Cursor::new(file)).await
+    Copier::of(&stack.store).with_pending_work(PendingWork::Resume).import(Cursor::new(file)).await
 }
 
 async fn problems(store: &Store) -> Vec<String> {
@@ -265,7 +263,16 @@ async fn a_second_import_with_keys_mends_a_store_that_was_used_without_them() {
         open(&source, id, &format!("{id}@x")).await.ok();
     }
     let target = empty_beside(&source).await;
-    assert!(import(&target, &export(&source, false).await).await.unwrap().lacks_keys);
+    let without_keys = Cursor::new(export(&source, false).await);
+    assert!(
+        Copier::of(&target.store)
+            .with_pending_work(PendingWork::Resume)
+            .allowing_missing_keys(true)
+            .import(without_keys)
+            .await
+            .unwrap()
+            .lacks_keys
+    );
     target.api.get("/accounts/kept").await.problem(500);
     target.api.post("/accounts/closed/close", json!({})).await.ok();
     open(&target, "new", "new@x").await.ok();

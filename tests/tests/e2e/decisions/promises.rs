@@ -141,7 +141,7 @@ async fn the_decisions_rule_is_asked_first_and_then_that_of_each_public_command(
     let stack = Stack::new(jars::app).await;
     let ada = stack.api.caller("ada", "");
     ada.post("/jars/bob/mix", json!({"read": ["a", "b"]})).await.problem(403);
-    assert!(stack.faults.take_calls().iter().all(|call| call.body.contains("jar-bob")));
+    assert!(stack.faults.take_calls().iter().all(|call| call.body.contains("jar-bob") || !call.body.contains("jar-")));
     ada.post("/jars/ada/mix", json!({"ask": ["a"]})).await.problem(403);
     stack.api.caller("ada", "jars").post("/jars/ada/mix", json!({"ask": ["a"]})).await.ok();
     let answer = ada.post("/jars/ada/mix", json!({"add": [["a", 987_654]]})).await;
@@ -181,7 +181,7 @@ async fn a_decision_past_a_limit_or_against_the_rules_is_named_and_writes_nothin
     ] {
         let problem = stack.api.post("/jars/home/mix", body).await.problem(status);
         assert!(problem["detail"].as_str().unwrap().contains(cause), "{problem}");
-        assert!(operations(&stack).len() <= 3);
+        assert!(stack.faults.take_calls().iter().filter(|call| call.table != "keys").count() <= 3);
     }
     let batch = stack.api.post("/batch", json!({"commands": [{"path": "/jars/home/mix"}]})).await.problem(400);
     assert_eq!(batch["detail"], "command 1: mix is a decision over several streams: send it on its own");

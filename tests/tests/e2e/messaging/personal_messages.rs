@@ -152,7 +152,12 @@ async fn a_repeat_that_dies_leaves_nothing_in_the_clear_once_it_comes_again() {
 async fn imported_without_its_keys_it_is_parked_and_fails_no_tick() {
     let (stack, copy, mut export) = (refused_gift().await, Stack::new(app).await, Vec::new());
     Copier::of(&stack.store).export(false, &mut export).await.unwrap();
-    Copier::of(&copy.store).import(std::io::Cursor::new(export)).await.unwrap();
+    Copier::of(&copy.store)
+        .with_pending_work(foldbook::copy::PendingWork::Resume)
+        .allowing_missing_keys(true)
+        .import(std::io::Cursor::new(export))
+        .await
+        .unwrap();
     assert_eq!(receive(&copy, vec![message("m", gift(10))]).await, [""; 0]);
     let retried = InboxAdmin::of(&copy.store).retry_message("bank", "g").await.unwrap();
     assert!(retried.status == InboxStatus::Parked && retried.reason.unwrap().contains("no data key"));
@@ -176,7 +181,7 @@ async fn another_amount_under_an_alias_is_no_repeat() {
 async fn it_can_be_retried_in_a_rewritten_store() {
     let (stack, copy) = (refused_gift().await, Stack::new(app).await);
     let rewrite =
-        Copier::of(&copy.store).rewrite(&Copier::of(&stack.store), Adoption::default(), false, std::io::sink()).await;
+        Copier::of(&copy.store).rewrite(&Copier::of(&stack.store), Adoption::default(), std::io::sink()).await;
     assert_eq!(rewrite.unwrap().adopted.problem_count, 0);
     assert!(!is_in_the_clear(&copy).await);
     assert_eq!(total_after_a_retry(&copy).await, 10);

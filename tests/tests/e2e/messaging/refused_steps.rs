@@ -142,9 +142,8 @@ async fn a_rewrite_takes_them_along_and_a_second_run_brings_a_dismissal() {
     old.settle().await;
     new.clock.advance(std::time::Duration::from_secs(3600));
     let source = RefusedAdmin::of(&old.store);
-    let rewrite = async || {
-        Copier::of(&new.store).rewrite(&Copier::of(&old.store), Adoption::default(), false, std::io::sink()).await
-    };
+    let rewrite =
+        async || Copier::of(&new.store).rewrite(&Copier::of(&old.store), Adoption::default(), std::io::sink()).await;
     assert_eq!(rewrite().await.unwrap().adopted.problems, [""; 0]);
     assert_eq!(listed(&new).await, UNANSWERED);
 

@@ -48,8 +48,7 @@ async fn a_forgotten_buyer_can_buy_again_and_be_forgotten_again_also_after_a_rew
 
     let copy = Stack::new(tickets::app).await;
     copy.clock.advance(Duration::from_secs(86_400));
-    let rewrite =
-        Copier::of(&copy.store).rewrite(&Copier::of(&stack.store), Default::default(), false, std::io::sink()).await;
+    let rewrite = Copier::of(&copy.store).rewrite(&Copier::of(&stack.store), Default::default(), std::io::sink()).await;
     assert_eq!(rewrite.unwrap().adopted.problems, [""; 0]);
     let forgotten = json!({"forgotten": true});
     for store in [&stack, &copy] {

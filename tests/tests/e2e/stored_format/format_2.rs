@@ -181,7 +181,12 @@ async fn it_gets_its_manifest_at_the_upgrade() {
 #[tokio::test]
 async fn a_stored_export_still_imports() {
     let stack = Stack::unstarted(app, with_tenants).await;
-    Copier::of(&stack.store).import(FIXTURE.export()).await.unwrap();
+    Copier::of(&stack.store)
+        .with_pending_work(foldbook::copy::PendingWork::Resume)
+        .allowing_missing_keys(true)
+        .import(FIXTURE.export())
+        .await
+        .unwrap();
     assert_eq!(acme(&stack).account("old").await, (3, 8));
     assert_eq!(RefusedAdmin::of(&stack.store).refused_steps(10).await.unwrap().len(), 1);
     acme(&stack).post("/products/cup/add-skus", json!({"shop": "s", "skus": ["A"]})).await.refused("sku-taken");

@@ -11,9 +11,9 @@ use aws_lambda_events::dynamodb::Event;
 use aws_sdk_dynamodb::types::AttributeValue::{N, S};
 use foldbook::{
     audit::{Health, Verifier},
-    copy::Copier,
+    copy::{Copier, PendingWork},
     lambda::handlers,
-    operate::{BuildAdmin, InboxAdmin, TaskAdmin},
+    operate::{BuildAdmin, InboxAdmin, TaskAdmin, TenantAdmin, TenantState},
 };
 use foldbook_cli::local::{self, Emulator};
 use foldbook_tests::{Call, Fault, Instance, Item, Server, Stack, assert_views_match_history, column, deadline};
@@ -318,13 +318,33 @@ async fn a_store_of_format_1_is_the_default_tenant_and_takes_others_once_it_is_m
 #[tokio::test]
 async fn an_export_of_format_2_brings_its_waiting_resend_as_a_task() {
     let stack = Stack::unstarted(format_2::app, format_2::with_tenants).await;
-    Copier::of(&stack.store).import(format_2::FIXTURE.export()).await.unwrap();
+    Copier::of(&stack.store)
+        .with_pending_work(PendingWork::Resume)
+        .allowing_missing_keys(true)
+        .import(format_2::FIXTURE.export())
+        .await
+        .unwrap();
     let tasks = TaskAdmin::of(&stack.store).tasks(10).await.unwrap();
     assert_eq!(Vec::from_iter(tasks.iter().map(|task| task.tenant.as_str())), ["acme"]);
     assert!(queues(&stack).await.iter().all(|queue| !queue.starts_with("errand")));
     stack.clock.set("2026-03-14T00:00:00Z");
     assert_eq!(stack.tick().await.tried("tasks"), 1);
     assert_eq!(column(&stack.published(), "/data/amount"), [9, -3]);
+}
+
+#[tokio::test]
+async fn the_migration_lists_the_tenants_that_a_store_has_and_has_removed() {
+    let (stack, instance) = format_2::opened().await;
+    let admin = TenantAdmin::of(&instance.store);
+    assert!(admin.tenants().await.unwrap_err().is_transient());
+    for _ in 0..3 {
+        instance.tick().await;
+        stack.clock.advance(OLDER_CODE_LASTS);
+    }
+    let listed = admin.tenants().await.unwrap();
+    let listed = Vec::from_iter(listed.iter().map(|tenant| (tenant.name.as_str(), tenant.state)));
+    assert_eq!(listed[..2], [("default", TenantState::Open), ("acme", TenantState::Open)]);
+    assert!(matches!(listed[2..], [("gone", TenantState::Removed | TenantState::BeingRemoved)]), "{listed:?}");
 }
 
 /// A data folder with the tables of format 1's fixture.

@@ -3,16 +3,10 @@
 use super::*;
 use foldbook::{
     audit::{DigestCheck, Verifier},
-    copy::Copier,
+    copy::PendingWork,
 };
 use foldbook_tests::assert_views_match_history;
 use std::io::Cursor;
-
-async fn export(store: &Store) -> Vec<u8> {
-    let mut file = Vec::new();
-    Copier::of(store).export(true, &mut file).await.unwrap();
-    file
-}
 
 async fn three_tenants() -> Stack {
     let stack = with_tenants(open_to_the_default_tenant).await;
@@ -25,7 +19,8 @@ async fn three_tenants() -> Stack {
 
 #[tokio::test]
 async fn one_tenant_moves_to_another_stack_with_its_timers_and_repeats_nothing() {
-    let (source, target) = (three_tenants().await, with_tenants(open_to_the_default_tenant).await);
+    let source = three_tenants().await;
+    let target = with_tenants(open_to_the_default_tenant).await.beside(&source);
     let file = export(&store_of(&source.store, "acme")).await;
     assert!(!String::from_utf8_lossy(&file).contains("acme2"));
     assert!(!String::from_utf8_lossy(&export(&store_of(&source.store, "default")).await).contains("acme"));
@@ -34,6 +29,7 @@ async fn one_tenant_moves_to_another_stack_with_its_timers_and_repeats_nothing()
     assert!(refusal(&Stack::ledger().await.store).await.contains("has no tenants"));
     assert!(refusal(&store_of(&target.store, "renamed")).await.contains("keeps its name"));
     Copier::of(&target.store).import(Cursor::new(&file)).await.unwrap();
+    resume(&target, "acme").await;
     target.settle().await;
     let api = staff(&target.api, "acme");
     assert_eq!((api.account("b").await.1, target.published().len()), (9, 0));
@@ -45,7 +41,8 @@ async fn one_tenant_moves_to_another_stack_with_its_timers_and_repeats_nothing()
 
 #[tokio::test]
 async fn a_whole_export_holds_every_tenant() {
-    let (source, target) = (three_tenants().await, with_tenants(open_to_the_default_tenant).await);
+    let source = three_tenants().await;
+    let target = with_tenants(open_to_the_default_tenant).await.beside(&source);
     let file = export(&source.store).await;
     let imported = Copier::of(&target.store).import(Cursor::new(&file)).await.unwrap();
     assert_eq!(Copier::of(&target.store).import(Cursor::new(&file)).await.unwrap().commits_present, imported.commits);
@@ -73,4 +70,31 @@ async fn an_import_cannot_change_when_a_consumer_joined_for_other_tenants() {
     let refusal = Copier::of(&busy.store).import(Cursor::new(&file)).await.unwrap_err().to_string();
     assert!(refusal.contains("give it a SINCE time") && items_of(&busy, "acme").await.is_empty(), "{refusal}");
     assert_eq!(Copier::of(&empty.store).import(Cursor::new(&file)).await.unwrap().commits, 2);
+}
+
+#[tokio::test]
+async fn an_import_does_not_let_a_consumer_loose_on_a_paused_tenants_history() {
+    let source = with_tenants(ledger::app).await;
+    staff(&source.api, "acme").open_account("a", 5).await;
+    let file = export(&source.store).await;
+    let target = with_tenants(|| App::new("ledger").aggregate::<ledger::account::Account>()).await;
+    staff(&target.api, "other").open_account("a", 5).await;
+    pause(&target, "other").await;
+    let deployed = target.deploy(ledger::app()).await;
+    let import =
+        async || Copier::of(&deployed.store).with_pending_work(PendingWork::Drop).import(Cursor::new(&file)).await;
+    let catch_up = async || {
+        for _ in 0..3 {
+            target.clock.advance(std::time::Duration::from_secs(900));
+            target.relay_on(&deployed).await;
+            deployed.tick().await;
+        }
+    };
+    catch_up().await;
+    assert!(import().await.unwrap_err().to_string().contains("a paused tenant's history"));
+    TenantAdmin::of(&deployed.store).resume(&"other".parse().unwrap(), false).await.unwrap();
+    catch_up().await;
+    import().await.unwrap();
+    catch_up().await;
+    assert_eq!(target.published().len(), 0);
 }

@@ -88,7 +88,9 @@ fn assert_only_touches(calls: &[Call], tenant: &str) {
     let mut partitions = Vec::new();
     calls.iter().for_each(|call| partitions_in(&call.json(), &mut partitions));
     assert!(partitions.len() > 200 && calls.iter().all(|call| call.operation != "Scan"));
-    partitions.retain(|key| !is_of(key, tenant) && key != "registry" && *key != format!("closed#{tenant}"));
+    partitions.retain(|key| {
+        !is_of(key, tenant) && key != "registry" && key != "tenant" && *key != format!("closed#{tenant}")
+    });
     assert_eq!(partitions, [""; 0], "work for {tenant} named these");
 }
 

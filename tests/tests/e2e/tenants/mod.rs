@@ -4,15 +4,17 @@ mod callers;
 mod common;
 mod copies;
 mod isolation;
+mod moving;
+mod pausing;
 mod removal;
 
-use foldbook::Store;
+use foldbook::{Store, audit::Health, copy::Copier, operate::TenantAdmin};
 use foldbook_core::App;
 use foldbook_tests::{Api, Stack};
 use serde_json::json;
 
 /// A stack that finds tenants by the claim `org`.
-async fn with_tenants(app: impl Fn() -> App + Send + Sync + 'static) -> Stack {
+pub async fn with_tenants(app: impl Fn() -> App + Send + Sync + 'static) -> Stack {
     let stack = Stack::unstarted(app, |resources| resources.tenant_claim = Some("org".into())).await;
     stack.tick().await;
     stack.faults.take_calls();
@@ -70,4 +72,25 @@ async fn fill(stack: &Stack, tenant: &str, amount: i64) {
     api.post("/transfers/now/request", json!({"from": "b", "to": "a", "amount": 1})).await.ok();
     api.post("/transfers/later/request", json!({"from": "b", "to": "a", "amount": 2, "execute_at": later})).await.ok();
     stack.api.post("/dev/inbox", payment(tenant, "p", "a", 5)).await.ok();
+}
+
+async fn export(store: &Store) -> Vec<u8> {
+    let mut file = Vec::new();
+    Copier::of(store).export(true, &mut file).await.unwrap();
+    file
+}
+
+async fn pause(stack: &Stack, tenant: &str) {
+    let operator = stack.another().await;
+    TenantAdmin::of(&operator.store).pause(&tenant.parse().unwrap(), "sam", "moving").await.unwrap();
+}
+
+async fn resume(stack: &Stack, tenant: &str) {
+    let operator = stack.another().await;
+    TenantAdmin::of(&operator.store).resume(&tenant.parse().unwrap(), false).await.unwrap();
+}
+
+/// The kinds of concern that `status` shows.
+async fn attention(stack: &Stack) -> Vec<&'static str> {
+    Health::of(&stack.store).status(usize::MAX).await.unwrap().attention.iter().map(|concern| concern.kind).collect()
 }

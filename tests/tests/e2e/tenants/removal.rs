@@ -2,12 +2,7 @@
 
 use super::*;
 use crate::messaging::support::{after_calls, crashing};
-use foldbook::{
-    Error,
-    audit::{Health, Verifier},
-    lambda::handlers,
-    operate::{BuildAdmin, TenantAdmin},
-};
+use foldbook::{Error, audit::Verifier, lambda::handlers, operate::BuildAdmin};
 use foldbook_tests::{Fault, deadline};
 use std::time::Duration;
 
@@ -79,8 +74,26 @@ async fn a_tenant_is_not_served_while_nothing_shows_that_it_is_open() {
     let api = staff(&stack.api, "acme");
     api.open_account("1", 0).await;
     stack.clock.advance(Duration::from_secs(11));
-    stack.faults.always(Fault::dynamodb("AccessDeniedException"), |call| call.body.contains("closed#"));
+    stack.faults.always(Fault::dynamodb("AccessDeniedException"), |call| call.is("GetItem", "keys"));
     api.deposit("1", 1).await.problem(500);
     stack.faults.heal();
     assert_eq!(api.account("1").await, (1, 0));
+}
+
+#[tokio::test]
+async fn a_removal_that_is_killed_loses_its_keys_to_maintenance_and_raises_an_alarm_for_the_rest() {
+    let (stack, acme) = (with_tenants(ledger::app).await, "acme".parse().unwrap());
+    fill(&stack, "acme", 10).await;
+    stack.relay().await;
+    TenantAdmin::of(&stack.store).close_tenant(&acme, "sam").await.unwrap();
+    assert_eq!(attention(&stack).await, ["unfinished-removal"]);
+    stack.settle().await;
+    assert_eq!(items_of(&stack, "acme").await.len(), stack.scan("events").await.len(), "only its commits are left");
+    assert!(stack.faults.take_calls().iter().all(|call| !call.is("DeleteItem", "events")));
+    stack.clock.advance(Duration::from_secs(3600));
+    assert_eq!((attention(&stack).await, stack.tick().await.concerns), (vec!["stuck-removal"], 1));
+    assert!(!Health::of(&stack.store).check(None).await.unwrap().complete);
+
+    TenantAdmin::of(&stack.store).delete_tenant(&acme, GRACE).await.unwrap();
+    assert_eq!((items_of(&stack, "acme").await, attention(&stack).await), (vec![], vec![]));
 }

@@ -158,7 +158,11 @@ async fn no_route_ignores_a_precondition() {
         api.post("/subjects/account-42/forget", json!({})).await.problem(400);
         api.post("/batch", json!({"commands": [deposit, deposit]})).await.problem(400);
     }
-    assert_eq!((stack.api.account("42").await, stack.scan("keys").await.len()), ((2, 5), 0));
+    assert_eq!(
+        (stack.api.account("42").await, stack.scan("keys").await.len()),
+        ((2, 5), 1),
+        "only the tenant is listed"
+    );
     for (path, header, value, status) in [
         ("/accounts/42", "If-Match", "\"2\"", 200),
         ("/accounts/42", "If-Match", "\"1\"", 412),

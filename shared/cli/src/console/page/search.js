@@ -5,6 +5,13 @@ import { commandForm } from "./commands.js";
 import { address, card, count, el, heading, paged, pairs, searchForm, streamLink, table, time, visit } from "./dom.js";
 
 export async function streams(app, { text = "" }) {
+  // Lists on the command line print acme/account-42.
+  const [tenant, name] = text.split("/");
+  if (name && app.chooses_tenant) {
+    location.replace(`?${new URLSearchParams({ tenant })}${address("streams", { text: name })}`);
+    return [];
+  }
+  if (name && tenant === app.tenant) text = name;
   const row = (head) => [streamLink(head.stream), head.version, head.type, time(head.time)];
   const draw = (heads, page) => {
     const none = page.next ? "No match so far." : text ? "No stream matches." : "There are no streams yet.";

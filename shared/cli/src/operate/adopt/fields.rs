@@ -83,6 +83,9 @@ impl Fields {
     pub fn event(&self, times: &Times) -> Result<RawEvent, String> {
         self.check_has_the_required()?;
         let required = |name| self.get(name).ok_or_else(|| missing(name));
+        if self.get("actor").is_some_and(|actor| actor.contains(['\r', '\n'])) {
+            return Err("the actor has a line break, as when a stray quote has taken in the next rows".into());
+        }
         Ok(RawEvent {
             stream: required("stream")?.into(),
             kind: required("type")?.into(),

@@ -14,11 +14,12 @@ mod times;
 pub(super) use terms::Terms;
 
 use crate::Target;
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::Parser;
 use foldbook::{
     Error,
     copy::{Copier, Entries},
+    operate::TenantAdmin,
 };
 use foldbook_core::App;
 use futures::{StreamExt, stream};
@@ -32,8 +33,8 @@ use std::path::{Path, PathBuf};
   foldbook adopt --from-dynamo-es Events --time-from /metadata/time --stack bank
 
 A file has the fields stream, type, data and time, and may have actor, schema and version. All of the
-source is checked before anything is written, and nothing is overwritten. Run it again after an
-interruption, or to add what is new.")]
+source is checked before anything is written, and nothing is overwritten. The tenant is paused
+while it is written. Run it again after an interruption, or to add what is new.")]
 pub(crate) struct Options {
     /// CSV, JSON Lines or a JSON array, or - for standard input. It may be gzipped
     #[arg(required_unless_present = "from_dynamo_es", conflicts_with = "from_dynamo_es")]
@@ -74,6 +75,11 @@ pub(crate) async fn run(app: App, options: Options) -> Result<()> {
     let Options { file, from_dynamo_es, time_from, actor_from, reading, terms, target } = &options;
     let file = file.as_deref().map(|path| file::Source::open(path, reading)).transpose()?;
     let connection = target.open_or_create(app).await?;
+    // A mistyped name would otherwise get the history, permanently.
+    if let Some(tenant) = target.tenant.as_ref().filter(|_| !terms.dry_run) {
+        let known = TenantAdmin::of(&connection.store).require_known().await;
+        known.map_err(|error| anyhow!("{error}. A new tenant starts with `foldbook tenants pause {tenant} --new`"))?;
+    }
     let table = dynamo_es::Source {
         client: aws_sdk_dynamodb::Client::new(&connection.config),
         table: from_dynamo_es.as_deref().unwrap_or_default(),
@@ -85,5 +91,5 @@ pub(crate) async fn run(app: App, options: Options) -> Result<()> {
     let open = || file.as_ref().map_or_else(|| table.entries(), |file| file.entries());
     let copier = Copier::of(&connection.store);
     let adopted = terms.with_progress(async |adoption| copier.adopt(open, adoption).await).await?;
-    terms.conclude(&connection.store, &adopted, &adopted, "").await
+    terms.conclude(&connection.store, target, &adopted, &adopted, "").await
 }

@@ -1,10 +1,11 @@
 //! What `adopt` and `rewrite` have in common: their flags, their progress and their summary.
 
 use crate::{
-    operate::import::finish_jobs,
+    Target,
+    operate::bringing_in::{catch_up, name_the_paused},
     terminal::{json, printable, remark, say},
 };
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use foldbook::{
     Store,
     copy::{Adopted, Adoption, Stage},
@@ -20,6 +21,15 @@ pub(crate) struct Terms {
     /// Check all of the source, and write nothing
     #[arg(long)]
     pub dry_run: bool,
+    /// Ask no aggregate's rule for adopted events. What makes no sense is then stored permanently
+    #[arg(long)]
+    unchecked: bool,
+    /// Go on though the source has work that is half done, such as a transfer. That work is never done here
+    #[arg(long)]
+    leave_unfinished: bool,
+    /// Where a stream's time goes back, keep the order and lift the time to that of the event before
+    #[arg(long)]
+    lift_times: bool,
     /// Write at most this many commits a second
     #[arg(long, value_name = "COMMITS", value_parser = clap::value_parser!(u32).range(1..))]
     rate: Option<u32>,
@@ -44,8 +54,9 @@ impl Terms {
             let doing = if stage == Stage::Checking { "Checking" } else { "Writing" };
             spinner.set_message(format!("{doing}: {} events", HumanCount(events)));
         };
-        let done =
-            work(Adoption { through: self.through.as_deref(), dry_run: self.dry_run, rate: self.rate, progress }).await;
+        let Self { dry_run, unchecked, leave_unfinished, lift_times, rate, .. } = *self;
+        let through = self.through.as_deref();
+        let done = work(Adoption { through, dry_run, unchecked, leave_unfinished, lift_times, rate, progress }).await;
         spinner.finish_and_clear();
         done
     }
@@ -54,6 +65,7 @@ impl Terms {
     pub async fn conclude(
         &self,
         store: &Store,
+        target: &Target,
         adopted: &Adopted,
         report: &impl serde::Serialize,
         more: &str,
@@ -63,11 +75,17 @@ impl Terms {
             adopted.problems.iter().filter(|_| !self.json).for_each(|problem| remark(&printable(problem)));
             bail!("nothing was written. Problems: {}", adopted.problem_count);
         }
-        let Some(job) = adopted.job.as_ref().filter(|_| !self.no_wait) else { return Ok(()) };
+        if adopted.events == 0 {
+            remark("warning: the source has no event. If it should have, check the query that wrote it");
+        }
+        name_the_paused(&adopted.ending, target);
+        if self.no_wait {
+            return Ok(());
+        }
         let spinner = self.spinner().with_message("Building the views and the feed");
-        let finished = finish_jobs(store, job).await;
+        let finished = catch_up(store, &adopted.ending).await;
         spinner.finish_and_clear();
-        finished.map_err(|error| anyhow!("all is written, but catching up failed, and is left to maintenance: {error}"))
+        finished
     }
 
     fn summary(&self, adopted: &Adopted) -> String {
@@ -85,6 +103,19 @@ impl Terms {
         }
         if *streams_ahead > 0 {
             text += &format!("\nStreams that have gone on in the store, past the source's end: {streams_ahead}.");
+        }
+        let Adopted { erased, times_lifted, most_lifted_millis, unfinished, .. } = adopted;
+        if *erased > 0 {
+            text += &format!(
+                "\nSubjects that the source has erased since an earlier run, to be erased here too: {erased}."
+            );
+        }
+        if *times_lifted > 0 {
+            text += &format!("\nTimes lifted: {times_lifted}, by at most {most_lifted_millis} ms.");
+        }
+        if *unfinished > 0 && self.leave_unfinished {
+            text += &format!("\nWork that is left unfinished: {unfinished}.");
+            adopted.left_unfinished.iter().for_each(|work| text += &format!("\n  {}", printable(work)));
         }
         text
     }

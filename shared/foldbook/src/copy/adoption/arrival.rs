@@ -4,11 +4,11 @@ use super::report::Flaw;
 use crate::{
     commands::ONCE,
     failure::{Failure, Result},
-    log::{CommitId, MAX_BYTES, MAX_EVENTS},
+    log::{Commit, CommitId, MAX_BYTES, MAX_EVENTS},
     vault::withheld,
 };
 use foldbook_core::{
-    StreamId, Timestamp, Version,
+    StreamId, Tenant, Timestamp, Version,
     erased::{AggregateDef, Domain, RawEvent, Restated, StoredEvent, quoted},
 };
 use futures::{TryStreamExt, stream::LocalBoxStream};
@@ -33,6 +33,8 @@ pub(crate) struct Arrival {
     pub actor: String,
     pub events: Vec<StoredEvent>,
     pub keys: Vec<String>,
+    /// Whether its aggregate implements `once_keys_of`.
+    pub states_once_keys: bool,
     pub correlation: Option<String>,
 }
 
@@ -64,10 +66,11 @@ impl Arrival {
         let schema = schema_of(&raw, aggregate)?;
         let Restated { event, once_keys } = aggregate.restate(&raw.stored(schema))?;
         let events = vec![event];
-        let keys = once_keys.iter().map(|key| format!("{ONCE}{key}")).collect();
+        let states_once_keys = once_keys.is_some();
+        let keys = once_keys.iter().flatten().map(|key| format!("{ONCE}{key}")).collect();
         let place = place.into();
         let after = Version::ZERO;
-        let arrival = Self { place, stream, after, time, actor, events, keys, correlation: None };
+        let arrival = Self { place, stream, after, time, actor, events, keys, states_once_keys, correlation: None };
         match arrival.size() <= MAX_BYTES {
             true => Ok(arrival),
             false => Err(format!("the event is over the limit of {} KiB", MAX_BYTES / 1024)),
@@ -115,9 +118,21 @@ pub(crate) struct Reach {
     pub version: Version,
     /// Of the commit that ends there.
     pub id: CommitId,
+    pub time: Timestamp,
 }
 
 impl Reach {
+    /// Before a stream's first event. Outside services get keys that are made from commits' ids, so no two tenants
+    /// may have the same.
+    pub fn start_in(tenant: &Tenant) -> Self {
+        let id = Sha256::digest(tenant.as_str()).first_chunk().copied().filter(|_| !tenant.is_default());
+        Self { id: id.unwrap_or_default(), ..Self::default() }
+    }
+
+    pub fn of(commit: &Commit) -> Self {
+        Self { version: commit.last(), id: commit.id, time: commit.time }
+    }
+
     /// Personal values are left out of the id, which would otherwise confirm a guess after they are forgotten.
     pub fn after(self, arrival: &Arrival) -> Result<Self> {
         let mut hasher = Sha256::new().chain_update(self.id).chain_update(arrival.time.millis().to_be_bytes());
@@ -127,7 +142,7 @@ impl Reach {
             [&event.kind, &event.schema.to_string(), &withheld(&event.data)?].into_iter().for_each(|text| add(text));
         }
         let id = hasher.finalize().first_chunk().copied().ok_or_else(|| Failure::fault("a hash is too short"))?;
-        Ok(Self { version: Version::new(self.version.get() + arrival.events.len() as u64), id })
+        Ok(Self { version: Version::new(self.version.get() + arrival.events.len() as u64), id, time: arrival.time })
     }
 }
 

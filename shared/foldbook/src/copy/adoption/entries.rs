@@ -31,6 +31,8 @@ struct Reading<'a> {
     through: Option<Transformation>,
     /// The last version of each of the source's streams.
     versions: HashMap<String, Version>,
+    /// Whether an entry did not read. A hole may then be where it belongs.
+    has_lost_one: bool,
 }
 
 pub(crate) fn arrivals_in<'a>(
@@ -38,8 +40,9 @@ pub(crate) fn arrivals_in<'a>(
     domain: &'a Domain,
     through: Option<Transformation>,
 ) -> Arrivals<'a> {
-    let mut reading = Reading { domain, through, versions: HashMap::new() };
+    let mut reading = Reading { domain, through, versions: HashMap::new(), has_lost_one: false };
     let read = move |Entry { place, event }| {
+        reading.has_lost_one |= event.is_err();
         let arrivals = match event.and_then(|event| reading.arrivals_of(event, &place)) {
             Ok(arrivals) => arrivals.into_iter().map(Ok).collect(),
             Err(cause) => vec![Err(Flaw::at(&place, cause))],
@@ -74,7 +77,7 @@ impl Reading<'_> {
             _ if version < due => {
                 Err(format!("version {version} of {stream} is a repeat, or out of order: {due} is due"))
             }
-            _ if version > due && (last.is_some() || self.through.is_some()) => {
+            _ if version > due && !self.has_lost_one && (last.is_some() || self.through.is_some()) => {
                 Err(format!("{stream} has a hole: version {version} comes where {due} is due"))
             }
             _ => Ok(version),

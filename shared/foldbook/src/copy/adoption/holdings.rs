@@ -1,6 +1,6 @@
 //! The unique values that adopted streams hold at their ends. Who held one earlier does not matter.
 
-use super::report::Flaw;
+use super::{erasures::Erasures, report::Flaw};
 use crate::{
     aws::{Limit, all_of},
     commands::{ValueName, taken_by},
@@ -44,8 +44,8 @@ impl Holdings {
         self.last_words.retain(|(stream, _), _| has_new_events(stream));
     }
 
-    /// The values that two streams would hold, be they of the source or the store.
-    pub async fn clashes(&mut self, handles: &Handles) -> Result<Vec<Flaw>> {
+    /// The values that two streams would hold, be they of the source or the store. An erasure frees personal ones.
+    pub async fn clashes(&mut self, handles: &Handles, erasures: &Erasures) -> Result<Vec<Flaw>> {
         let takes =
             self.last_words.iter().filter_map(|((stream, slot), word)| Some((stream, slot, word, word.value()?)));
         let stored = handles.holders();
@@ -58,7 +58,7 @@ impl Holdings {
                 let clash = |other| Flaw::at(&word.place, format!("{stream} takes {}{other}", slot.describe()));
                 if let Some((first, place)) = firsts.insert((slot, value), (stream, &word.place)) {
                     flaws.push(clash(format!(", which {first} takes too, at {place}")));
-                } else if let Some(holder) = holder.filter(|holder| holder != stream) {
+                } else if let Some(holder) = holder.filter(|holder| holder != stream && !erasures.frees(holder, slot)) {
                     match self.last_words.contains_key(&(holder.clone(), slot.clone())) {
                         true => self.in_the_way.push((holder, slot.release())),
                         false => flaws.push(clash(format!(", which {holder} holds in the store"))),

@@ -12,6 +12,7 @@ use crate::{
     failure::{Failure, Result},
     handles::Handles,
     log::{Commit, Head},
+    vault::Renames,
 };
 use foldbook_core::{
     StreamId, Version,
@@ -39,10 +40,12 @@ pub(crate) struct OldStore<'a> {
     /// That of the new store.
     pub domain: &'a Domain,
     pub through: Option<Transformation>,
+    /// The survey finds them.
+    pub renames: Renames,
 }
 
 impl OldStore<'_> {
-    pub async fn survey(&self, progress: impl Fn(u64)) -> Result<Vec<OldStream>> {
+    pub async fn survey(&mut self, progress: impl Fn(u64)) -> Result<Vec<OldStream>> {
         let mut names = self.handles.log.streams(None);
         let mut all = Vec::new();
         let mut events = 0;
@@ -52,6 +55,7 @@ impl OldStore<'_> {
             progress(events);
             all.push(old);
         }
+        self.renames = renames_in(&all);
         Ok(all)
     }
 
@@ -110,6 +114,9 @@ impl OldStore<'_> {
         for arrival in &mut arrivals {
             arrival.correlation = Some(commit.correlation_id());
             self.keep_forgotten(&commit.stream, arrival).await?;
+            for event in &mut arrival.events {
+                event.data = self.renames.in_json(&event.data)?;
+            }
         }
         Ok(Ok(arrivals))
     }
@@ -191,7 +198,28 @@ fn refusal_in_its_successor(commit: Commit, old: &OldStream) -> Option<Arrival> 
     let place = place_of(&commit);
     let correlation = Some(commit.correlation_id());
     let Commit { time, actor, events, keys, .. } = commit;
-    Some(Arrival { place, stream, after: Version::ZERO, time, actor, events, keys, correlation })
+    Some(Arrival {
+        place,
+        stream,
+        after: Version::ZERO,
+        time,
+        actor,
+        events,
+        keys,
+        states_once_keys: true,
+        correlation,
+    })
+}
+
+/// A stream is renamed if all of it goes to one other, which gets nothing else.
+fn renames_in(all: &[OldStream]) -> Renames {
+    let renamed = |group: Vec<&OldStream>| match group[..] {
+        [OldStream { name, successors, .. }] if successors.len() == 1 && !successors.contains(name) => {
+            Some((name.clone(), successors.first()?.clone()))
+        }
+        _ => None,
+    };
+    Renames(groups(all).into_iter().filter_map(renamed).collect())
 }
 
 /// The sets of streams that are joined by common successors, each in the order of their names.

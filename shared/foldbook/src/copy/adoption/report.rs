@@ -1,5 +1,6 @@
 //! What an operator asks of an adoption, and is told.
 
+use super::super::pipeline::Ending;
 use crate::failure::brief;
 use foldbook_core::Timestamp;
 use serde::Serialize;
@@ -14,6 +15,12 @@ pub struct Adoption<'a> {
     pub through: Option<&'a str>,
     /// Whether it only checks.
     pub dry_run: bool,
+    /// Whether no aggregate's rule is asked.
+    pub unchecked: bool,
+    /// Whether it goes on though the source has work that is half done.
+    pub leave_unfinished: bool,
+    /// Whether a time that goes back in its stream is lifted to the one before.
+    pub lift_times: bool,
     /// A cap on commits written a second.
     pub rate: Option<u32>,
     /// Is told how many events a stage has got through.
@@ -22,7 +29,15 @@ pub struct Adoption<'a> {
 
 impl Default for Adoption<'_> {
     fn default() -> Self {
-        Self { through: None, dry_run: false, rate: None, progress: &|_, _| {} }
+        Self {
+            through: None,
+            dry_run: false,
+            unchecked: false,
+            leave_unfinished: false,
+            lift_times: false,
+            rate: None,
+            progress: &|_, _| {},
+        }
     }
 }
 
@@ -50,13 +65,21 @@ pub struct Adopted {
     pub span: Option<[Timestamp; 2]>,
     /// Streams that have gone on in the store, past the source's end.
     pub streams_ahead: u64,
+    /// Subjects that the source has erased since an earlier run, and that are erased here too.
+    pub erased: u64,
+    /// Events whose time was lifted, and by how much at most.
+    pub times_lifted: u64,
+    pub most_lifted_millis: u64,
+    /// Work that the source has left half done.
+    pub unfinished: u64,
+    /// The first of it, if it is left so.
+    pub left_unfinished: Vec<String>,
     /// Of all problems, shown or not.
     pub problem_count: u64,
     /// The first of them.
     pub problems: Vec<String>,
-    /// The reconcile that builds the views and the feed.
-    #[serde(skip)]
-    pub job: Option<String>,
+    #[serde(flatten)]
+    pub ending: Ending,
 }
 
 /// What is wrong at one place of the source.
@@ -75,6 +98,16 @@ impl Display for Flaw {
 }
 
 impl Adopted {
+    /// It is a problem, unless the operator has said to leave such work.
+    pub(crate) fn note_unfinished(&mut self, Flaw(flaw): Flaw, terms: Adoption<'_>) {
+        self.unfinished += 1;
+        if !terms.leave_unfinished {
+            self.note(Flaw(format!("{flaw}. Mend or finish that in the source, or give --leave-unfinished")));
+        } else if self.left_unfinished.len() < PROBLEMS_SHOWN {
+            self.left_unfinished.push(flaw);
+        }
+    }
+
     pub(crate) fn note(&mut self, Flaw(flaw): Flaw) {
         self.problem_count += 1;
         if self.problems.len() < PROBLEMS_SHOWN {

@@ -1,12 +1,13 @@
-//! The second reading, which writes what the first has checked and the store lacks.
+//! Writing what has been checked, and the store lacks.
 
+use super::super::appending::append;
 use super::{
     arrival::{Arrival, Arrivals, Reach, next_chunk},
     checking::Course,
     report::{Adoption, Stage},
 };
 use crate::{
-    aws::{Written, all_of},
+    aws::all_of,
     failure::{Failure, Result},
     handles::Handles,
     log::{Commit, FORMAT, Head},
@@ -43,9 +44,12 @@ pub(crate) async fn write(
         let started = Instant::now();
         let mut missing = BTreeMap::<StreamId, Vec<Missing>>::new();
         // A flaw can only be in what was added since the check. If not, its stream will not reach its end.
-        for arrival in chunk.into_iter().flatten() {
+        for mut arrival in chunk.into_iter().flatten() {
             events += arrival.events.len() as u64;
             let Some(course) = courses.get_mut(&arrival.stream) else { continue };
+            if terms.lift_times {
+                arrival.time = arrival.time.max(course.start.time);
+            }
             if let Some(reach) = advance(course, &arrival)? {
                 missing.entry(arrival.stream.clone()).or_default().push(Missing { arrival, reach });
             }
@@ -89,17 +93,13 @@ async fn append_all(handles: &Handles, mut head: Head, run: Vec<Missing>) -> Res
         }
         let place = std::mem::take(&mut arrival.place);
         let commit = commit_of(handles, arrival, reach, head);
-        head = match handles.aws.write(vec![handles.log.plan_append(&commit)?]).await {
-            Written::Done => commit.head(),
-            Written::Failed { failure, .. } => return Err(failure),
-            // It may be of an attempt whose reply was lost, or of another run with the same source.
-            Written::Rejected { unmet, .. } => {
-                let stored = unmet.into_iter().find_map(|unmet| unmet.stored).map(Commit::from_item).transpose()?;
-                let cause = format!(
-                    "{place}: the source and the store have diverged: {} has just got another event",
-                    commit.stream
-                );
-                stored.filter(|stored| stored.id == commit.id).ok_or_else(|| Failure::invalid(cause))?.head()
+        head = match append(handles, &commit).await? {
+            None => commit.head(),
+            Some(stored) if stored.id == commit.id => stored.head(),
+            Some(_) => {
+                let cause =
+                    format!("the source and the store have diverged: {} has just got another event", commit.stream);
+                return Err(Failure::invalid(format!("{place}: {cause}")));
             }
         };
     }

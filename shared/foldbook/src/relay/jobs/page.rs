@@ -8,6 +8,8 @@ use crate::{
     streams::Aggregates,
     tenants::PerTenant,
 };
+use foldbook_core::Tenant;
+use std::collections::BTreeSet;
 
 const COMMITS: usize = 1000;
 
@@ -54,6 +56,15 @@ impl JobPage {
             }
         }
         Ok(page)
+    }
+
+    /// Drops other tenants' streams, and has the Scan skip the rest of one that it has ended in.
+    pub fn keep_to(&mut self, tenants: &BTreeSet<Tenant>) {
+        self.hints.retain(|name, _| tenants.contains(&name.tenant));
+        self.unreadable.retain(|unreadable| tenants.contains(&unreadable.key.name.tenant));
+        if let Some(next) = self.next.as_mut().filter(|next| !tenants.contains(&next.name.tenant)) {
+            next.version = NO_END;
+        }
     }
 
     /// Makes a page that one long stream fills reach to that stream's head. The stream is then folded

@@ -149,6 +149,9 @@ impl SegmentRunner {
                 let part = ScanSegment { number: worker.assignment.segment, of: worker.job.segments };
                 let mut page =
                     JobPage::scan(&self.log, &self.aggregates, part, segment.after.clone(), &worker.pace).await?;
+                if let Scope::Tenants(own) = &worker.job.scope {
+                    page.keep_to(own);
+                }
                 page.reach_to_head(&self.tenants).await?;
                 page
             }
@@ -177,14 +180,8 @@ impl SegmentRunner {
         }
         page.unreadable.clear();
         page.hints.retain(|stream, _| is_wanted(stream));
-        let round = Round {
-            registry,
-            only,
-            thoroughness: Thoroughness::Thorough,
-            lane: Lane::Any,
-            deadline: slice,
-            pace: &worker.pace,
-        };
+        let usual = Round::usual(registry, slice, &worker.pace);
+        let round = Round { only, thoroughness: Thoroughness::Thorough, lane: Lane::Any, ..usual };
         let unfinished = self.relays.catch_up_all(&mut page.hints, round).await;
         page.hints.retain(|stream, _| unfinished.contains_key(stream));
         // A lasting failure is the one to report: repeating the page would not help.
@@ -239,7 +236,7 @@ impl SegmentRunner {
 
 fn consumers_of(scope: &Scope) -> Only<'_> {
     match scope {
-        Scope::Everything | Scope::Joined | Scope::Backfill(_) | Scope::Unknown(_) => Only::All,
+        Scope::Everything | Scope::Tenants(_) | Scope::Joined | Scope::Backfill(_) | Scope::Unknown(_) => Only::All,
         Scope::Feed(_) => Only::Feed,
         Scope::Generation(generation) => Only::View(&generation.view),
     }

@@ -133,7 +133,7 @@ impl Backlog for Segments {
         "segments"
     }
 
-    /// `Jobs` queues a segment again when its lease ends. It needs the registry, and runs also during an import.
+    /// `Jobs` queues a segment again when its lease ends. It needs the registry.
     fn try_due(&self, _deadline: Deadline) -> BoxFuture<'_, Result<usize>> {
         Box::pin(async { Ok(0) })
     }
