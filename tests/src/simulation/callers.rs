@@ -26,6 +26,16 @@ pub async fn act(process: &mut Process) {
     }
 }
 
+/// Adds to some pot, and says whether that was acknowledged.
+pub async fn add(process: &mut Process) -> bool {
+    let id = process.world.journal().new_id();
+    let commands = vec![(process.world.any_pot(), vec![Fact::new(id, Kind::Add, 1)])];
+    let operation = Operation { id, commands, keyed: false, expected: None };
+    process.world.journal().operations.insert(id, operation.clone());
+    send(process, &operation).await;
+    process.world.journal().tries.iter().any(|one| matches!(one.what, (tried, Some(Ok(_))) if tried == id))
+}
+
 /// Repeats any keyed request: a finished one, a failed one, or one that another process has in hand.
 pub async fn retry(process: &mut Process) {
     let keyed: Vec<Operation> = process.world.journal().operations.values().filter(|op| op.keyed).cloned().collect();

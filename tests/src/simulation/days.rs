@@ -4,7 +4,8 @@ use super::{
     Report, callers,
     checks::{self, Ending},
     journal::{Change, POTS, Target},
-    neighbours, pots,
+    moving::Move,
+    neighbours, pauses, pots,
     process::Process,
     schedule::{side_by_side, times, until},
     workers::{self, LULL},
@@ -18,11 +19,11 @@ use tokio::time::sleep;
 const NIGHT: Duration = Duration::from_secs(25 * 60 * 60);
 
 pub async fn run(world: Arc<World>) -> Report {
-    let mut crew = Crew::new(&world);
+    let mut crew = Crew::new(&world).await;
     crew.work_a_day(false).await;
     sleep(NIGHT).await;
     crew.work_a_day(true).await;
-    let ending = settle(&world).await;
+    let ending = settle(&world, crew.moving).await;
     report(&world, &ending)
 }
 
@@ -40,12 +41,16 @@ struct Crew {
     exporter: Process,
     reader: Process,
     neighbours: Vec<Process>,
-    /// Of the last neighbour, in half of the runs that have one.
+    /// Of the second neighbour, in half of the runs that have one.
     remover: Option<Process>,
+    /// Of the third.
+    moving: Option<Move>,
+    /// The operator who pauses the watched tenant, and a caller.
+    pausers: [Process; 2],
 }
 
 impl Crew {
-    fn new(world: &Arc<World>) -> Self {
+    async fn new(world: &Arc<World>) -> Self {
         Self {
             commands: Process::several(world, "command"),
             deciders: Process::several(world, "decider"),
@@ -60,9 +65,12 @@ impl Crew {
             reader: Process::new(world, "reader"),
             neighbours: world.tenants[1..]
                 .iter()
+                .take(2)
                 .map(|tenant| Process::new(world, tenant.as_str()).of(tenant))
                 .collect(),
             remover: remover(world).filter(|_| world.one_in(2)),
+            moving: Move::prepare(world).await,
+            pausers: Process::several(world, "pauser"),
         }
     }
 
@@ -85,6 +93,11 @@ impl Crew {
             false => times(process, 1, 6 * pace, neighbours::close),
             true => times(process, 1, pace, neighbours::delete),
         }));
+        planned.extend(self.moving.iter_mut().flat_map(|moving| moving.shifts(pace)));
+        let [operator, caller] = &mut self.pausers;
+        if operator.world.one_in(4) {
+            planned.push(pauses::pause_for_a_while(operator, caller, pace));
+        }
         let over = &Cell::new(false);
         let mut polling = Vec::new();
         polling.extend(self.relays.iter_mut().map(|process| until(over, process, pace, workers::relay)));
@@ -100,7 +113,7 @@ fn remover(world: &Arc<World>) -> Option<Process> {
 }
 
 /// Ends the trouble, lets the system finish by itself, and reads all that it has to show.
-async fn settle(world: &Arc<World>) -> Ending {
+async fn settle(world: &Arc<World>, moving: Option<Move>) -> Ending {
     world.calm();
     sleep(LULL).await;
     let process = &mut Process::new(world, "settler");
@@ -108,6 +121,10 @@ async fn settle(world: &Arc<World>) -> Ending {
     if let Some(remover) = &mut remover(world) {
         neighbours::delete(remover).await;
     }
+    if let Some(mut moving) = moving {
+        moving.finish().await;
+    }
+    pauses::resume(process).await;
     let tries_before = world.journal().tries.len();
     for _ in 0..3 {
         callers::retry(process).await;
@@ -164,6 +181,8 @@ fn report(world: &World, ending: &Ending) -> Report {
         ("commits archived", changes(|change| matches!(change, Change::Remove))),
         ("commits of neighbours", journal.of_neighbours.len() as u64),
         ("tenants removed", journal.removed.is_some().into()),
+        ("tenants imported", journal.is_imported.into()),
+        ("pauses", journal.pauses.len() as u64),
         ("requests", journal.tries.len() as u64),
         ("reads", journal.reads.len() as u64),
         ("exports that were whole", journal.exports.iter().filter(|export| export.what.succeeded).count() as u64),

@@ -103,6 +103,15 @@ pub struct Export {
     pub succeeded: bool,
 }
 
+/// From when a pause of the watched tenant had returned, until its resume was begun.
+#[derive(Debug)]
+pub struct Pause {
+    pub from: Timestamp,
+    pub until: Timestamp,
+    /// Whether a command that was sent in that time was stored.
+    pub took_a_command: bool,
+}
+
 #[derive(Default)]
 pub struct Journal {
     /// The watched tenant, whom all below is about, and then any neighbours.
@@ -110,6 +119,10 @@ pub struct Journal {
     pub of_neighbours: Vec<Commit>,
     /// The neighbour whose removal has ended.
     pub removed: Option<Tenant>,
+    /// The last neighbour's commits in the stack that it comes from, and whether an import of them has ended.
+    pub of_the_source: Vec<Commit>,
+    pub is_imported: bool,
+    pub pauses: Vec<Pause>,
     /// The heads after each write to the table.
     pub moments: BTreeSet<Heads>,
     pub exports: Vec<Seen<Export>>,

@@ -1,4 +1,4 @@
-//! The two other tenants. They use the same pots, keys and message ids as the one that is watched closely.
+//! The other tenants. They use the same pots, keys and message ids as the one that is watched closely.
 
 use super::{
     pots::{Command, Fact, Kind, Pot},

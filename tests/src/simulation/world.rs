@@ -78,8 +78,8 @@ impl World {
         let names: &[&str] = match dice.random_range(0..3) {
             _ if story == Story::Upkeep => &["default"],
             0 => &["default"],
-            1 => &["default", "acme", "acme2"],
-            _ => &["acme", "default", "acme2"],
+            1 => &["default", "acme", "acme2", "moved"],
+            _ => &["acme", "default", "acme2", "moved"],
         };
         let tenants: Vec<Tenant> = names.iter().map(|name| name.parse().unwrap()).collect();
         resources.tenant_claim = (tenants.len() > 1).then(|| "org".into());
@@ -101,6 +101,14 @@ impl World {
             journal: Journal::new(tenants.clone(), tracing).into(),
             tenants,
         }
+    }
+
+    /// Another stack with the same tenants, in which nothing goes wrong.
+    pub async fn elsewhere(&self) -> Self {
+        let mut other = Self::new(self.story, self.below(u64::MAX), false).await;
+        other.calm();
+        other.resources.tenant_claim.clone_from(&self.resources.tenant_claim);
+        Self { tenants: self.tenants.clone(), journal: Journal::new(self.tenants.clone(), false).into(), ..other }
     }
 
     /// The true time.

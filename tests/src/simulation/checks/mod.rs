@@ -61,6 +61,8 @@ pub fn all(journal: &Journal, ending: &Ending) -> Vec<(&'static str, String)> {
         ("inbox", steps::a_message_counts_once(journal, ending)),
         ("export", store::an_export_is_of_one_moment(journal)),
         ("tenants", tenants::nothing_crosses_and_nothing_remains(journal, ending)),
+        ("pauses", tenants::nothing_is_written_in_a_pause(journal)),
+        ("imports", tenants::an_import_ends_equal_to_its_source(journal)),
         ("limits", aws_is_spared_and_waited_for(journal)),
         ("recovery", the_system_recovers(journal, ending)),
     ];
