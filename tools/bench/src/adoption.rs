@@ -4,12 +4,14 @@ use crate::{
     Result,
     ours::{self, Balance},
     peak_megabytes, peer,
-    rig::ensure,
+    rig::{Rig, ensure},
     table,
 };
 use aws_sdk_dynamodb::Client;
+use foldbook::copy::{Adoption, Copier, Entry};
 use foldbook_cli::local::Emulator;
-use foldbook_core::Timestamp;
+use foldbook_core::{Timestamp, erased::RawEvent};
+use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use std::{
     fs::File,
@@ -67,6 +69,32 @@ pub async fn run() -> Result {
     write_with_the_peer(&Client::new(&Emulator::on_disk(folder.path())?.sdk_config()), 600).await?;
     let adopted = foldbook(folder.path(), &["adopt", "--from-dynamo-es", "Events", "--time-from", "/metadata/time"])?;
     ensure(adopted.answer["new_events"] == 1200, "the table of dynamo-es was not adopted")
+}
+
+/// Each holder has a data key and a unique address.
+pub async fn holders() -> Result {
+    table(&["Adoption of the ledger's accounts", "Requests to DynamoDB"]);
+    let opened = |number: usize| {
+        let holder = json!({"name": "Ada", "email": format!("{number}@example.com")});
+        let event = RawEvent {
+            stream: format!("account-{number}"),
+            version: None,
+            time: seconds_into_1995(number),
+            actor: "clerk".into(),
+            kind: "AccountOpened".into(),
+            schema: None,
+            data: json!({"owner": "jwt:ada", "currency": "USD", "overdraft_limit": 0, "holder": holder}).to_string(),
+        };
+        Ok(Entry { place: number.to_string(), event: Ok(event) })
+    };
+    for count in [1_000, 10_000] {
+        let rig = Rig::on_disk().await?;
+        let copier = Copier::of(&rig.deployed(ledger::app()).await?);
+        let adopted = copier.adopt(|| stream::iter(0..count).map(opened).boxed_local(), Adoption::default()).await?;
+        ensure(adopted.problem_count == 0 && adopted.new_events == count as u64, "holders are missing")?;
+        println!("| {count} holders | {:.0} |", rig.meter.take().requests);
+    }
+    Ok(())
 }
 
 /// As in a log sorted by time, no stream has two events in a row.

@@ -36,11 +36,13 @@ enum Part {
     Crowds,
     Feed,
     Lanes,
+    Imports,
     Reads,
     Deploys,
     Rebuild,
     LongRebuild,
     Adoption,
+    Holders,
 }
 
 #[derive(Parser)]
@@ -77,7 +79,14 @@ fn main() -> Result {
         // Where many instances share this one core, only simulated time is fair to them.
         let is_simulated = matches!(
             part,
-            Part::Ledger | Part::HotStream | Part::Crowds | Part::Feed | Part::Lanes | Part::Reads | Part::Deploys
+            Part::Ledger
+                | Part::HotStream
+                | Part::Crowds
+                | Part::Feed
+                | Part::Lanes
+                | Part::Imports
+                | Part::Reads
+                | Part::Deploys
         );
         runtime(is_simulated)?.block_on(async {
             match part {
@@ -87,6 +96,8 @@ fn main() -> Result {
                 Part::ColdStart => cold_start::run(&options.lambdas).await,
                 Part::Ledger => ledger_costs::run(delay).await,
                 Part::Lanes => lanes::run(delay).await,
+                Part::Imports => lanes::imports::run(delay).await,
+                Part::Holders => adoption::holders().await,
                 Part::Reads => reads::run(delay).await,
                 Part::Deploys => deploys::run(delay).await,
                 Part::HotStream => commands::hot_stream(delay).await,

@@ -53,20 +53,19 @@ impl Rig {
 
     /// A new instance of Foldbook, with an empty cache.
     pub fn instance(&self, app: App) -> Result<Store> {
-        self.instance_on(&local::sdk_config(self.meter.clone()), app)
+        instance(&local::sdk_config(self.meter.clone()), &self.resources, self.started, app)
+    }
+
+    /// Makes instances also once the rig has been handed on.
+    pub fn instances(&self, app: fn() -> App) -> impl Fn() -> Result<Store> + use<> {
+        let (config, resources, started) =
+            (local::sdk_config(self.meter.clone()), self.resources.clone(), self.started);
+        move || instance(&config, &resources, started, app())
     }
 
     /// An instance whose calls are free, and take no simulated time.
     pub fn observer(&self, app: App) -> Result<Store> {
-        self.instance_on(&self.emulator.sdk_config(), app)
-    }
-
-    fn instance_on(&self, config: &aws_config::SdkConfig, app: App) -> Result<Store> {
-        let started = self.started;
-        Ok(Store::new(
-            app,
-            Platform::new(config, self.resources.clone()).with_clock(move || START + started.elapsed()),
-        )?)
+        instance(&self.emulator.sdk_config(), &self.resources, self.started, app)
     }
 
     /// An instance for the relay, with the app's views built and the meter at zero.
@@ -121,6 +120,10 @@ impl Rig {
     pub fn published(&self) -> Result<usize> {
         Ok(std::fs::read_to_string(self.folder.path().join(local::PUBLISHED))?.lines().count())
     }
+}
+
+fn instance(config: &aws_config::SdkConfig, resources: &Resources, started: Instant, app: App) -> Result<Store> {
+    Ok(Store::new(app, Platform::new(config, resources.clone()).with_clock(move || START + started.elapsed()))?)
 }
 
 pub async fn deliver(store: &Store, records: &[EventRecord], size: usize) -> Result {

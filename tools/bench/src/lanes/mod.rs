@@ -1,5 +1,6 @@
 //! How long quick work waits beside slow work, and how late a timer is. Time is simulated.
 
+pub mod imports;
 mod orders;
 
 use crate::{
@@ -46,17 +47,23 @@ pub async fn run(delay: Duration) -> Result {
 struct Running {
     commands: Store,
     observer: Store,
+    /// Makes a further instance.
+    instance: Box<dyn Fn() -> Result<Store>>,
     topic: std::path::PathBuf,
     _functions: JoinSet<Result>,
 }
 
 impl Running {
     async fn start(delay: Duration, poll_every: Duration) -> Result<Self> {
-        let mut rig = Rig::on_disk().await?;
+        Self::on(Rig::on_disk().await?, delay, poll_every).await
+    }
+
+    async fn on(mut rig: Rig, delay: Duration, poll_every: Duration) -> Result<Self> {
         rig.resources.feed_partitions = 1;
         let (maintenance, mut functions) = (rig.deployed(app()).await?, JoinSet::new());
         let (commands, observer) = (rig.instance(app())?, rig.observer(app())?);
         let topic = rig.folder.path().join(foldbook_cli::local::PUBLISHED);
+        let instance = Box::new(rig.instances(app));
         rig.meter.dial().delay = delay;
         functions.spawn(tick_each_minute(maintenance));
         let mut shards = Vec::new();
@@ -80,7 +87,7 @@ impl Running {
                 sleep(poll_every).await;
             }
         });
-        Ok(Self { commands, observer, topic, _functions: functions })
+        Ok(Self { commands, observer, instance, topic, _functions: functions })
     }
 
     async fn send_after(&self, pause: Duration, order: &str, deed: Deed) -> Result {
