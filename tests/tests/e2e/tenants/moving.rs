@@ -100,6 +100,24 @@ async fn nothing_writes_into_a_half_imported_tenant_which_shows_and_holds_up_no_
 }
 
 #[tokio::test]
+async fn an_import_that_ends_lifts_no_pause_but_its_own() {
+    let (old, new) = old_and_new(&["acme", "globex"]).await;
+    let (slow, quick) = (export(&store_of(&old.store, "acme")).await, export(&store_of(&old.store, "globex")).await);
+    let operator = new.another().await;
+    let killed = crashing(&operator, is_the_second_commit_of_b, import(&operator.store, &slow, PendingWork::Resume));
+    assert!(killed.await.is_none());
+
+    import(&new.store, &quick, PendingWork::Resume).await.unwrap();
+    go_past_the_timers(&new).await;
+    assert_eq!(balance(&new, "globex").await, 7);
+    staff(&new.api, "acme").deposit("b", 1).await.problem(503);
+
+    import(&new.store, &slow, PendingWork::Resume).await.unwrap();
+    new.settle().await;
+    assert_eq!((balance(&new, "acme").await, attention(&new).await), (7, vec![]));
+}
+
+#[tokio::test]
 async fn a_second_run_for_a_tenant_is_refused_while_the_first_is_at_work() {
     let (old, new) = old_and_new(&["acme"]).await;
     let (file, first) = (export(&old.store).await, new.another().await);
