@@ -36,10 +36,15 @@ def test_retry_a_refused_message(page, dev):
     page.get_by_role("button", name="Retry").click()
     expect(page.get_by_role("status")).to_have_text("p1 is handled.")
     assert dev.get("/accounts/7")["state"]["balance"] == 500
-    # The stream starts with the two recorded refusals.
+
+
+def test_a_stream_that_starts_with_a_recorded_refusal_has_no_state_there(page, dev):
+    dev.post("/transfers/t/request", **{"from": "42", "to": "7", "amount": 5})
+    until(lambda: dev.get("/transfers/t")["state"]["status"] == "refunded")
+    dev.post("/accounts/7/open", currency="EUR")
     page.goto(f"{dev.console}#/stream?name=account-7&version=1")
     expect(page.locator("#state")).to_have_text("No state yet.")
-    page.get_by_role("button", name="Show version 3").click()
+    page.get_by_role("button", name="Show version 2").click()
     expect(page.locator("#state")).to_contain_text("EUR")
 
 
