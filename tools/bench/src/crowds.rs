@@ -50,10 +50,11 @@ async fn transfers(flow: Flow, count: usize, relays: usize, delay: Duration) -> 
         caller.send(&format!("/transfers/{other}/request"), Some(json!({"from": from, "to": to, "amount": 1}))).await?;
     }
     let stores = (0..relays).map(|_| rig.instance(ledger::app())).collect::<Result<Vec<_>>>()?;
+    let worker = rig.instance(ledger::app())?;
     rig.meter.take();
     rig.meter.dial().delay = delay;
     let started = Instant::now();
-    rig.relay_by_shard(&stores, 99).await?;
+    rig.relay_by_shard(&stores, &worker, 99).await?;
     let (seconds, puts) = (started.elapsed().as_secs_f64(), rig.meter.take().each(count * STEPS).commit_puts);
     // No maintenance has run, so whatever was parked still is.
     let parked = ParkedAdmin::of(&first).parked(count).await?.len();

@@ -5,7 +5,7 @@ use aws_lambda_events::dynamodb::{Event, EventRecord};
 use foldbook::{Platform, Resources, Store, lambda::handlers};
 use foldbook_cli::local::{self, Emulator, ShardReader};
 use foldbook_core::{App, Timestamp};
-use futures::future::join_all;
+use futures::future::{join, join_all};
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
     time::Duration,
@@ -19,6 +19,7 @@ pub struct Rig {
     pub resources: Resources,
     pub folder: TempDir,
     shards: ShardReader,
+    sqs: aws_sdk_sqs::Client,
     /// Its instances' clocks start here, and follow simulated time too.
     started: Instant,
 }
@@ -48,7 +49,8 @@ impl Rig {
         local::create_missing_tables(&config, local::TABLE_PREFIX).await?;
         peer::create_tables(&aws_sdk_dynamodb::Client::new(&config)).await?;
         let shards = ShardReader::open(&config, &resources.events_table).await?;
-        Ok(Self { meter: Meter::new(emulator.clone()), emulator, resources, folder, shards, started: Instant::now() })
+        let (meter, sqs) = (Meter::new(emulator.clone()), aws_sdk_sqs::Client::new(&config));
+        Ok(Self { meter, emulator, resources, folder, shards, sqs, started: Instant::now() })
     }
 
     /// A new instance of Foldbook, with an empty cache.
@@ -101,10 +103,16 @@ impl Rig {
         Ok(())
     }
 
-    /// The same with a relay for each shard, side by side.
-    pub async fn relay_by_shard(&mut self, relays: &[Store], size: usize) -> Result {
-        while let records = self.records().await?
-            && !records.is_empty()
+    /// The next batch of the work queue. Lambda's own polling is not metered either.
+    pub async fn work(&self) -> Result<Vec<String>> {
+        let received = self.sqs.receive_message().queue_url(local::WORK_QUEUE).max_number_of_messages(10).send();
+        Ok(received.await?.messages.into_iter().flatten().filter_map(|message| message.body).collect())
+    }
+
+    /// As `relay`, with a relay for each shard side by side, and a worker for what they hand off.
+    pub async fn relay_by_shard(&mut self, relays: &[Store], worker: &Store, size: usize) -> Result {
+        while let (records, work) = (self.records().await?, self.work().await?)
+            && !(records.is_empty() && work.is_empty())
         {
             let shard = async |(number, store)| {
                 let own = Vec::from_iter(records.iter().filter(|one| shard_of(one, relays.len()) == number).cloned());
@@ -112,7 +120,7 @@ impl Rig {
                     deliver_until_done(store, batch).await;
                 }
             };
-            join_all(relays.iter().enumerate().map(shard)).await;
+            join(join_all(relays.iter().enumerate().map(shard)), handlers::work(worker, &work, deadline())).await;
         }
         Ok(())
     }

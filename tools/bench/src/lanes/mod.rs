@@ -9,7 +9,6 @@ use crate::{
     table,
 };
 use foldbook::{Request, Store, lambda::handlers};
-use foldbook_cli::local::WORK_QUEUE;
 use foldbook_core::Caller;
 use futures::{TryStreamExt, stream::FuturesUnordered};
 use orders::{Deed, Order, app};
@@ -73,13 +72,12 @@ impl Running {
             functions.spawn(relay(rig.instance(app())?, records));
         }
         functions.spawn(async move {
-            let (sqs, mut workers) = (aws_sdk_sqs::Client::new(&rig.emulator.sdk_config()), JoinSet::new());
+            let mut workers = JoinSet::new();
             loop {
                 for record in rig.records().await? {
                     shards[shard_of(&record, SHARDS)].send(record).map_err(|_| "a relay has ended")?;
                 }
-                let received = sqs.receive_message().queue_url(WORK_QUEUE).max_number_of_messages(10).send().await?;
-                let bodies = Vec::from_iter(received.messages.into_iter().flatten().filter_map(|message| message.body));
+                let bodies = rig.work().await?;
                 if !bodies.is_empty() {
                     let worker = rig.instance(app())?;
                     workers.spawn(async move { handlers::work(&worker, &bodies, deadline()).await });
