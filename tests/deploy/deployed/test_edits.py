@@ -97,6 +97,8 @@ def assert_bob_has(stack, api, amount, in_the_view):
         "the row",
         lambda: tick(stack) and api.get("/views/balance/bob"),
         lambda row: (row["data"]["balance"], row.get("stale")) == (in_the_view, None),
+        # A worker that ministack has killed keeps its claim until its timeout, which is two minutes.
+        seconds=240,
     )
     assert api.get("/wallets/bob")["state"]["balance"] == amount
     verified = stack.foldbook("verify")
