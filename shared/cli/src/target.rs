@@ -80,7 +80,9 @@ impl Target {
         // Reading the registry needs none of the app's code.
         let reader = Store::new(App::new("reader").built_from(""), deployment.platform())?;
         let recorded = BuildAdmin::of(&reader).registry().await?;
-        deployment.resources.tenant_claim = recorded.tenant_claim;
+        // A stack's parameter may be that of a deploy which is yet refused, so it counts only until a function has run.
+        let of_a_new_stack = deployment.resources.tenant_claim.take().filter(|_| recorded.app.is_none());
+        deployment.resources.tenant_claim = recorded.tenant_claim.or(of_a_new_stack);
         Ok((deployment, recorded.app))
     }
 
@@ -218,7 +220,10 @@ async fn stack_resources(config: &SdkConfig, name: &str) -> Result<Resources> {
             outputs.iter().find(|output| output.output_key() == Some(key)).and_then(|found| found.output_value());
         value.map(str::to_owned).ok_or_else(|| anyhow!("it has no output {key}: is it a deployed Foldbook stack?"))
     };
+    let mut parameters = described.stacks().iter().flat_map(|stack| stack.parameters());
+    let claim = parameters.find(|own| own.parameter_key() == Some("TenantClaim")).and_then(|own| own.parameter_value());
     let mut resources = Resources::default();
+    resources.tenant_claim = claim.filter(|claim| !claim.is_empty()).map(String::from);
     resources.events_table = output("EventsTable")?;
     resources.state_table = output("StateTable")?;
     resources.views_table = output("ViewsTable")?;

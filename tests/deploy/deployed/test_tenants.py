@@ -1,6 +1,7 @@
 """The ledger with tenants. A user's one Cognito group is their tenant."""
 
 import json
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -41,3 +42,39 @@ def test_two_tenants_have_the_same_account_id_and_see_only_their_own(saas, pool)
     assert service.send("GET", "/accounts/1").status == 400
     answered = [json.loads(line) for line in saas.logs() if '"answered"' in line]
     assert {"acme", "acme2"} <= {line["span"].get("tenant") for line in answered}
+
+
+def operate(stack, *arguments):
+    done = stack.foldbook(*arguments)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_a_transfer_that_falls_due_during_a_move_is_paid_once(account, saas, pool, tmp_path):
+    target = Stack(account, "saas-new", TenantClaim="cognito:groups", **pool.parameters)
+    mover, file = pool.sign_in("at-globex", "globex"), str(tmp_path / "globex.jsonl")
+    old, new = Api(saas.url, headers=mover), Api(target.url, headers=mover)
+    for name in ["payer", "payee"]:
+        old.post(f"/accounts/{name}/open", {"currency": "EUR"})
+    service = Api(saas.url + "/_iam", saas.caller("treasury"))
+    service.post("/accounts/payer/deposit", {"amount": 100}, {"X-Foldbook-Tenant": "globex"})
+    due = datetime.now(UTC) + timedelta(seconds=30)
+    old.post("/transfers/t/request", {"from": "payer", "to": "payee", "amount": 9, "execute_at": due.isoformat()})
+
+    operate(saas, "tenants", "pause", "globex")
+    assert old.send("POST", "/accounts/payer/withdraw", {"amount": 1}).status == 503
+    Api(saas.url, headers=pool.sign_in("at-initech", "initech")).post("/accounts/1/open", {"currency": "EUR"})
+    operate(saas, "export", file, "--tenant", "globex", "--with-keys")
+    operate(target, "import", file)
+
+    def transfers():
+        for stack in [saas, target]:
+            stack.invoke("MaintenanceFunction", {"task": "tick"})
+        return [api.get("/transfers/t")["state"]["status"] for api in [old, new]]
+
+    until("the transfer's time", lambda: datetime.now(UTC) > due + timedelta(seconds=2))
+    assert transfers() == ["scheduled", "scheduled"]
+    operate(target, "tenants", "resume", "globex")
+    until("the transfer", transfers, lambda seen: seen == ["scheduled", "completed"])
+    until("the view", lambda: new.get("/views/account-summary/payee")["data"]["balance"] == 9)
+    assert [api.get("/accounts/payer")["state"]["balance"] for api in [old, new]] == [100, 91]
