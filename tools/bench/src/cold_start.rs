@@ -142,6 +142,7 @@ impl Lambda {
             ("FOLDBOOK_VIEWS_TABLE", &resources.views_table),
             ("FOLDBOOK_KEYS_TABLE", &resources.keys_table),
             ("FOLDBOOK_TOPIC_ARN", &resources.topic_arn),
+            ("FOLDBOOK_WORK_QUEUE_URL", &resources.work_queue_url),
             ("FOLDBOOK_TENANT_CLAIM", tenant_claim),
             ("FOLDBOOK_BUCKET", &resources.bucket),
             ("FOLDBOOK_KMS_KEY", &resources.kms_key),
