@@ -47,7 +47,6 @@ def test_two_tenants_have_the_same_account_id_and_see_only_their_own(saas, pool)
 def operate(stack, *arguments):
     done = stack.foldbook(*arguments)
     assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def test_a_transfer_that_falls_due_during_a_move_is_paid_once(account, saas, pool, tmp_path):
