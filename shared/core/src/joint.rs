@@ -44,6 +44,8 @@ pub trait JointDecision: Serialize + DeserializeOwned + JsonSchema + Send + Sync
     type Home: Aggregate;
     /// The last segment of its route, from `a-z 0-9 -`. Timers store it.
     const NAME: &'static str;
+    /// Whether only the app's own code may send it, as with an internal command. It then has no route.
+    const INTERNAL: bool = false;
 
     /// Reads other streams and sends commands, through `joint`. It runs again whenever it has
     /// named a stream that was not loaded, and after a conflict, so it must be pure.

@@ -102,10 +102,10 @@ impl AggregateDef {
     }
 
     pub(crate) fn add_decision(&mut self, decision: DecisionDef) -> Result<(), String> {
-        if self.routes.iter().any(|route| route.path == decision.name) {
+        if self.routes.iter().any(|route| route.path == decision.name) || self.decision(decision.name).is_some() {
             return Err(format!("{} has two commands or decisions named {}", self.name, decision.name));
         }
-        self.routes.push(decision.route());
+        self.routes.extend((!decision.is_internal).then(|| decision.route()));
         self.decisions.push(decision);
         Ok(())
     }

@@ -14,10 +14,11 @@ use std::{
 /// Reads a body by its schema. The outer error is the caller's fault, the inner the domain's.
 type ParseDecision = fn(&str, &Value) -> Result<Result<Command, String>, Invalid>;
 
-/// A registered decision. It is a route of its home's aggregate, and travels as a [`Command`] for that stream.
+/// A registered decision. Unless it is internal, it is a route of its home's aggregate. It travels as a [`Command`] for that stream.
 pub struct DecisionDef {
     pub name: &'static str,
     pub home: &'static str,
+    pub(super) is_internal: bool,
     /// The schema of its body, with its own `$defs`.
     pub schema: Value,
     pub(super) parse: ParseDecision,
@@ -37,6 +38,7 @@ impl DecisionDef {
         Ok(Self {
             name: D::NAME,
             home: D::Home::NAME,
+            is_internal: D::INTERNAL,
             schema,
             parse: |body, schema| request::parse::<D>(body, schema).map(Command::joint),
             decode: |json| {
