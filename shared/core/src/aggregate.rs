@@ -1,8 +1,9 @@
 //! The state of one stream, and the two pure functions that move it.
 
-use crate::{Access, Caller, Claim, Permit, StreamId, Tenant, Timestamp, Upcaster, Version};
+use crate::{Access, Caller, Claim, Permit, Scheduled, StreamId, Tenant, Timestamp, Upcaster, Version};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use std::time::Duration;
 
 /// What [`Aggregate::decide`] answers: the events to append, or why not.
 pub type Decision<E> = Result<Vec<E>, Refusal>;
@@ -181,6 +182,8 @@ pub struct Context<A: Aggregate> {
     pub time: Timestamp,
     /// Who asks.
     pub caller: Caller,
+    /// The occurrence that the command is for, if a schedule has sent it.
+    pub scheduled: Option<Scheduled>,
     pub(crate) earlier: Vec<Recorded<A::Event>>,
 }
 
@@ -228,11 +231,25 @@ pub struct Refusal {
     pub code: String,
     /// The cause, for people.
     pub detail: String,
+    #[serde(skip)]
+    patience: Duration,
 }
 
 impl Refusal {
     /// A refusal with a stable code and a sentence that names the cause.
     pub fn new(code: impl Into<String>, detail: impl Into<String>) -> Self {
-        Self { code: code.into(), detail: detail.into() }
+        Self { code: code.into(), detail: detail.into(), patience: Duration::ZERO }
+    }
+
+    /// Makes it "not yet", for a step or message that has come before its stream is ready. That is tried again for
+    /// this long, up to 30 days, and only then refused. A caller, who can try again, gets the refusal at once.
+    #[must_use]
+    pub fn not_yet(self, patience: Duration) -> Self {
+        Self { patience: patience.min(Duration::from_secs(30 * 24 * 60 * 60)), ..self }
+    }
+
+    /// How long a step or message is tried again. Zero unless it is [`Refusal::not_yet`].
+    pub fn patience(&self) -> Duration {
+        self.patience
     }
 }

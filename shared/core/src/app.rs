@@ -2,11 +2,12 @@
 
 use crate::{
     Access, Aggregate, Ask, Caller, Effect, EffectError, Erasure, Inbox, JointDecision, PastEvent, Projection,
-    Publisher, Saga, Tenant,
+    Publisher, Saga, Schedule, Tenant,
     erased::{
-        AggregateDef, Command, DecisionDef, Domain, EffectDef, FormerTimer, Guarded, InboxDef, PublisherDef, Rules,
-        SagaDef, Transformation, ViewDef, cast,
+        AggregateDef, Command, DecisionDef, Domain, EachRow, EffectDef, FormerTimer, Guarded, InboxDef, PublisherDef,
+        Rules, SagaDef, ScheduleDef, Sends, Transformation, ViewDef, cast,
     },
+    steps::internal_order,
     stream::is_name,
 };
 use serde_json::Value;
@@ -48,6 +49,7 @@ impl App {
             sagas: Vec::new(),
             effects: Vec::new(),
             inboxes: Vec::new(),
+            schedules: Vec::new(),
             ignored_messages: Vec::new(),
             erasure_handlers: Vec::new(),
             transformations: Vec::new(),
@@ -110,6 +112,33 @@ impl App {
     /// command or decision `from`, and no longer reads whole, gets its fields changed by `edit` and is sent as `to`.
     pub fn former_timer<A: Aggregate>(mut self, from: &'static str, to: &'static str, edit: fn(&mut Value)) -> Self {
         self.former_timers.push(FormerTimer { aggregate: A::NAME, from, to, edit });
+        self
+    }
+
+    /// Sends an internal command at each occurrence, in each tenant. The name is from `a-z 0-9 -`.
+    /// [`Context::scheduled`](crate::Context::scheduled) tells the command which occurrence it is for.
+    pub fn schedule<A: Aggregate>(self, name: &'static str, when: Schedule, id: &str, command: A::Internal) -> Self {
+        self.add_schedule::<A>(name, when, internal_order::<A>(id, &command).map(Sends::One))
+    }
+
+    /// Like [`App::schedule`], once for each row of a listing that is made with [`ListedBy::key`](crate::ListedBy::key).
+    /// `command` is given a row's key and the row, and answers with a stream's id and the command for it.
+    pub fn schedule_for_each<P: Projection, A: Aggregate>(
+        self,
+        name: &'static str,
+        when: Schedule,
+        listing: &'static str,
+        command: fn(&str, &P) -> (String, A::Internal),
+    ) -> Self {
+        self.add_schedule::<A>(name, when, Ok(Sends::ForEach(EachRow::of::<P, A>(listing, command))))
+    }
+
+    /// The rule is checked here, so that the calendar and its zones are linked only into an app that has a schedule.
+    fn add_schedule<A: Aggregate>(mut self, name: &'static str, when: Schedule, sends: Result<Sends, String>) -> Self {
+        match when.check().map_err(|cause| cause.to_string()).and(sends) {
+            Ok(sends) => self.domain.schedules.push(ScheduleDef { name, schedule: when, target: A::NAME, sends }),
+            Err(mistake) => self.mistakes.push(format!("the schedule {name}: {mistake}")),
+        }
         self
     }
 
@@ -276,6 +305,11 @@ impl App {
                 mistakes
                     .push(format!("the type {:?} must be 1 to 100 ASCII characters, with no space", publisher.kind));
             }
+        }
+        for schedule in &domain.schedules {
+            labels.push(format!("schedule {}", schedule.name));
+            mistakes
+                .extend(schedule.check(&domain).err().map(|cause| format!("the schedule {}: {cause}", schedule.name)));
         }
         let message_types =
             domain.inboxes.iter().map(|inbox| inbox.kind).chain(domain.ignored_messages.iter().copied());

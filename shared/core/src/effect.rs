@@ -6,6 +6,28 @@ use std::time::Duration;
 /// Why an effect's call failed. The effect is parked on that stream and tried again later.
 pub type EffectError = Box<dyn std::error::Error + Send + Sync>;
 
+/// An effect's request to be called again after a delay, as when a service has said "later" or is being polled.
+/// Return it as the error: `Err(TryAgain::after(delay).into())`.
+///
+/// It raises no alarm until the effect has waited for 24 hours on one event. A delay is from a second to 24 hours.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the effect asks to be called again in {delay:?}")]
+#[non_exhaustive]
+pub struct TryAgain {
+    /// How long to wait.
+    pub delay: Duration,
+}
+
+impl TryAgain {
+    #[doc(hidden)]
+    pub const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
+
+    /// Asks for the next call after this delay.
+    pub fn after(delay: Duration) -> Self {
+        Self { delay: delay.clamp(Duration::from_secs(1), Self::LONGEST) }
+    }
+}
+
 /// The one place for a domain's I/O: a card charge, an email. It runs at least once for each event,
 /// in the stream's order. The implementing value holds its configuration and clients.
 ///
@@ -49,7 +71,7 @@ pub trait Effect: Send + Sync + 'static {
     /// Whether an event needs a call.
     fn wants(event: &<Self::Source as Aggregate>::Event) -> bool;
 
-    /// Makes the call, and returns any commands that record its result.
+    /// Makes the call, and returns any steps that record its result. To give up, return steps that record that.
     fn run(&self, call: Call<Self::Source>) -> impl Future<Output = Result<Steps, EffectError>> + Send;
 }
 
@@ -62,6 +84,10 @@ pub struct Call<A: Aggregate> {
     pub state: A,
     /// The same on every try of this call. Give it to the other service as its idempotency key.
     pub key: String,
+    /// From 1. It counts this event's calls that have failed, timed out or asked to [`TryAgain`].
+    pub attempt: u32,
+    /// The time of this try.
+    pub time: Timestamp,
     /// For a replayable effect, which build this call is for: name the outside index after it.
     pub generation: u32,
     /// The W3C `traceparent` to send with the call, if the event is part of a trace.

@@ -28,7 +28,9 @@ mod reading;
 mod request;
 mod saga;
 mod sample;
+mod schedule;
 mod settings;
+mod steps;
 mod stream;
 mod tenant;
 mod time;
@@ -43,7 +45,7 @@ pub use aggregate::{Aggregate, Context, Decision, Needs, Recorded, Refusal, Tota
 pub use app::App;
 pub use caller::Caller;
 pub use claim::{Claim, Unique};
-pub use effect::{Call, Effect, EffectError, Erasure};
+pub use effect::{Call, Effect, EffectError, Erasure, TryAgain};
 pub use inbox::{Inbox, Message, S3Change};
 pub use join::{Join, Parts};
 pub use joint::{Halt, Joint, JointDecision};
@@ -52,8 +54,10 @@ pub use past::PastEvent;
 pub use personal::Personal;
 pub use projection::{Projection, Rows};
 pub use publisher::Publisher;
-pub use saga::{Saga, Steps};
+pub use saga::Saga;
+pub use schedule::{Schedule, Scheduled};
 pub use settings::{Secret, SettingError, Settings};
+pub use steps::Steps;
 pub use stream::{Invalid, StreamId, Version};
 pub use tenant::Tenant;
 pub use time::Timestamp;
@@ -64,7 +68,8 @@ pub mod prelude {
     pub use crate::{
         Access, Aggregate, App, Ask, Call, Caller, Claim, Context, Decision, Effect, EffectError, Erasure, Halt, Inbox,
         Join, Joint, JointDecision, ListedBy, Message, Needs, Parts, Permit, Personal, Projection, Publisher, Recorded,
-        Refusal, Rows, Saga, Settings, Steps, StreamId, Tenant, Timestamp, Totals, Unique, Upcaster, Version,
+        Refusal, Rows, Saga, Schedule, Settings, Steps, StreamId, Tenant, Timestamp, Totals, TryAgain, Unique,
+        Upcaster, Version,
     };
     pub use schemars::JsonSchema;
     pub use serde::{Deserialize, Serialize};

@@ -20,14 +20,19 @@ pub struct ListedBy<P> {
     order: Box<dyn Fn(&P) -> SortKey>,
     pub(crate) group: Option<fn(&P) -> String>,
     is_listed: fn(&P) -> bool,
+    pub(crate) is_by_key: bool,
 }
 
 impl<P: 'static> ListedBy<P> {
     /// Lists rows by `order`, and then by key. The name is from `a-z 0-9 -`.
-    /// To list by key alone, give every row the same order: `|_| ""`.
     pub fn new<O: SortValue + 'static>(name: &'static str, order: fn(&P) -> O) -> Self {
         let order = Box::new(move |row: &P| order(row).key());
-        Self { name, kind: O::KIND, order, group: None, is_listed: |_| true }
+        Self { name, kind: O::KIND, order, group: None, is_listed: |_| true, is_by_key: false }
+    }
+
+    /// Lists rows by key alone, so that none ever moves. A schedule can go through such a listing.
+    pub fn key(name: &'static str) -> Self {
+        Self { is_by_key: true, ..Self::new(name, |_| "") }
     }
 
     /// Splits it into groups, each listed on its own.

@@ -8,7 +8,7 @@ use foldbook_core::{
 use serde::Serialize;
 use serde_json::{Value, value::RawValue};
 use sha2::{Digest, Sha256};
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 /// The fields of a stored record that a later release has added. With `#[serde(flatten)]`, they
 /// survive when this code rewrites the record, as it does during a deploy or after a rollback.
@@ -47,4 +47,9 @@ pub(crate) fn time_in_a_url(text: &str) -> Result<Timestamp, Invalid> {
 /// A number as a sort key.
 pub(crate) fn sortable(number: u64) -> String {
     format!("{number:020}")
+}
+
+/// It stops at 1970.
+pub(crate) fn earlier_by(time: Timestamp, span: Duration) -> Timestamp {
+    Timestamp::default() + time.since(Timestamp::default() + span)
 }

@@ -94,7 +94,11 @@ impl Failure {
     }
 
     pub fn is_because<E: std::error::Error + 'static>(&self) -> bool {
-        self.source.as_ref().is_some_and(|source| source.is::<E>())
+        self.source_as::<E>().is_some()
+    }
+
+    pub fn source_as<E: std::error::Error + 'static>(&self) -> Option<&E> {
+        self.source.as_ref()?.downcast_ref()
     }
 
     /// Whether stored data or the app's code is to blame, and not the request or AWS.

@@ -47,6 +47,8 @@ mod outbox;
 
 mod reactions;
 
+mod schedules;
+
 mod tasks;
 
 mod relay;

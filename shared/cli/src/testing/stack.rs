@@ -8,7 +8,11 @@ use crate::{
 };
 use anyhow::Result;
 use foldbook::{
-    Error, Executed, Platform, Request, Store, audit::Health, http::router, lambda::handlers, operate::InboxAdmin,
+    Error, Executed, Platform, Request, Store,
+    audit::{Health, Upcoming},
+    http::router,
+    lambda::handlers,
+    operate::InboxAdmin,
 };
 use foldbook_core::{Aggregate, App, Caller, JointDecision, Projection, Timestamp};
 use serde_json::Value;
@@ -110,7 +114,8 @@ impl TestStack {
         Client { router: router(self.store.clone()), caller: None, headers: Vec::new() }
     }
 
-    /// Hands the inbox a message, in any form that its queue takes. The error says why it is refused or parked.
+    /// Hands the inbox a message, in any form that its queue takes. The error says why it is refused,
+    /// is parked or waits.
     pub async fn message(&self, body: impl ToString) -> Result<(), String> {
         let message = or_panic(InboxAdmin::of(&self.whole).receive(&body.to_string()).await);
         message.reason.map_or(Ok(()), Err)
@@ -136,14 +141,13 @@ impl TestStack {
         panic!("the stack is still busy after {MAX_ROUNDS} rounds: does a timer keep setting itself for now?");
     }
 
-    /// Moves the clock on. It stops at each timer on the way and settles, so each fires at its own time.
+    /// Moves the clock on. It stops and settles at each timer, occurrence and retry on the way, so each comes at its own
+    /// time. Work that has failed for over an hour is tried only at the other stops.
     pub async fn advance(&self, span: Duration) {
         let end = self.now() + span;
         self.settle().await;
         while self.now() < end {
-            let timers = or_panic(Health::of(&self.whole).due_timers(end, usize::MAX).await);
-            let next = timers.iter().map(|timer| timer.due).find(|due| *due > self.now());
-            self.millis.store(next.unwrap_or(end).millis(), SeqCst);
+            self.millis.store(or_panic(Upcoming::of(&self.whole).next_stop(end).await).millis(), SeqCst);
             self.settle().await;
         }
     }

@@ -9,8 +9,8 @@ use super::{
     timers::{FormerTimer, reread_whole},
 };
 use crate::{
-    Access, Aggregate, Caller, Context, Invalid, Permit, Recorded, Refusal, StreamId, Tenant, Timestamp, Totals,
-    Version,
+    Access, Aggregate, Caller, Context, Invalid, Permit, Recorded, Refusal, Scheduled, StreamId, Tenant, Timestamp,
+    Totals, Version,
     codec::{self, Unencoded},
     reading::{self, Form, Misreading},
     request,
@@ -214,6 +214,7 @@ pub struct Occasion<'a> {
     pub stream: &'a StreamId,
     pub time: Timestamp,
     pub caller: &'a Caller,
+    pub scheduled: Option<&'a Scheduled>,
 }
 
 /// What an accepted command causes. Personal values in the events are not sealed yet.
@@ -340,14 +341,20 @@ impl<A: Aggregate> Folded for TypedState<A> {
     fn decide(
         &self,
         command: &Command,
-        Occasion { tenant, stream, time, caller }: Occasion<'_>,
+        Occasion { tenant, stream, time, caller, scheduled }: Occasion<'_>,
         earlier: &[Occurrence<'_>],
     ) -> Result<Decided, Undecided> {
         let decided = guarded(|| {
             let earlier = earlier.iter().filter_map(|event| self.recorded(*event).transpose());
             let earlier = earlier.collect::<Result<_, _>>()?;
-            let context =
-                Context { tenant: tenant.clone(), stream: stream.clone(), time, caller: caller.clone(), earlier };
+            let context = Context {
+                tenant: tenant.clone(),
+                stream: stream.clone(),
+                time,
+                caller: caller.clone(),
+                scheduled: scheduled.cloned(),
+                earlier,
+            };
             let events = match command.typed()?.decide(&self.state, &context) {
                 Ok(events) => events,
                 Err(refusal) => return Ok(Err(Undecided::Refused(refusal))),

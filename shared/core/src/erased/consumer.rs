@@ -2,19 +2,18 @@
 //!
 //! Each takes an event as a `Recorded` of its source's event type, and that source's state.
 
-use super::{SchemaOf, aggregate::comes_back_equal, cast, guarded, text};
+use super::{SchemaOf, StepPlan, aggregate::comes_back_equal, cast, guarded, step_in, text};
 use crate::{
     Aggregate, Call, Effect, EffectError, Erasure, Inbox, Message, Publisher, Recorded, Refusal, Saga, Settings, Steps,
-    StreamId, Timestamp,
+    Timestamp, TryAgain,
 };
-use serde::{Deserialize, Serialize};
 use std::{any::Any, pin::Pin, sync::Arc, time::Duration};
 
 const UNOPENABLE: &str =
     "the state does not come back equal from serde, so its personal values cannot be opened: skip no field of it";
 
 type RecordedOf<A> = Recorded<<A as Aggregate>::Event>;
-type Follow<T> = fn(&dyn Any, &dyn Any) -> Result<Vec<T>, String>;
+type Follow<T> = fn(&dyn Any, &dyn Any) -> Result<T, String>;
 
 pub struct PublisherDef {
     pub kind: &'static str,
@@ -23,7 +22,7 @@ pub struct PublisherDef {
     pub source: &'static str,
     pub since: Option<Timestamp>,
     pub schema: SchemaOf,
-    pub publish: Follow<String>,
+    pub publish: Follow<Vec<String>>,
 }
 
 impl PublisherDef {
@@ -43,29 +42,8 @@ fn since(declared: Option<&str>) -> Result<Option<Timestamp>, String> {
     declared.map(str::parse).transpose().map_err(|error| format!("SINCE: {error}"))
 }
 
-/// A command for a stream, as JSON.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Order {
-    pub stream: StreamId,
-    pub internal: bool,
-    pub command: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Action {
-    Send(Order),
-    SetTimer(Timestamp, Order),
-    CancelTimer,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct NamedStep {
-    pub name: String,
-    pub action: Action,
-}
-
-/// Gives none if the saga has no answer to the refusal.
-type Compensate = fn(&str, &Refusal, &dyn Any, &dyn Any) -> Result<Option<Vec<NamedStep>>, String>;
+/// It is given the refused step's branch and whole name. It gives none if the saga has no answer to the refusal.
+type Compensate = fn(Option<&str>, &str, &Refusal, &dyn Any, &dyn Any) -> Result<Option<StepPlan>, String>;
 
 pub struct SagaDef {
     pub name: &'static str,
@@ -73,7 +51,7 @@ pub struct SagaDef {
     pub stored_name: &'static str,
     pub source: &'static str,
     pub since: Option<Timestamp>,
-    pub react: Follow<NamedStep>,
+    pub react: Follow<StepPlan>,
     pub refused: Compensate,
 }
 
@@ -91,9 +69,10 @@ impl SagaDef {
                     steps.finish()
                 })
             },
-            refused: |step, refusal, event, state| {
+            refused: |branch, step, refusal, event, state| {
                 guarded(|| {
-                    let mut steps = Steps::default();
+                    let mut steps = Steps::of_branch(branch);
+                    let step = step.strip_prefix(&step_in(branch, "")).unwrap_or(step);
                     S::refused(step, refusal, cast(event)?, cast(state)?, &mut steps);
                     steps.finish_answer()
                 })
@@ -110,11 +89,47 @@ pub struct EffectInput {
     unstorable_state: Option<Box<dyn Any + Send + Sync>>,
     pub key: String,
     pub generation: u32,
+    pub attempt: u32,
+    pub time: Timestamp,
     pub traceparent: Option<String>,
     pub tracestate: Option<String>,
 }
 
-type Running = Pin<Box<dyn Future<Output = Result<Vec<NamedStep>, String>> + Send>>;
+impl EffectInput {
+    fn into_call<A: Aggregate>(self, settings: Settings) -> Result<Call<A>, String> {
+        let Self { event, state, unstorable_state, key, generation, attempt, time, traceparent, tracestate } = self;
+        // Serde's message could quote a personal value, and this one is stored.
+        let unread = |_| "the event or state does not read once it is opened".to_owned();
+        let event = event.with_data(serde_json::from_str(&event.data).map_err(unread)?);
+        let state = match unstorable_state {
+            Some(typed) => cast::<A>(&*typed)?.clone(),
+            None => serde_json::from_str(&state).map_err(unread)?,
+        };
+        Ok(Call { event, state, key, generation, attempt, time, traceparent, tracestate, settings })
+    }
+}
+
+/// Why an effect's call gave no steps.
+pub enum CallFailure {
+    Failed(String),
+    TryAgain(TryAgain),
+    /// It was not made, or has succeeded with steps that are not valid.
+    Mistake(String),
+}
+
+impl From<String> for CallFailure {
+    fn from(cause: String) -> Self {
+        Self::Mistake(cause)
+    }
+}
+
+impl From<EffectError> for CallFailure {
+    fn from(error: EffectError) -> Self {
+        error.downcast().map_or_else(|other| Self::Failed(other.to_string()), |asked| Self::TryAgain(*asked))
+    }
+}
+
+type Running = Pin<Box<dyn Future<Output = Result<StepPlan, CallFailure>> + Send>>;
 type Prepare = fn(&dyn Any, &dyn Any) -> Result<Option<EffectInput>, String>;
 
 pub struct EffectDef {
@@ -126,7 +141,7 @@ pub struct EffectDef {
     pub timeout: Duration,
     pub replayable: Option<u32>,
     pub max_concurrency: Option<u32>,
-    /// The call that an event needs, if any, with its key, generation and trace still to be set.
+    /// The call that an event needs, if any, with its key, generation, attempt, time and trace still to be set.
     pub prepare: Prepare,
     pub run: Box<dyn Fn(EffectInput, Settings) -> Running + Send + Sync>,
 }
@@ -170,36 +185,16 @@ impl EffectDef {
                         unstorable_state: (!is_storable).then(|| Box::new(typed.clone()) as _),
                         key: String::new(),
                         generation: 0,
+                        attempt: 1,
+                        time: Timestamp::default(),
                         traceparent: None,
                         tracestate: None,
                     }))
                 })
             },
             run: Box::new(move |input, settings| {
-                let EffectInput { event, state, unstorable_state, key, generation, traceparent, tracestate } = input;
                 let effect = effect.clone();
-                Box::pin(async move {
-                    // Serde's message could quote a personal value, and this one is stored.
-                    let unread = |_| "the event or state does not read once it is opened".to_owned();
-                    let data = serde_json::from_str(&event.data).map_err(unread)?;
-                    let state = match unstorable_state {
-                        Some(typed) => cast::<E::Source>(&*typed)?.clone(),
-                        None => serde_json::from_str(&state).map_err(unread)?,
-                    };
-                    effect
-                        .run(Call {
-                            event: event.with_data(data),
-                            state,
-                            key,
-                            generation,
-                            traceparent,
-                            tracestate,
-                            settings,
-                        })
-                        .await
-                        .map_err(|error| error.to_string())?
-                        .finish()
-                })
+                Box::pin(async move { Ok(effect.run(input.into_call(settings)?).await?.finish_outside_a_saga()?) })
             }),
         })
     }
@@ -208,7 +203,7 @@ impl EffectDef {
 pub type ErasureHandler =
     Box<dyn Fn(Erasure) -> Pin<Box<dyn Future<Output = Result<(), EffectError>> + Send>> + Send + Sync>;
 
-type Handle = fn(&Message, &str) -> Result<Result<Vec<NamedStep>, Refusal>, String>;
+type Handle = fn(&Message, &str) -> Result<Result<StepPlan, Refusal>, String>;
 
 pub struct InboxDef {
     pub kind: &'static str,
@@ -236,7 +231,7 @@ impl InboxDef {
                     let data = message_data::<I>(data)?;
                     let mut steps = Steps::default();
                     match data.handle(message, &mut steps) {
-                        Ok(()) => steps.finish().map(Ok),
+                        Ok(()) => steps.finish_for_a_message().map(Ok),
                         Err(refusal) => Ok(Err(refusal)),
                     }
                 })

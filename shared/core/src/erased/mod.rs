@@ -10,6 +10,8 @@ mod panics;
 mod past;
 mod restating;
 mod rules;
+mod schedule;
+mod steps;
 mod timers;
 mod view;
 
@@ -27,7 +29,7 @@ pub use crate::time::{is_between_millis, time_bound, time_from};
 pub use aggregate::{AggregateDef, Decided, Folded, Occasion, Occurrence, Ruling, Undecided};
 pub use command::{Addressed, Command};
 pub use consumer::{
-    Action, EffectDef, EffectInput, ErasureHandler, InboxDef, NamedStep, Order, PublisherDef, SagaDef, message_data,
+    CallFailure, EffectDef, EffectInput, ErasureHandler, InboxDef, PublisherDef, SagaDef, message_data,
 };
 pub use decision::{DecisionDef, KnownStreams, Plan, Planner};
 pub(crate) use panics::quietly;
@@ -35,11 +37,13 @@ pub use panics::{guarded, panic_text};
 pub use past::{RawEvent, Transformation};
 pub use restating::Restated;
 pub use rules::{Guarded, Rules};
+pub use schedule::{EachRow, ScheduleDef, Sends};
+pub use steps::{Action, Branch, NamedStep, Order, StepPlan, TimerTime, step_in};
 pub(crate) use timers::FormerTimer;
 pub use timers::UnreadTimer;
 pub use view::{Change, EncodedRow, JoinDef, ListingDef, LookupDef, Merge, PartsDef, RowChange, SharesDef, ViewDef};
 
-use crate::{App, Caller};
+use crate::{App, Caller, StreamId};
 use std::{any::Any, borrow::Cow};
 
 /// Where this crate was built from, for `foldbook new` to name.
@@ -62,6 +66,7 @@ pub struct Domain {
     pub sagas: Vec<SagaDef>,
     pub effects: Vec<EffectDef>,
     pub inboxes: Vec<InboxDef>,
+    pub schedules: Vec<ScheduleDef>,
     pub(crate) ignored_messages: Vec<&'static str>,
     pub erasure_handlers: Vec<ErasureHandler>,
     pub transformations: Vec<Transformation>,
@@ -99,6 +104,15 @@ impl Domain {
 
     pub fn is_common(&self, aggregate: &str) -> bool {
         self.aggregate(aggregate).is_some_and(|aggregate| aggregate.is_common)
+    }
+
+    /// The saga that follows this stream, by the name that the store knows it by.
+    pub fn saga(&self, stored_name: &str, stream: &StreamId) -> Option<&SagaDef> {
+        self.sagas.iter().find(|saga| saga.stored_name == stored_name && saga.source == stream.aggregate())
+    }
+
+    pub fn schedule(&self, name: &str) -> Option<&ScheduleDef> {
+        self.schedules.iter().find(|schedule| schedule.name == name)
     }
 
     /// The aggregate with this name.

@@ -23,6 +23,7 @@ pub struct ListingDef {
     pub name: &'static str,
     pub kind: SortKind,
     pub is_grouped: bool,
+    pub is_by_key: bool,
 }
 
 impl ListingDef {
@@ -139,6 +140,7 @@ impl ViewDef {
             name: listing.name,
             kind: listing.kind,
             is_grouped: listing.group.is_some(),
+            is_by_key: listing.is_by_key,
         });
         Self {
             name: P::NAME,

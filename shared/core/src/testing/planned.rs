@@ -2,8 +2,8 @@
 
 use super::failing::{or_fail, parsed};
 use crate::{
-    Aggregate, Inbox, JointDecision, Message, Refusal, Steps,
-    erased::{Action, NamedStep, consumer::message_data},
+    Aggregate, Inbox, JointDecision, Message, Refusal, Schedule, Steps,
+    erased::{Action, Branch, NamedStep, StepPlan, TimerTime, consumer::message_data},
 };
 
 /// Gives an inbox handler a message's data, read as the inbox reads it.
@@ -17,10 +17,11 @@ pub fn received<I: Inbox>(json: &str) -> Result<Planned, Refusal> {
 #[track_caller]
 pub fn received_as<I: Inbox>(message: &Message, json: &str) -> Result<Planned, Refusal> {
     let mut steps = Steps::default();
-    or_fail(message_data::<I>(json)).handle(message, &mut steps).map(|()| Planned::of(steps))
+    or_fail(message_data::<I>(json)).handle(message, &mut steps)?;
+    Ok(Planned::new(or_fail(steps.finish_for_a_message()), None))
 }
 
-/// Steps that have yet to be checked. Name each in order, and end with [`Planned::and_no_more`].
+/// Steps that have yet to be checked. Name each in order, then each branch, and end with [`Planned::and_no_more`].
 ///
 /// ```
 #[doc = include_str!("../hidden_example.txt")]
@@ -39,18 +40,16 @@ pub fn received_as<I: Inbox>(message: &Message, json: &str) -> Result<Planned, R
 #[derive(Debug)]
 #[must_use = "check the steps, and end with `and_no_more`"]
 pub struct Planned {
-    steps: Vec<NamedStep>,
+    plan: StepPlan,
+    /// The branch that they are of.
+    branch: Option<String>,
+    /// How many of its steps and branches.
     checked: usize,
 }
 
 impl Planned {
-    pub(super) fn new(steps: Vec<NamedStep>) -> Self {
-        Self { steps, checked: 0 }
-    }
-
-    #[track_caller]
-    pub(super) fn of(steps: Steps) -> Self {
-        Self::new(or_fail(steps.finish()))
+    pub(super) fn new(plan: StepPlan, branch: Option<&str>) -> Self {
+        Self { plan, branch: branch.map(Into::into), checked: 0 }
     }
 
     /// Checks that the next step is this [`Steps::send`].
@@ -85,6 +84,21 @@ impl Planned {
         self.next_is(|steps| steps.set_timer::<A>(timer, due, id, command))
     }
 
+    /// Checks that the next step is this [`Steps::set_schedule`].
+    #[track_caller]
+    pub fn sets_schedule<A: Aggregate>(self, timer: &str, schedule: Schedule, id: &str, command: A::Internal) -> Self {
+        self.next_is(|steps| steps.set_schedule::<A>(timer, schedule, id, command))
+    }
+
+    /// Checks that this [`Steps::branch`] comes next, and has just the steps that `check` names.
+    #[track_caller]
+    pub fn branch(self, name: &str, check: impl FnOnce(Self) -> Self) -> Self {
+        self.compare(Some(branch_shown(name)));
+        let steps = self.plan.branches.iter().find(|branch| branch.name == name).map(|branch| branch.steps.clone());
+        check(Self::new(steps.unwrap_or_default().into(), Some(name))).and_no_more();
+        Self { checked: self.checked + 1, ..self }
+    }
+
     /// Checks that the next step is this [`Steps::cancel_timer`].
     #[track_caller]
     pub fn cancels_timer(self, timer: &str) -> Self {
@@ -99,30 +113,39 @@ impl Planned {
 
     #[track_caller]
     fn next_is(self, add: impl FnOnce(&mut Steps)) -> Self {
-        let mut expected = Steps::default();
+        let mut expected = Steps::of_branch(self.branch.as_deref());
         add(&mut expected);
-        self.compare(or_fail(expected.finish()).first());
+        self.compare(or_fail(expected.finish()).steps.first().map(shown));
         Self { checked: self.checked + 1, ..self }
     }
 
     #[track_caller]
-    fn compare(&self, expected: Option<&NamedStep>) {
-        let all: String =
-            (1..).zip(&self.steps).map(|(number, step)| format!("\n    {number}. {}", shown(step))).collect();
+    fn compare(&self, expected: Option<String>) {
+        let branches = self.plan.branches.iter().map(|Branch { name, .. }| branch_shown(name));
+        let steps = Vec::from_iter(self.plan.steps.iter().map(shown).chain(branches));
+        let all: String = (1..).zip(&steps).map(|(number, step)| format!("\n    {number}. {step}")).collect();
         assert!(
-            self.steps.get(self.checked) == expected,
+            steps.get(self.checked) == expected.as_ref(),
             "\nexpected as step {}\n    {}\nbut the steps are{}\n",
             self.checked + 1,
-            expected.map_or("none".into(), shown),
+            expected.as_deref().unwrap_or("none"),
             if all.is_empty() { "\n    none" } else { &all }
         );
     }
 }
 
+fn branch_shown(name: &str) -> String {
+    format!("the branch {name}")
+}
+
+/// It shows all that can differ between two steps.
 fn shown(NamedStep { name, action }: &NamedStep) -> String {
-    match action {
-        Action::Send(order) => format!("{name}: send {} to {}", order.command, order.stream),
-        Action::SetTimer(due, order) => format!("{name}: at {due}, send {} to {}", order.command, order.stream),
-        Action::CancelTimer => format!("{name}: cancel the timer"),
-    }
+    let (time, order) = match action {
+        Action::Send(order) => (String::new(), order),
+        Action::SetTimer(TimerTime::At(due), order) => (format!("at {due}, "), order),
+        Action::SetTimer(TimerTime::Every(schedule), order) => (format!("at each {schedule}, "), order),
+        Action::CancelTimer => return format!("{name}: cancel the timer"),
+    };
+    let internal = if order.internal { " (internal)" } else { "" };
+    format!("{name}: {time}send {} to {}{internal}", order.command, order.stream)
 }

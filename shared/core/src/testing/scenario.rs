@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     Access, Aggregate, Call, Caller, Context, Decision, Effect, EffectError, Permit, Projection, Publisher, Recorded,
-    Refusal, Rows, Saga, Settings, Steps, StreamId, Tenant, Timestamp, Version,
+    Refusal, Rows, Saga, Schedule, Scheduled, Settings, Steps, StreamId, Tenant, Timestamp, Version,
     erased::{Change, Codec, Command, text},
 };
 use std::{
@@ -28,6 +28,8 @@ pub fn given_on<A: Aggregate>(id: &str, events: impl IntoIterator<Item = A::Even
         stream: or_fail(StreamId::of::<A>(id).map_err(|error| error.to_string())),
         time: Timestamp::from_millis(1_768_478_400_000),
         caller: Caller::local(),
+        scheduled: None,
+        attempt: 1,
         state: A::default(),
         history: Vec::new(),
         last_open: None,
@@ -45,6 +47,9 @@ pub struct Scenario<A: Aggregate> {
     pub(super) stream: StreamId,
     pub(super) time: Timestamp,
     pub(super) caller: Caller,
+    /// For the next command.
+    scheduled: Option<Scheduled>,
+    attempt: u32,
     state: A,
     history: Vec<(Recorded<A::Event>, A)>,
     /// The last event as an effect gets it, with its personal values open.
@@ -60,6 +65,20 @@ impl<A: Aggregate> Scenario<A> {
     pub fn at(mut self, time: &str) -> Self {
         self.time = parsed(time);
         self
+    }
+
+    /// Moves the time to a schedule's next occurrence, and has the next command sent for that.
+    #[track_caller]
+    pub fn at_next(mut self, schedule: &Schedule) -> Self {
+        let next = schedule.next_after(self.time).and_then(|due| schedule.occurrence(due, due));
+        let next = or_fail(next.map_err(|cause| cause.to_string()));
+        self.time = next.time;
+        Self { scheduled: Some(next), ..self }
+    }
+
+    /// Sets the [`Call::attempt`] of the effects that follow.
+    pub fn on_attempt(self, attempt: u32) -> Self {
+        Self { attempt, ..self }
     }
 
     /// Sets the caller of what follows, who is also the actor of its events. Only [`Scenario::permits`] asks a rule.
@@ -91,10 +110,11 @@ impl<A: Aggregate> Scenario<A> {
 
     #[track_caller]
     pub(super) fn decide(&mut self, command: &Command) -> Decision<A::Event> {
+        let context = Context { scheduled: self.scheduled.take(), ..self.context(&command.earlier) };
         if let Some((_, refusal)) = command.once.iter().find(|once| self.claimed.contains(&once.0)) {
             return Err(refusal.clone());
         }
-        let events = or_fail(command.typed()).decide(&self.state, &self.context(&command.earlier))?;
+        let events = or_fail(command.typed()).decide(&self.state, &context)?;
         if !events.is_empty() {
             self.claimed.extend(command.once.iter().map(|once| once.0.clone()));
         }
@@ -148,17 +168,28 @@ impl<A: Aggregate> Scenario<A> {
     pub fn saga<S: Saga<Source = A>>(&self) -> Planned {
         let mut steps = Steps::default();
         S::react(self.last_event(), &self.state, &mut steps);
-        Planned::of(steps)
+        Planned::new(or_fail(steps.finish()), None)
     }
 
     /// The steps with which a saga answers the refusal of `step`, after the last event. It panics if
     /// the saga neither gives a step nor accepts the refusal.
     #[track_caller]
     pub fn saga_refused<S: Saga<Source = A>>(&self, step: &str, refusal: Refusal) -> Planned {
-        let mut steps = Steps::default();
+        self.answer::<S>(None, step, refusal)
+    }
+
+    /// Like [`Scenario::saga_refused`], for a step of this branch.
+    #[track_caller]
+    pub fn saga_refused_in<S: Saga<Source = A>>(&self, branch: &str, step: &str, refusal: Refusal) -> Planned {
+        self.answer::<S>(Some(branch), step, refusal)
+    }
+
+    #[track_caller]
+    fn answer<S: Saga<Source = A>>(&self, branch: Option<&str>, step: &str, refusal: Refusal) -> Planned {
+        let mut steps = Steps::of_branch(branch);
         S::refused(step, &refusal, self.last_event(), &self.state, &mut steps);
         let unanswered = || format!("the saga {} has no answer to the refusal of {step:?}", S::NAME);
-        Planned::new(or_fail(steps.finish_answer().and_then(|steps| steps.ok_or_else(unanswered))))
+        Planned::new(or_fail(steps.finish_answer().and_then(|steps| steps.ok_or_else(unanswered))), branch)
     }
 
     /// Runs an effect on the last event, which it must want, and gives the steps that it answers with.
@@ -174,12 +205,14 @@ impl<A: Aggregate> Scenario<A> {
                 state: self.state_open.clone(),
                 key,
                 generation,
+                attempt: self.attempt,
+                time: self.time,
                 traceparent: None,
                 tracestate: None,
                 settings,
             })
             .await
-            .map(Planned::of)
+            .map(|steps| Planned::new(or_fail(steps.finish_outside_a_saga()), None))
     }
 
     #[track_caller]
@@ -194,6 +227,7 @@ impl<A: Aggregate> Scenario<A> {
             stream: self.stream.clone(),
             time: self.time,
             caller: self.caller.clone(),
+            scheduled: None,
             earlier: earlier.cloned().collect(),
         }
     }
@@ -249,6 +283,15 @@ impl<A: Aggregate> When<A> {
     pub fn then_refused(self, code: &str) -> Scenario<A> {
         if !self.decision.as_ref().is_err_and(|refusal| refusal.code == code) {
             self.fail(&format!("    refused with {code}"));
+        }
+        self.scenario
+    }
+
+    /// Checks that the command is refused with this code and [`Refusal::not_yet`], so that a step would be tried again.
+    #[track_caller]
+    pub fn then_not_yet(self, code: &str) -> Scenario<A> {
+        if !self.decision.as_ref().is_err_and(|refusal| refusal.code == code && !refusal.patience().is_zero()) {
+            self.fail(&format!("    not yet, with {code}"));
         }
         self.scenario
     }

@@ -30,6 +30,9 @@ pub struct Behind {
     pub since: Option<Timestamp>,
     /// Why, if it is more than slow.
     pub error: Option<String>,
+    /// What it waits for, if it was told "not yet" or has asked for a delay.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waits: Option<String>,
 }
 
 /// What a survey looked at.
@@ -98,6 +101,7 @@ impl LagSurvey {
                 head: Version::ZERO,
                 since: None,
                 error: Some(brief(&failure)),
+                waits: None,
             }]),
             found => found,
         }
@@ -127,6 +131,8 @@ impl LagSurvey {
                 }
                 Distance::Diverged => (None, Some(DIVERGED.into())),
             };
+            let wait = positions.parked.get(&consumer).and_then(|parked| parked.retry.waiting());
+            let waits = wait.map(|wait| wait.reason.clone());
             let stream = stream.clone();
             let consumer = consumer.to_string();
             found.push(Behind {
@@ -137,6 +143,7 @@ impl LagSurvey {
                 head: head.last(),
                 since,
                 error,
+                waits,
             });
         }
         Ok(found)

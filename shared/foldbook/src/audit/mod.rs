@@ -11,6 +11,7 @@ mod lag;
 mod probe;
 mod probing;
 mod status;
+mod upcoming;
 mod verify;
 
 pub use crate::work::Concern;
@@ -24,4 +25,5 @@ pub use probe::{Attempt, Build, Outcome, ProbeAnswer, ProbeRequest, Run, Way};
 pub(crate) use probe::{ProbeArrivals, Prober, Signal};
 pub use probing::Probes;
 pub use status::{Completeness, DueTimer, Health, InboxCounts, Lag, Status, ViewState};
+pub use upcoming::Upcoming;
 pub use verify::Verifier;

@@ -16,7 +16,7 @@ use crate::{
     store::Store,
     tasks::ListedTask,
     tenants::{ListedTenant, TenantState},
-    work::{Concern, ConcernKind, Fix, OVERDUE_AFTER},
+    work::{Concern, ConcernKind, Fix, OVERDUE_AFTER, Retry},
 };
 use foldbook_core::{StreamId, Tenant, Timestamp};
 use serde::Serialize;
@@ -141,7 +141,7 @@ impl DueTimer {
                 stream,
                 timer: name,
                 due: pending.due,
-                error: pending.retry.error().map(Into::into),
+                error: pending.retry.reason().map(Into::into),
             });
         }
         due.sort_by(|a, b| (a.due, &a.stream, &a.timer).cmp(&(b.due, &b.stream, &b.timer)));
@@ -237,7 +237,7 @@ impl Health {
         let add = |behind: Behind| {
             let age = time.since(behind.since.unwrap_or(time));
             let waits = paused.contains(&behind.tenant) && ConsumerId::from(behind.consumer.clone()).has_side_effects();
-            if !waits && (behind.error.is_some() || age > OVERDUE_AFTER) {
+            if !waits && (behind.error.is_some() || (age > OVERDUE_AFTER && behind.waits.is_none())) {
                 let is_feed = matches!(ConsumerId::from(behind.consumer.clone()), ConsumerId::Feed { .. });
                 let concern = || {
                     if is_feed && registry.feed_is_paused { paused_feed(time) } else { late_consumer(&behind, time) }
@@ -343,6 +343,8 @@ impl Health {
 
     /// The timers that fall due by `through` and have not fired, earliest first.
     pub async fn due_timers(&self, through: Timestamp, limit: usize) -> Result<Vec<DueTimer>, Error> {
-        Ok(DueTimer::earliest_first(self.timers.unfired(through, limit).await?, through))
+        // One that was told "not yet" stands in its queue at its next try.
+        let tried_by = through.max(self.aws.now()) + Retry::LONGEST_PAUSE;
+        Ok(DueTimer::earliest_first(self.timers.unfired(tried_by, limit).await?, through))
     }
 }

@@ -80,7 +80,8 @@ impl Decider {
         // A message may come before its stream is adopted, and a commit there would make that impossible.
         let is_for_a_new_stream =
             folds.iter().any(|(id, fold)| submission.names(id) && fold.head.version == Version::ZERO);
-        if submission.request.is_from_the_inbox && verdict.is_err() && is_for_a_new_stream {
+        let is_early = submission.request.waited < refusal.patience();
+        if is_early || (submission.request.is_from_the_inbox && verdict.is_err() && is_for_a_new_stream) {
             return Err(Failure::from(refusal).because(Unrecorded));
         }
         self.record_refusal(refusal, submission, drafts(folds, submission, now))
@@ -201,8 +202,13 @@ impl Decider {
         }
         let known = holding.iter().flat_map(Commit::occurrences).chain(draft.occurrences());
         let earlier: Vec<_> = known.filter(|event| command.earlier.contains(&event.version)).collect();
-        let occasion =
-            Occasion { tenant: draft.tenant, stream: draft.stream, time: draft.time, caller: &request.caller };
+        let occasion = Occasion {
+            tenant: draft.tenant,
+            stream: draft.stream,
+            time: draft.time,
+            caller: &request.caller,
+            scheduled: request.scheduled.as_ref(),
+        };
         draft.state.decide(command, occasion, &earlier).map_err(undecided_in(draft.stream))
     }
 

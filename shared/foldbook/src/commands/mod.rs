@@ -18,6 +18,7 @@ mod retries;
 mod steps;
 mod trace;
 mod unique_values;
+mod wait;
 
 pub use answer::{Appended, Executed};
 pub use create::Created;
@@ -31,3 +32,4 @@ pub(crate) use request::{Preconditions, Versions, is_token};
 pub(crate) use steps::{Step, StepOutcome, StepSender};
 pub(crate) use trace::{Trace, traceparent};
 pub(crate) use unique_values::{Backfills, UniqueRecord, UniqueValues};
+pub(crate) use wait::Wait;

@@ -2,7 +2,8 @@
 
 use super::trace::Trace;
 use crate::failure::{Failure, Result};
-use foldbook_core::{Caller, Version};
+use foldbook_core::{Caller, Scheduled, Version};
+use std::time::Duration;
 
 const MAX_ACTOR_BYTES: usize = 2100;
 /// How many commands may cause one another in a row. Lambda's loop detection cannot see through DynamoDB.
@@ -24,6 +25,9 @@ pub struct Request {
     pub(crate) is_step: bool,
     /// Whether that step is an inbox handler's.
     pub(super) is_from_the_inbox: bool,
+    /// For how long that step has been told "not yet".
+    pub(super) waited: Duration,
+    pub(super) scheduled: Option<Scheduled>,
     pub(crate) vouched: bool,
 }
 
@@ -67,6 +71,8 @@ impl Request {
             asked: None,
             is_step: false,
             is_from_the_inbox: false,
+            waited: Duration::ZERO,
+            scheduled: None,
             vouched: false,
         }
     }

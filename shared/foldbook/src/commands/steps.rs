@@ -1,13 +1,15 @@
 //! A step: a command or decision that a saga, timer, effect or inbox handler sends. Its sender may run
 //! any number of times, so each step has a key, and takes effect or is refused exactly once.
 
-use super::{decide::Unrecorded, execute::Commands, replay::recorded_refusal, request::Request, trace::Trace};
+use super::{
+    decide::Unrecorded, execute::Commands, replay::recorded_refusal, request::Request, trace::Trace, wait::Wait,
+};
 use crate::{
     encoding::derived_id,
     failure::{Failure, Result},
 };
 use foldbook_core::{
-    Caller, Refusal, StreamId,
+    Caller, Refusal, Scheduled, StreamId,
     erased::{Addressed, NO_CHANGE, Order},
 };
 use std::fmt;
@@ -16,11 +18,13 @@ use std::fmt;
 #[derive(Clone, Copy)]
 pub(crate) enum StepSender<'a> {
     Saga(&'a str),
-    /// A timer of this saga.
+    /// A timer of this saga or effect.
     Timer(&'a str),
     Effect(&'a str),
     /// The handler of a message from this source.
     Inbox(&'a str),
+    /// One of the app's own schedules.
+    Schedule(&'a str),
 }
 
 impl fmt::Display for StepSender<'_> {
@@ -30,12 +34,13 @@ impl fmt::Display for StepSender<'_> {
             Self::Timer(saga) => write!(f, "timer:{saga}"),
             Self::Effect(effect) => write!(f, "effect:{effect}"),
             Self::Inbox(source) => write!(f, "inbox:{source}"),
+            Self::Schedule(name) => write!(f, "schedule:{name}"),
         }
     }
 }
 
 impl StepSender<'_> {
-    /// Whether a commit by this actor was caused by another commit. The inbox's causes lie outside the store.
+    /// Whether a commit by this actor was caused by another commit. The others' causes lie outside the store.
     pub fn follows_a_commit(actor: &str) -> bool {
         [Self::Saga(""), Self::Timer(""), Self::Effect("")]
             .iter()
@@ -54,6 +59,9 @@ pub(crate) struct Step<'a> {
     pub identity: &'a [&'a [u8]],
     pub order: &'a Order,
     pub trace: Trace,
+    pub scheduled: Option<Scheduled>,
+    /// What its sender's last try has waited for.
+    pub last_wait: Option<&'a Wait>,
 }
 
 pub(crate) enum StepOutcome {
@@ -79,7 +87,7 @@ impl Commands {
         Ok(Some(refusal.map_or(StepOutcome::Accepted, StepOutcome::Refused)))
     }
 
-    /// Runs a step. Its refusal is an answer, and the same on every repeat.
+    /// Runs a step. Its refusal is an answer, and the same on every repeat. "Not yet" is a failure with a [`Wait`].
     pub async fn run_step(&self, step: &Step<'_>) -> Result<Option<Refusal>> {
         Ok(match self.step_outcome(step).await? {
             StepOutcome::Accepted => None,
@@ -91,18 +99,27 @@ impl Commands {
     pub async fn step_outcome(&self, step: &Step<'_>) -> Result<StepOutcome> {
         let Order { stream, internal, command } = step.order;
         let command = self.aggregates.of(stream)?.decode(*internal, command).map_err(Failure::inner)?;
+        let key = derived_id(step.identity);
         let request = Request {
+            waited: Wait::so_far(step.last_wait, &key, self.aws.now()),
+            scheduled: step.scheduled.clone(),
             is_from_the_inbox: matches!(step.sender, StepSender::Inbox(_)),
-            ..Request::for_step(step.sender.caller(), &derived_id(step.identity), step.trace.clone())
+            ..Request::for_step(step.sender.caller(), &key, step.trace.clone())
         };
         let Err(failure) = self.run(&[Addressed { stream: stream.clone(), command }], &request).await else {
             return Ok(StepOutcome::Accepted);
         };
-        match failure.refusal().cloned() {
-            Some(refusal) if refusal.code == NO_CHANGE => Ok(StepOutcome::Accepted),
-            Some(refusal) if failure.is_because::<Unrecorded>() => Ok(StepOutcome::RefusedForNow(refusal)),
-            Some(refusal) => Ok(StepOutcome::Refused(refusal)),
-            None => Err(failure),
+        let Some(refusal) = failure.refusal() else { return Err(failure) };
+        // As a repeat would read it.
+        let stored = Refusal::new(&refusal.code, &refusal.detail);
+        if refusal.code == NO_CHANGE {
+            Ok(StepOutcome::Accepted)
+        } else if !failure.is_because::<Unrecorded>() {
+            Ok(StepOutcome::Refused(stored))
+        } else if request.waited < refusal.patience() {
+            Err(Wait::not_yet(refusal, &key, request.waited, self.aws.now()).into())
+        } else {
+            Ok(StepOutcome::RefusedForNow(stored))
         }
     }
 }
@@ -112,12 +129,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_sender_has_its_actor_and_all_but_the_inbox_follow_a_commit() {
+    fn each_sender_has_its_actor_and_those_of_an_event_follow_a_commit() {
         for (sender, actor, follows) in [
             (StepSender::Saga("pay"), "system:saga:pay", true),
             (StepSender::Timer("pay"), "system:timer:pay", true),
             (StepSender::Effect("mail"), "system:effect:mail", true),
             (StepSender::Inbox("bank"), "system:inbox:bank", false),
+            (StepSender::Schedule("nightly"), "system:schedule:nightly", false),
         ] {
             assert_eq!((sender.caller().actor(), StepSender::follows_a_commit(actor)), (actor, follows));
         }

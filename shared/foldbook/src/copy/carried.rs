@@ -6,8 +6,9 @@ use crate::{
     failure::Result,
     inbox::{BodyPart, Received},
     progress::Positions,
-    reactions::{StepRefusal, Timer},
+    reactions::{Intervention, StepRefusal, Timer},
     relay::Skip,
+    schedules::TenantSchedule,
     tasks::Task,
     vault::{ClaimRecord, Subject, TenantKey},
 };
@@ -25,6 +26,8 @@ pub(super) struct Carried {
 const CARRIED: &[Carried] = &[
     carried::<Positions>(),
     carried::<Timer>(),
+    carried::<TenantSchedule>(),
+    carried::<Intervention>(),
     carried::<StepRefusal>(),
     carried::<Received>(),
     carried::<BodyPart>(),

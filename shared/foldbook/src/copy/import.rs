@@ -18,6 +18,7 @@ use crate::{
     log::Commit,
     progress::{ConsumerId, JobTerms, Positions, Registry, Scope},
     reactions::{Timer, Timers},
+    schedules::TenantSchedule,
 };
 use futures::FutureExt;
 use serde::Serialize;
@@ -186,18 +187,32 @@ impl Copier {
         Ok(missing.len() as u64)
     }
 
-    /// Says whether it wrote the record. Positions, timers and unique values are merged; any other is left as the store has it.
+    /// Says whether it wrote the record. Positions, timers, schedules and unique values are merged; any other is left as the store has it.
     async fn add_state(&self, record: &Raw) -> Result<bool> {
         if Positions::is_type_of(record) {
             self.add_positions(record).await
         } else if Timer::is_type_of(record) {
             // A saga's position may have moved past the event that set or cancelled this timer again.
             Timers::new(&self.handles).store_if_newer(&record.key(), &record.read()?).await
+        } else if TenantSchedule::is_type_of(record) {
+            self.add_schedule(record).await
         } else if UniqueRecord::is_type_of(record) {
             self.handles.unique_values().import(&record.key(), &record.read()?).await
         } else {
             self.handles.records.adopt(Table::State, record).await
         }
+    }
+
+    /// This store may have begun the schedule by itself, after an occurrence that the copy still owes.
+    async fn add_schedule(&self, record: &Raw) -> Result<bool> {
+        let theirs: TenantSchedule = record.read()?;
+        let mut is_earlier = false;
+        let take = |ours: Option<&TenantSchedule>| {
+            is_earlier = ours.is_none_or(|ours| theirs.due < ours.due);
+            Ok(is_earlier.then(|| theirs.clone()))
+        };
+        self.handles.records.update(&record.key(), take).await?;
+        Ok(is_earlier)
     }
 
     /// The store's record may exist and lack these consumers, or be behind. Each only ever moves forward.

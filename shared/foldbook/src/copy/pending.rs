@@ -8,6 +8,7 @@ use crate::{
     log::Commit,
     progress::{ConsumerId, FollowerId, Position, Positions, Registry, Signature},
     reactions::{Timer, Timers},
+    schedules::TenantSchedule,
     tasks::{Task, Tasks},
 };
 use foldbook_core::{StreamId, Tenant};
@@ -30,6 +31,7 @@ enum PendingItem {
     Timer(Key<Timer>, Box<Timer>),
     Message(Box<Received>),
     Task(Key<Task>),
+    Schedule(Key<TenantSchedule>),
     /// Sagas, effects or the outbox that have yet to reach a commit.
     Behind {
         stream: StreamId,
@@ -57,6 +59,8 @@ impl PendingItems {
             stored.map(|message| PendingItem::Message(message.without_body().into()))
         } else if Task::is_type_of(raw) && raw.read::<Task>()?.waiting().is_some() {
             records.get::<Task>(&raw.key()).await?.and_then(|task| task.waiting()).map(|_| PendingItem::Task(raw.key()))
+        } else if TenantSchedule::is_type_of(raw) {
+            Some(PendingItem::Schedule(raw.key()))
         } else {
             None
         };
@@ -101,6 +105,7 @@ impl PendingItems {
                 PendingItem::Timer(..) => "timers",
                 PendingItem::Message(_) => "messages",
                 PendingItem::Task(_) => "tasks",
+                PendingItem::Schedule(_) => "schedules",
                 PendingItem::Behind { .. } => "streams with sagas, effects or the outbox behind",
             };
             *counts.entry(kind).or_default() += 1;
@@ -124,6 +129,16 @@ impl PendingItem {
             Self::Timer(key, timer) => Timers::new(owner).drop_copied(key, timer).await,
             Self::Message(message) => InboxStore::new(owner).drop_if_open(message.message_id(), signature).await,
             Self::Task(key) => Tasks::new(owner).drop_copied(key.owner(), signature).await,
+            // It is the app's own, and so goes on here with its next occurrence.
+            Self::Schedule(key) => {
+                let skip = |stored: Option<&TenantSchedule>| {
+                    let Some(mut own) = stored.filter(|own| own.is_owed(signature.time)).cloned() else {
+                        return Ok(None);
+                    };
+                    own.skip_through(signature.time.max(own.due)).map(|()| Some(own))
+                };
+                owner.records.update(key, skip).await.map(drop)
+            }
             Self::Behind { stream, consumers, to } => {
                 let pass_over = |positions: &mut Positions| {
                     consumers.iter().filter(|consumer| positions.advance(consumer, *to)).count() > 0

@@ -20,6 +20,7 @@ use crate::{
     progress::{ConsumerId, Positions},
     reactions::{Timer, Timers},
     relay::Skip,
+    schedules::TenantSchedule,
     vault::{Renames, Subject},
 };
 use foldbook_core::{StreamId, Timestamp};
@@ -120,10 +121,20 @@ impl<W: Write> StoreSource<'_, W> {
             |old: &StreamId| gone.contains(old) || domain.aggregate(self.renames().of(old).aggregate()).is_none();
         let mut records = self.from.handles.records.scan(Table::State);
         while let Some(raw) = records.try_next().await? {
-            let Some(Timer { stream, saga, pending: Some(pending), .. }) = read_if(&raw)? else { continue };
-            let lost = [&stream, &pending.order.stream].into_iter().find(|stream| is_lost(stream));
-            let new = self.renames().of(&stream);
-            let has_its_saga = domain.sagas.iter().any(|own| own.stored_name == saga && own.source == new.aggregate());
+            const CURE: &str = "let it end in the source, or give --pending-work drop";
+            if read_if::<TenantSchedule>(&raw)?.is_some_and(|own| own.reached.is_some()) {
+                report
+                    .note(Flaw::at(raw.key::<TenantSchedule>().owner(), format!("this schedule is under way: {CURE}")));
+            }
+            let Some(Timer { stream, owner: saga, kind, pending: Some(pending), .. }) = read_if(&raw)? else {
+                continue;
+            };
+            let Some(command) = pending.command() else {
+                report.note(Flaw::at(stream.as_str(), format!("its branch {} needs the old events: {CURE}", raw.sk)));
+                continue;
+            };
+            let lost = [&stream, &command.order.stream].into_iter().find(|stream| is_lost(stream));
+            let has_its_saga = !kind.is_saga() || domain.saga(&saga, &self.renames().of(&stream)).is_some();
             let missing = lost.map(StreamId::to_string).or((!has_its_saga).then(|| format!("the saga {saga}")));
             if let Some(missing) = missing {
                 let cure = "let it fire in the source, or give --pending-work drop";

@@ -11,6 +11,7 @@ mod parameters;
 mod plan;
 mod reacting;
 mod sample;
+mod schedules;
 mod waiting;
 
 pub(crate) use aftercare::{Aftercare, unfit_code};

@@ -6,17 +6,15 @@ use crate::{
     handles::Handles,
     log::TenantStream,
     progress::{Finding, FollowerId, Registry},
-    reactions::{Reaction, step_identity},
+    reactions::{Reaction, Sagas, step_identity},
     relay::{Witness, Witnesses},
-    streams::{Evolved, Past, evolve},
     tenants::PerTenant,
 };
 use foldbook_core::{StreamId, Version, erased::SagaDef};
 use futures::FutureExt;
-use std::sync::Arc;
 
 /// A reaction needs its stream folded, from the start unless the aggregate keeps its states.
-const LATEST_VERSION: Version = Version::new(5000);
+pub(super) const LATEST_VERSION: Version = Version::new(5000);
 const WITNESSES: usize = 200;
 /// For each new saga.
 const EVENTS: usize = 20;
@@ -34,11 +32,7 @@ impl<'a> Reactor<'a> {
     }
 
     pub fn saga(&self, stored_name: &str, stream: &StreamId) -> Option<&'a SagaDef> {
-        self.handles
-            .domain
-            .sagas
-            .iter()
-            .find(|saga| saga.stored_name == stored_name && saga.source == stream.aggregate())
+        self.handles.domain.saga(stored_name, stream)
     }
 
     /// What this build's saga does for one event. None if that is nothing, or cannot be told.
@@ -51,22 +45,8 @@ impl<'a> Reactor<'a> {
         let Some(owner) = self.tenants.open(&name.tenant).await?.filter(|_| version <= LATEST_VERSION) else {
             return Ok(None);
         };
-        let react = async {
-            let before = Past::Version(Version::new(version.get().saturating_sub(1)));
-            let mut state = owner.streams.state_at(&name.stream, before).await?.folded;
-            let commit = owner.log.commit_holding(&name.stream, version).await?;
-            let mut reaction = None;
-            evolve(
-                &mut *state,
-                commit.iter().flat_map(|commit| commit.occurrences()).filter(|at| at.version == version),
-                |Evolved { at, event, state }| {
-                    reaction = Reaction::to(saga, &Registry::default(), at, &Arc::from(event), state).ok().flatten();
-                    Ok(())
-                },
-            )?;
-            Ok(reaction)
-        };
-        let reaction: Result<_> = react.await;
+        let reaction = Sagas::new(&owner).reaction_at(saga, &name.stream, version).await;
+        let reaction = reaction.map(|found| found.map(|(_, reaction)| reaction));
         reaction.or_else(|failure| if failure.is_fault() { Ok(None) } else { Err(failure) })
     }
 

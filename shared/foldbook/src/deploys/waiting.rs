@@ -1,22 +1,25 @@
-//! Having a build read the work that waits in the store: timers, parked sagas and effects, and kept messages.
+//! Having a build read the work that waits in the store: timers, branches, schedules, parked sagas and effects, and kept messages.
 //!
 //! Each is checked again when its time comes, and then fails in plain sight. So what lies past these limits is late,
 //! and never wrong. The one exception is a timer that is renamed, of which one of each name is looked at.
 
-use super::reacting::Reactor;
+use super::{
+    reacting::{LATEST_VERSION, Reactor},
+    schedules::schedule_findings,
+};
 use crate::{
     aws::{Key, all_of},
     failure::Result,
     handles::Handles,
     inbox::{InboxStatus, InboxStore, MessageHandler, MessageId, Received},
     log::TenantStream,
-    progress::{ConsumerId, Finding, FollowerId, ParkedStream, Registry, SentStep},
-    reactions::{Timer, Timers},
+    progress::{ConsumerId, Finding, FollowerId, Parked, ParkedStream, Registry, SentStep},
+    reactions::{BranchEvent, Timer, Timers},
     tenants::PerTenant,
 };
 use foldbook_core::{
     StreamId, Version,
-    erased::{Order, SagaDef, UnreadTimer, quoted},
+    erased::{SagaDef, TimerTime, UnreadTimer, quoted},
 };
 use futures::FutureExt;
 use std::collections::BTreeMap;
@@ -40,12 +43,11 @@ pub(super) struct WaitingWork<'a> {
 struct PendingTimer {
     key: Key<Timer>,
     timer: Timer,
-    order: Order,
 }
 
 impl PendingTimer {
     fn name(&self) -> &str {
-        self.key.sort_key().split_once('/').unwrap_or_default().1
+        Timer::name_in(&self.key)
     }
 
     fn stream(&self) -> TenantStream {
@@ -63,20 +65,25 @@ impl<'a> WaitingWork<'a> {
         let mut found = [self.of_timers().await?, self.of_parked().await?, self.of_messages().await?].concat();
         found.sort_by(|a, b| a.fix.cmp(&b.fix));
         found.dedup_by(|a, b| a.fix == b.fix);
+        found.extend(schedule_findings(self.handles, self.registry).await?);
         Ok(found)
     }
 
     async fn of_timers(&self) -> Result<Vec<Finding>> {
-        let (keys, is_all) = Timers::new(self.handles).upcoming(TIMERS_LISTED).await?;
+        let stored = Timers::new(self.handles);
+        let (mut keys, is_all) = stored.upcoming(TIMERS_LISTED).await?;
+        // A failing timer is in an operator's hands already. A failing branch may have sent some of its steps.
+        keys.extend(stored.failing(TIMERS_LISTED).await?.into_iter().filter(Timer::is_a_branch));
         let by_name = in_turns(from_both_ends(keys), |key| key.sort_key().into());
-        let by_saga = in_turns(by_name, |key| key.sort_key().split('/').next().unwrap_or_default().into());
+        let by_saga = in_turns(by_name, |key| key.sort_key().split(['/', '@']).next().unwrap_or_default().into());
         let reads = by_saga.into_iter().take(TIMERS_READ).map(|key| self.pending(key).boxed());
         let mut timers = Vec::from_iter(all_of(reads.collect()).await?.into_iter().flatten());
-        timers.sort_by_key(|pending| (pending.key.sort_key().to_owned(), pending.timer.version(), pending.stream()));
+        timers
+            .sort_by_key(|pending| (pending.key.sort_key().to_owned(), pending.timer.set_by.version, pending.stream()));
         let mut found = Vec::from_iter(timers.iter().filter_map(|pending| self.of_timer(pending)));
         timers.dedup_by(|a, b| a.key.sort_key() == b.key.sort_key());
-        let in_turn = in_turns(Vec::from_iter(&timers), |pending| pending.timer.saga.clone());
-        let renames = in_turn.into_iter().take(REACTIONS).map(|pending| self.renamed_timer(pending).boxed());
+        let in_turn = in_turns(Vec::from_iter(&timers), |pending| pending.timer.owner.clone());
+        let renames = in_turn.into_iter().take(REACTIONS).map(|pending| self.of_its_reaction(pending).boxed());
         found.extend(all_of(renames.collect()).await?.into_iter().flatten());
         if !is_all {
             let what = format!("of the pending timers, only the first and the last {TIMERS_LISTED} were considered");
@@ -91,17 +98,18 @@ impl<'a> WaitingWork<'a> {
     async fn pending(&self, key: Key<Timer>) -> Result<Option<PendingTimer>> {
         let Some(owner) = self.tenants.open(&key.tenant()).await? else { return Ok(None) };
         let timer = owner.records.get(&key).await?;
-        Ok(timer.and_then(|timer| Some(PendingTimer { order: timer.pending.as_ref()?.order.clone(), key, timer })))
+        Ok(timer.filter(|timer| timer.pending.is_some()).map(|timer| PendingTimer { key, timer }))
     }
 
     fn of_timer(&self, pending: &PendingTimer) -> Option<Finding> {
-        let PendingTimer { timer, order, .. } = pending;
+        let timer = &pending.timer;
         let which = format!("the pending timer {} of {}", quoted(pending.key.sort_key()), pending.stream());
-        if self.reactor.saga(&timer.saga, &timer.stream).is_none() {
-            let fix = format!("keep the saga {} until its timers have fired. It need not set new ones", timer.saga);
+        if timer.kind.is_saga() && self.reactor.saga(&timer.owner, &timer.stream).is_none() {
+            let fix = format!("keep the saga {} until its timers have fired. It need not set new ones", timer.owner);
             let what = format!("{which} is of a saga that this build lacks");
-            return Some(self.of_a_removal(&ConsumerId::Saga(timer.saga.clone()), &timer.stream, what, fix));
+            return Some(self.of_a_removal(&ConsumerId::Saga(timer.owner.clone()), &timer.stream, what, fix));
         }
+        let order = &timer.pending.as_ref()?.command()?.order;
         let target = order.stream.aggregate();
         let Some(aggregate) = self.handles.domain.aggregate(target) else {
             let what = format!("{which} is for the aggregate {target}, which this build lacks");
@@ -117,22 +125,49 @@ impl<'a> WaitingWork<'a> {
         ))
     }
 
-    /// The saga would cancel or replace it under the new name, and the stored one would still fire.
-    async fn renamed_timer(&self, pending: &PendingTimer) -> Result<Option<Finding>> {
-        let Some(saga) = self
-            .reactor
-            .saga(&pending.timer.saga, &pending.timer.stream)
-            .filter(|_| !pending.timer.answers_a_refusal())
-        else {
+    async fn of_its_reaction(&self, pending: &PendingTimer) -> Result<Option<Finding>> {
+        let PendingTimer { timer, .. } = pending;
+        let Some(saga) = self.reactor.saga(&timer.owner, &timer.stream).filter(|_| timer.kind.is_saga()) else {
             return Ok(None);
         };
-        let Some(reaction) = self.reactor.reaction(saga, &pending.stream(), pending.timer.version()).await? else {
-            return Ok(None);
-        };
-        if reaction.timers().any(|name| name == pending.name()) {
-            return Ok(None);
+        match timer.branch_events().first() {
+            Some(event) => self.lost_branch(saga, pending, event).await,
+            None if timer.set_by.refusals == 0 => self.changed_timer(saga, pending).await,
+            None => Ok(None),
         }
-        let Some(other) = self.first_unset(pending, reaction.timers().collect()).await? else { return Ok(None) };
+    }
+
+    async fn lost_branch(
+        &self,
+        saga: &SagaDef,
+        pending: &PendingTimer,
+        event: &BranchEvent,
+    ) -> Result<Option<Finding>> {
+        let version = event.set_by.version;
+        let cause = match self.reactor.reaction(saga, &pending.stream(), version).await? {
+            Some(reaction) => reaction.require_branch(pending.name(), event).err(),
+            None => (version <= LATEST_VERSION).then(|| format!("this code has no step for version {version}")),
+        };
+        let what =
+            |cause| format!("the branch {} waits on {}: {cause}", quoted(pending.key.sort_key()), pending.stream());
+        let fix = format!(
+            "keep that branch and its steps' names in {} until it has ended, or give it up with `foldbook timers cancel`",
+            saga.name
+        );
+        Ok(cause.map(|cause| Finding::refused(what(cause), fix)))
+    }
+
+    /// If it is renamed, the saga would cancel or replace it under the new name, and the stored one would still fire.
+    async fn changed_timer(&self, saga: &SagaDef, pending: &PendingTimer) -> Result<Option<Finding>> {
+        let Some(reaction) = self.reactor.reaction(saga, &pending.stream(), pending.timer.set_by.version).await? else {
+            return Ok(None);
+        };
+        if let Some((_, time)) = reaction.timers().find(|(name, _)| *name == pending.name()) {
+            return Ok(changed_rule(pending, time));
+        }
+        let Some(other) = self.first_unset(pending, reaction.timers().map(|(name, _)| name).collect()).await? else {
+            return Ok(None);
+        };
         let what = format!(
             "the saga {} has set the timer {} on {}, and would now set {}, so nothing would cancel the first",
             saga.name,
@@ -147,7 +182,7 @@ impl<'a> WaitingWork<'a> {
     async fn first_unset<'n>(&self, pending: &PendingTimer, names: Vec<&'n str>) -> Result<Option<&'n str>> {
         let Some(owner) = self.tenants.open(&pending.key.tenant()).await? else { return Ok(None) };
         for name in names {
-            if owner.records.get(&Timer::key(&pending.timer.stream, &pending.timer.saga, name)).await?.is_none() {
+            if owner.records.get(&Timer::key(&pending.timer.stream, &pending.timer.owner, name)).await?.is_none() {
                 return Ok(Some(name));
             }
         }
@@ -155,7 +190,9 @@ impl<'a> WaitingWork<'a> {
     }
 
     async fn of_parked(&self) -> Result<Vec<Finding>> {
-        let parked = self.handles.positions.parked(self.handles.aws.now(), PARKED_STREAMS).await?;
+        let now = self.handles.aws.now();
+        let is_held_up = |parked: &Parked| parked.is_stuck(now) || parked.retry.last_wait().is_some();
+        let parked = self.handles.positions.parked_where(PARKED_STREAMS, is_held_up).await?;
         let mut found = Vec::new();
         let mut half_done = BTreeMap::new();
         for ParkedStream { name, positions } in &parked {
@@ -229,6 +266,14 @@ impl<'a> WaitingWork<'a> {
             }
         }))
     }
+}
+
+fn changed_rule(pending: &PendingTimer, now: &TimerTime) -> Option<Finding> {
+    let stored = &pending.timer.pending.as_ref()?.repeats()?.schedule;
+    let what =
+        format!("the schedule {} of {} keeps its rule, {stored}", quoted(pending.key.sort_key()), pending.stream());
+    let fix = "for the new rule to apply to the streams that have it already, give them an event that sets it again";
+    (*now != TimerTime::Every(stored.clone())).then(|| Finding::warning(what, fix))
 }
 
 fn sent_twice(what: String, sender: &str) -> Finding {

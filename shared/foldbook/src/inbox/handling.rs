@@ -11,19 +11,21 @@ use super::{
 };
 use crate::{
     aws::{Aws, Intent},
-    commands::{Commands, Step, StepOutcome, StepSender},
+    commands::{Commands, Step, StepOutcome, StepSender, Wait},
+    encoding::derived_id,
     error::Error,
     failure::{Failure, Result},
     handles::Handles,
-    progress::{Registrar, SentStep},
+    progress::{EarlierTries, Registrar, SentStep},
+    reactions::{OwnerKind, SetBy, Timer, TimerOwner, Timers, run_plan},
     vault::subjects_of_command,
     work::Retry,
 };
 use foldbook_core::{
-    Message, Refusal, Tenant,
-    erased::{self, Action, Domain, InboxDef, Order, quoted},
+    Message, Refusal, Tenant, Timestamp,
+    erased::{Action, Domain, InboxDef, NamedStep, Order, quoted},
 };
-use futures::future::try_join;
+use futures::{FutureExt, future::try_join};
 use std::{collections::BTreeSet, sync::Arc};
 
 const NO_TENANT: &str =
@@ -34,6 +36,15 @@ const OWN_SOURCE: &str = "urn:foldbook:self";
 
 const FORGOTTEN: &str = "subject-forgotten: the message is about a subject that has been forgotten";
 
+/// One try of one of a message's events.
+#[derive(Clone, Copy)]
+struct Try<'a> {
+    event: &'a InboundEvent,
+    received: Timestamp,
+    round: u32,
+    last_wait: Option<&'a Wait>,
+}
+
 pub(crate) struct MessageHandler {
     aws: Arc<Aws>,
     domain: Arc<Domain>,
@@ -41,6 +52,7 @@ pub(crate) struct MessageHandler {
     commands: Arc<Commands>,
     store: InboxStore,
     bodies: Bodies,
+    timers: Timers,
 }
 
 impl MessageHandler {
@@ -52,6 +64,7 @@ impl MessageHandler {
             commands: handles.commands.clone(),
             store: InboxStore::new(handles),
             bodies: Bodies::new(handles),
+            timers: Timers::new(handles),
         }
     }
 
@@ -218,7 +231,7 @@ impl MessageHandler {
         }
     }
 
-    /// A parked message may be kept for long too. What has made it fail may also keep it from being sealed.
+    /// A message that is parked or waits may be kept for long too. What has made it fail may also keep it from being sealed.
     async fn sealed_if_possible(&self, message: Received, delivery: &Delivery) -> Received {
         if self.subjects_of(delivery).is_ok_and(|subjects| !subjects.is_empty())
             && let Ok(sealed) = self.sealed_if_personal(message.clone(), delivery).await
@@ -258,8 +271,7 @@ impl MessageHandler {
     /// What the handler would send; none if there is no handler, or it fails or refuses.
     fn orders_for(&self, event: &InboundEvent) -> Option<Vec<Order>> {
         let steps = (self.handler_of(&event.kind)?.handle)(&self.named(event), event.data.as_ref().ok()?).ok()?.ok()?;
-        let order = |step: erased::NamedStep| if let Action::Send(order) = step.action { Some(order) } else { None };
-        Some(steps.into_iter().filter_map(order).collect())
+        Some(steps.all().filter_map(NamedStep::order).cloned().collect())
     }
 
     fn named(&self, event: &InboundEvent) -> Message {
@@ -296,28 +308,55 @@ impl MessageHandler {
         let data = event.data.clone().map_err(Failure::invalid)?;
         let steps = match (handler.handle)(&self.named(event), &data).map_err(Failure::inner)? {
             Ok(steps) => steps,
-            Err(refusal) => return Ok(Some(refusal)),
+            Err(refusal) => return self.refused_unless_early(refusal, message).map(Some),
         };
         SentStep::require_all(&message.sent, number, &steps).map_err(Failure::fault)?;
-        for erased::NamedStep { name, action } in steps {
-            let Action::Send(order) = action else { return Err(Failure::fault("only a saga can set timers")) };
-            if let Some(refusal) = self.send(event, &name, &order, message.round).await? {
-                return Ok(Some(refusal));
-            }
-            SentStep::accepted(number, name, order.stream).add_to(&mut message.sent);
+        let last_wait = message.retry.last_wait();
+        let this = Try { event, received: message.received, round: message.round, last_wait };
+        let tries = EarlierTries { sent: &mut message.sent, last_wait };
+        run_plan(&self.aws, &steps, number, tries, &|step| self.run_step(this, step).boxed()).await
+    }
+
+    /// A handler's own "not yet" can wait only for a deploy.
+    fn refused_unless_early(&self, refusal: Refusal, message: &Received) -> Result<Refusal> {
+        const KEY: &str = "handler";
+        let now = self.aws.now();
+        let waited = Wait::so_far(message.retry.last_wait(), KEY, now);
+        if waited < refusal.patience() { Err(Wait::not_yet(&refusal, KEY, waited, now).into()) } else { Ok(refusal) }
+    }
+
+    async fn run_step(&self, this: Try<'_>, NamedStep { name, action }: &NamedStep) -> Result<Option<Refusal>> {
+        let stream = match action {
+            Action::Send(order) => return self.send(this, name, order).await,
+            Action::SetTimer(_, order) => &order.stream,
+            Action::CancelTimer => return Err(Failure::fault("a message has no timer to cancel")),
+        };
+        let InboundEvent { source, id, trace, .. } = this.event;
+        let owner =
+            TimerOwner { kind: OwnerKind::Inbox, name: source, stream, set_by: SetBy::no_event(this.received), trace };
+        let key = Timer::key(stream, &format!("inbox:{}", derived_id(&[source.as_bytes(), id.as_bytes()])), name);
+        match self.timers.timer(&owner, action).await {
+            Ok(timer) => self.timers.store(&key, &timer).await.map(|()| None),
+            // As when its command is about a subject that has been forgotten.
+            Err(failure) => failure.refusal().cloned().map(Some).ok_or(failure),
         }
-        Ok(None)
     }
 
     /// A step has another key in each round. Going through the rounds in order replays the stored
     /// answers, so a new round is decided only if all earlier ones were refused.
-    async fn send(&self, event: &InboundEvent, name: &str, order: &Order, last_round: u32) -> Result<Option<Refusal>> {
+    async fn send(
+        &self,
+        Try { event, round: last_round, last_wait, .. }: Try<'_>,
+        name: &str,
+        order: &Order,
+    ) -> Result<Option<Refusal>> {
         let sender = StepSender::Inbox(&event.source);
         let sent_by = sender.to_string();
         let mut refusal = None;
         for round in 0..=last_round {
             let identity = [sent_by.as_bytes(), event.id.as_bytes(), name.as_bytes(), &round.to_be_bytes()];
-            let step = Step { sender, identity: &identity, order, trace: event.trace.clone() };
+            let step =
+                Step { sender, identity: &identity, order, trace: event.trace.clone(), scheduled: None, last_wait };
             match self.commands.step_outcome(&step).await? {
                 StepOutcome::Accepted => return Ok(None),
                 StepOutcome::Refused(recorded) => refusal = Some(recorded),

@@ -22,7 +22,7 @@ pub(super) const UNKNOWN_TYPE: &str = "unknown-type";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum InboxStatus {
-    /// It is recorded, and someone is handling it or was.
+    /// It is recorded, and is being handled or was told "not yet".
     Pending,
     /// All of its steps have taken effect.
     Handled,
@@ -49,7 +49,7 @@ impl InboxStatus {
     }
 
     /// The queue in which messages with this status can be found. Handled ones are in none.
-    pub(super) fn queue(self) -> Option<Queue> {
+    pub(crate) fn queue(self) -> Option<Queue> {
         match self {
             Self::Pending => Some(Queue("inbox-pending")),
             Self::Refused => Some(Queue("inbox-refused")),
@@ -141,10 +141,10 @@ impl Received {
         Self { status: InboxStatus::Refused, ..self }
     }
 
-    /// Maintenance tries it again.
+    /// Maintenance tries it again. One that merely has to wait stays pending.
     pub(super) fn failed(mut self, failure: &Failure, now: Timestamp) -> Self {
-        self.retry.fail(failure, now);
-        Self { status: InboxStatus::Parked, ..self }
+        self.retry.put_off(failure, now);
+        Self { status: if self.retry.has_failed() { InboxStatus::Parked } else { InboxStatus::Pending }, ..self }
     }
 
     /// Only an operator tries it again, after a deploy.

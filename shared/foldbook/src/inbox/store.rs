@@ -144,9 +144,10 @@ impl InboxStore {
         let dismiss = |old: &Received| {
             let dismissed = match old.status {
                 InboxStatus::Parked | InboxStatus::Refused => Some(signature.clone()),
+                InboxStatus::Pending if old.retry.waiting().is_some() => Some(signature.clone()),
                 InboxStatus::Dismissed => old.dismissed.clone(),
                 InboxStatus::Pending | InboxStatus::Handled | InboxStatus::Ignored => {
-                    let rule = "only a parked or refused one can be dismissed";
+                    let rule = "only one that is parked, is refused or waits can be dismissed";
                     return Err(Failure::invalid(format!("the message {} is {}: {rule}", quoted(id.id), old.status)));
                 }
             };
@@ -226,9 +227,9 @@ fn keep_oldest(messages: &mut Vec<Received>, limit: usize) {
 fn as_dismissed(old: &Received, dismissed: Option<Signature>, erase: bool) -> Received {
     let body = old.body.clone().filter(|_| !erase && !old.is_sealed());
     let mut retry = old.retry.clone();
-    retry.reschedule(None);
+    retry.stop();
     // The error may quote the body.
-    retry.set_error(old.retry.error().filter(|_| !erase));
+    retry.set_error(old.retry.reason().filter(|_| !erase));
     let contents = old.contents.clone().filter(|_| !erase);
     Received { status: InboxStatus::Dismissed, retry, dismissed, body, contents, ..old.clone() }
 }

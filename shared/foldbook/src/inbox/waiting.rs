@@ -1,4 +1,4 @@
-//! One tenant's pending messages, as a pause leaves them. They are handled one by one, in the order in which they came.
+//! One tenant's pending messages, as a pause or a "not yet" leaves them. They are handled one by one, in the order in which they came.
 
 use super::{handling::MessageHandler, received::InboxStatus, store::InboxStore};
 use crate::{
@@ -40,21 +40,24 @@ impl WaitingMessages {
 
     /// Says how many it has tried.
     async fn handle_those_due_by(&self, time: Timestamp, deadline: Deadline) -> Result<usize> {
+        let start = self.aws.now();
         let mut tried = 0;
         loop {
             let mut due = self.store.list(InboxStatus::Pending, AT_A_TIME).await?;
-            due.retain(|message| message.retry.is_due(time));
-            for listed in &due {
-                let message = self.records.get(&listed.message_id().key()).await?;
+            let listed = due.len();
+            // One that has been told "not yet" is due only at its own time.
+            due.retain(|message| message.retry.is_due(if message.retry.waiting().is_some() { start } else { time }));
+            for found in &due {
+                let message = self.records.get(&found.message_id().key()).await?;
                 let Some(message) = message.filter(|message| message.status == InboxStatus::Pending) else { continue };
-                // One that stays pending shows that the tenant is paused again.
-                if deadline.has_passed() || Box::pin(self.inbox.process(message)).await?.status == InboxStatus::Pending
-                {
+                // One that is left as it was shows that the tenant is paused again.
+                let before = message.retry.clone();
+                if deadline.has_passed() || Box::pin(self.inbox.process(message)).await?.retry == before {
                     return Ok(tried);
                 }
                 tried += 1;
             }
-            if due.len() < AT_A_TIME {
+            if due.is_empty() || listed < AT_A_TIME {
                 return Ok(tried);
             }
         }

@@ -8,6 +8,7 @@ use crate::{
     inbox::InboxBacklog,
     reactions::Refusals,
     relay::{Parking, Segments, TimerRunner},
+    schedules::ScheduleRunner,
     tasks::TaskRunner,
     work::{Backlog, Survey},
 };
@@ -23,6 +24,7 @@ impl Backlogs {
             Box::new(Refusals::new(handles)),
             Box::new(InboxBacklog::new(handles)),
             Box::new(TimerRunner::new(handles)),
+            Box::new(ScheduleRunner::new(handles)),
             Box::new(TaskRunner::new(handles)),
             Box::new(Segments::new(&handles.whole_stack())),
             Box::new(FailedBatches::new(handles)),

@@ -16,6 +16,7 @@ use crate::{
     reactions::Timers,
     recovery::{Recoverer, Role},
     relay::Jobs,
+    schedules::Roster,
     tenants::StoreEntry,
     work::{Alarm, Concern, Survey},
 };
@@ -72,6 +73,7 @@ pub(crate) struct Maintenance {
     /// For the queues, which pass over the tenants that each tick finds paused.
     handles: Handles,
     jobs: Jobs,
+    roster: Roster,
     inbox: InboxRouter,
 }
 
@@ -88,6 +90,7 @@ impl Maintenance {
             tenants: TenantUpkeep::new(handles),
             handles: handles.clone(),
             jobs: Jobs::new(handles),
+            roster: Roster::new(handles),
             inbox: InboxRouter::new(handles),
         }
     }
@@ -106,6 +109,7 @@ impl Maintenance {
         let attended = Box::pin(self.aftercare.attend(registry.clone(), deadline)).await;
         let registry = self.jobs.start_needed(attended.clone().unwrap_or(registry)).await?;
         let watched = self.tenants.watched().await?;
+        let rostered = Box::pin(self.roster.attend(&registry)).await;
         let tried = if registry.importing {
             Ok(BTreeMap::new())
         } else {
@@ -118,6 +122,7 @@ impl Maintenance {
         rewrapped?;
         migrated?;
         attended?;
+        rostered?;
         let tried = tried?;
         driven?;
         let mut survey = survey?;

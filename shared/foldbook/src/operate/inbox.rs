@@ -49,7 +49,7 @@ impl InboxMessage {
             kind,
             received,
             status,
-            reason: retry.error().map(Into::into),
+            reason: retry.reason().map(Into::into),
             attempts: retry.attempts(),
             retry_at: retry.next_try(),
             round,

@@ -20,6 +20,7 @@ mod refused;
 mod signed;
 mod tasks;
 mod tenants;
+mod timers;
 mod walk;
 
 pub use crate::{
@@ -29,6 +30,7 @@ pub use crate::{
     migrate::StoreFormat,
     outbox::Resent,
     progress::{Finding, FindingKind},
+    reactions::TimerAction,
     recovery::Recovering,
     tenants::{ListedTenant, RestoreRun, Tables, TenantState},
 };
@@ -46,6 +48,7 @@ pub use refused::{RefusedAdmin, RefusedStep};
 pub use signed::Signed;
 pub use tasks::{TaskAdmin, TaskState};
 pub use tenants::{RemovedTenant, Resumed, TenantAdmin};
+pub use timers::{ListedTimer, TimerAdmin, TimerLogEntry, TimerRequest};
 pub(crate) use walk::{Visit, Walker};
 
 /// Where this crate was built from, for `foldbook new` to name.

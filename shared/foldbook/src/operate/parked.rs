@@ -6,7 +6,7 @@ use crate::{
     error::Error,
     handles::Handles,
     log::Log,
-    progress::{ConsumerId, Parked, ParkedStream, PositionRecords, Signature},
+    progress::{ConsumerId, Parked, ParkedStream, PositionRecords, Positions, Signature},
     reactions::Timer,
     relay::{Parking, Skip, Skipping, Thoroughness, TimerRunner},
     store::Store,
@@ -74,9 +74,9 @@ impl Skipped {
     }
 }
 
-/// A failing timer, as the consumer `timer:SAGA/NAME` at the event that set it.
+/// A failing timer or branch, as the consumer `timer:NAME` at the event that set it.
 fn timer_work(key: &Key<Timer>, timer: Timer) -> Option<ParkedWork> {
-    let version = timer.version();
+    let version = timer.set_by.version;
     let pending = timer.pending?;
     let parked = ParkedAt {
         version,
@@ -150,10 +150,16 @@ impl ParkedAdmin {
         Ok(work_in(ParkedStream { name: self.log.name_of(stream), positions }))
     }
 
-    /// Tries a stream's parked consumers and failing timers now, in this process, and gives those that still fail.
+    /// Tries a stream's parked or waiting consumers and failing timers now, in this process, and gives those that still fail.
     pub async fn retry_parked(&self, stream: &StreamId, deadline: Instant) -> Result<Vec<ParkedWork>, Error> {
         // Retrying a mistyped name would park it.
         self.parked_on(stream).await?;
+        let cut_pauses = |positions: &mut Positions| {
+            let before = positions.parked.clone();
+            positions.parked.values_mut().for_each(|parked| parked.retry.cut_its_pause(self.aws.now()));
+            positions.parked != before
+        };
+        self.positions.update(stream, cut_pauses).await?;
         let deadline = Deadline::at(deadline);
         deadline.finish(Box::pin(self.parking.retry(stream, Thoroughness::Thorough, Lane::Any, deadline))).await?;
         let timers = deadline.finish(Box::pin(self.timers.retry_failing(stream, deadline))).await?;

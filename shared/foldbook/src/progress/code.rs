@@ -7,11 +7,12 @@
 use super::{
     consumer_id::GenerationId,
     finding::{Finding, StoppedPart},
-    followers::{FollowerId, Starts, earlier_by},
+    followers::{FollowerId, Starts},
     generations::{Generations, Live, RowShape, ViewCode},
     manifest::Deploy,
     registry::{Registry, Scope},
 };
+use crate::encoding::earlier_by;
 use crate::encoding::{json_text, short_hash};
 use foldbook_core::{
     Timestamp,

@@ -1,6 +1,7 @@
 //! Sagas, effects and publishers: the consumers whose work must not be done twice, and so have a time at which they start.
 
 use super::consumer_id::ConsumerId;
+use crate::encoding::earlier_by;
 use foldbook_core::{
     Timestamp,
     erased::{Domain, EffectDef, PublisherDef, SagaDef},
@@ -94,10 +95,6 @@ impl FollowerId {
         };
         format!("the {kind} {}", self.name())
     }
-}
-
-pub(super) fn earlier_by(time: Timestamp, span: Duration) -> Timestamp {
-    Timestamp::default() + time.since(Timestamp::default() + span)
 }
 
 impl From<String> for FollowerId {

@@ -1,6 +1,6 @@
 //! Reading and writing streams' positions.
 
-use super::positions::{PARKED, Positions};
+use super::positions::{PARKED, Parked, Positions};
 use crate::{
     aws::{Key, PlannedWrite, Records, Revised, Revision, all_of},
     failure::Result,
@@ -73,12 +73,20 @@ impl PositionRecords {
 
     /// The consumers that are stuck, on up to `limit` streams, by name. One that only waits for a worker is not.
     pub async fn parked(&self, now: Timestamp, limit: usize) -> Result<Vec<ParkedStream>> {
+        self.parked_where(limit, |parked| parked.is_stuck(now)).await
+    }
+
+    pub async fn parked_where(
+        &self,
+        limit: usize,
+        is_wanted: impl Fn(&Parked) -> bool + Sync,
+    ) -> Result<Vec<ParkedStream>> {
         let mut found = Vec::new();
         for keys in self.records.waiting::<Positions>(PARKED, limit.max(WAITING_READ)).await?.chunks(READ_AT_ONCE) {
             if found.len() >= limit {
                 break;
             }
-            let reads = keys.iter().map(|key| self.stuck(key, now).boxed());
+            let reads = keys.iter().map(|key| self.wanted(key, &is_wanted).boxed());
             found.extend(all_of(reads.collect()).await?.into_iter().flatten());
         }
         found.truncate(limit);
@@ -86,10 +94,10 @@ impl PositionRecords {
         Ok(found)
     }
 
-    async fn stuck(&self, key: &Key<Positions>, now: Timestamp) -> Result<Option<ParkedStream>> {
+    async fn wanted(&self, key: &Key<Positions>, is_wanted: impl Fn(&Parked) -> bool) -> Result<Option<ParkedStream>> {
         let mut positions = self.records.get(key).await?.unwrap_or_default();
         let name = key.stream()?;
-        positions.parked.retain(|_, parked| parked.is_stuck(now));
+        positions.parked.retain(|_, parked| is_wanted(parked));
         Ok((!positions.parked.is_empty()).then_some(ParkedStream { name, positions }))
     }
 }

@@ -4,6 +4,7 @@ use super::{consumer_id::ConsumerId, sent::SentStep, stepped::Stepped};
 use crate::{
     aws::{Export, Queue, Record, RecordKind, Table, Waiting},
     encoding::UnknownFields,
+    failure::Failure,
     log::{Commit, Hash, Head},
     work::{OVERDUE_AFTER, Retry},
 };
@@ -75,11 +76,14 @@ pub(crate) struct Partly {
     /// The steps that a saga or an effect has sent for a later event.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sent: Vec<SentStep>,
+    /// How many of an effect's calls for that event have given no answer.
+    #[serde(default)]
+    pub failed_calls: u32,
 }
 
 impl Partly {
     pub fn new(commit: Position, through: Version) -> Self {
-        Self { commit, through, sent: Vec::new() }
+        Self { commit, through, sent: Vec::new(), failed_calls: 0 }
     }
 }
 
@@ -128,7 +132,7 @@ pub(crate) enum WaitState {
     Unattended,
     /// A worker is at it.
     Claimed,
-    /// It has failed, and its next try is not due.
+    /// It has failed or has to wait, and its next try is not due.
     BackingOff,
     /// It has failed, and its next try is due.
     Due,
@@ -138,6 +142,7 @@ impl Parked {
     pub fn state(&self, now: Timestamp) -> WaitState {
         match (self.retry.has_failed(), self.retry.is_due(now)) {
             _ if self.claimed_until.is_some_and(|until| now < until) => WaitState::Claimed,
+            _ if self.waits(now) => WaitState::BackingOff,
             (false, false) => WaitState::Queued,
             (false, true) => WaitState::Unattended,
             (true, false) => WaitState::BackingOff,
@@ -145,9 +150,14 @@ impl Parked {
         }
     }
 
-    /// What it has failed with, or else that it waits for a worker.
+    /// Whether it was told "not yet" or has asked for a delay, and that time has not passed.
+    pub fn waits(&self, now: Timestamp) -> bool {
+        self.retry.last_wait().is_some_and(|wait| now < wait.until)
+    }
+
+    /// What it has failed with or waits for, or else that it waits for a worker.
     pub fn cause(&self) -> &str {
-        self.retry.error().unwrap_or(WAITS)
+        self.retry.reason().unwrap_or(WAITS)
     }
 
     /// A worker that gets on has left any failure behind, and is only as late as the event that it has come to.
@@ -162,7 +172,8 @@ impl Parked {
 
     /// Whether an operator should hear of it.
     pub fn is_stuck(&self, now: Timestamp) -> bool {
-        self.retry.has_failed() || now.since(self.since) > OVERDUE_AFTER
+        let expected = self.retry.last_wait().map_or(self.since, |wait| wait.until.max(self.since));
+        self.retry.has_failed() || now.since(expected) > OVERDUE_AFTER
     }
 }
 
@@ -264,6 +275,11 @@ impl Positions {
         self.parked.get(consumer)?.partly.clone()
     }
 
+    /// The last event whose work a consumer has done.
+    pub fn done_through(&self, consumer: &ConsumerId) -> Version {
+        self.of(consumer).version.max(self.partly(consumer).map_or(Version::ZERO, |partly| partly.through))
+    }
+
     /// Moves a shared view on, with the sum of the hashes of the events that it passes.
     pub fn advance_shared(&mut self, view: &ConsumerId, to: Position, sum: u32) {
         let after = self.of(view).version;
@@ -293,9 +309,9 @@ impl Positions {
     /// Moves a waiting consumer on inside the commit that comes next for it.
     pub fn advance_partly(&mut self, consumer: &ConsumerId, to: Partly) {
         let at = self.of(consumer).version;
-        let reach = |partly: &Partly| (partly.through.max(at), partly.sent.len());
+        let reach = |partly: &Partly| (partly.through.max(at), partly.failed_calls, partly.sent.len());
         let stored = self.partly(consumer).filter(|stored| stored.commit == to.commit);
-        let is_stale = to.commit.version <= at || stored.as_ref().map_or((at, 0), reach) >= reach(&to);
+        let is_stale = to.commit.version <= at || stored.as_ref().map_or((at, 0, 0), reach) >= reach(&to);
         if let Some(parked) = self.parked.get_mut(consumer).filter(|_| !is_stale) {
             parked.partly = Some(to);
         }
@@ -305,6 +321,13 @@ impl Positions {
     pub fn park(&mut self, consumer: &ConsumerId, error: &impl ToString, now: Timestamp) {
         let parked = self.wait(consumer, now);
         parked.retry.fail(error, now);
+        parked.claimed_until = None;
+    }
+
+    /// The same after a try that may merely have to wait.
+    pub fn put_off(&mut self, consumer: &ConsumerId, failure: &Failure, now: Timestamp) {
+        let parked = self.wait(consumer, now);
+        parked.retry.put_off(failure, now);
         parked.claimed_until = None;
     }
 
@@ -322,10 +345,10 @@ impl Positions {
         parked
     }
 
-    /// Takes a waiting consumer for a worker, unless another has it. Says whether it did.
+    /// Takes a waiting consumer for a worker, unless another has it or it has to wait. Says whether it did.
     pub fn claim(&mut self, consumer: &ConsumerId, now: Timestamp, until: Timestamp) -> bool {
-        let Some(parked) = self.parked.get_mut(consumer).filter(|parked| parked.state(now) != WaitState::Claimed)
-        else {
+        let is_free = |parked: &&mut Parked| parked.state(now) != WaitState::Claimed && !parked.waits(now);
+        let Some(parked) = self.parked.get_mut(consumer).filter(is_free) else {
             return false;
         };
         parked.claimed_until = Some(until);

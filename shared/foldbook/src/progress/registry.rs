@@ -13,7 +13,7 @@ use crate::{
     encoding::UnknownFields,
     migrate::{Format, registry_to_read, registry_to_store},
 };
-use foldbook_core::{Tenant, Timestamp};
+use foldbook_core::{Schedule, Tenant, Timestamp};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
@@ -70,6 +70,9 @@ pub(crate) struct Registry {
     /// Those of them that code has run without, as after a rollback. They may have missed events.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub absent: BTreeSet<FollowerId>,
+    /// The app's own schedules, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub schedules: BTreeMap<String, KnownSchedule>,
     /// Only format 2 has set it, for an import that did not finish. No tenant's side effects run until one does.
     pub importing: bool,
     /// While set, nothing is added to the feed. Whoever ends the pause marks the feed as incomplete, and a job fills it.
@@ -77,6 +80,13 @@ pub(crate) struct Registry {
     pub feed_is_paused: bool,
     #[serde(flatten)]
     unknown: UnknownFields,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct KnownSchedule {
+    pub schedule: Schedule,
+    /// At this occurrence, the tenants that are new get it too.
+    pub next: Timestamp,
 }
 
 impl Serialize for Registry {

@@ -3,9 +3,10 @@
 //! Its key derives from its name, and holds in one stream. Code that goes on with another name or stream for it would
 //! have it take effect again.
 
+use crate::commands::Wait;
 use foldbook_core::{
     Refusal, StreamId,
-    erased::{Action, NamedStep},
+    erased::{NamedStep, StepPlan},
 };
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +23,13 @@ pub(crate) struct SentStep {
     pub refusal: Option<Refusal>,
 }
 
+/// What the earlier tries of one piece of work have left.
+pub(crate) struct EarlierTries<'a> {
+    /// It gets each further step.
+    pub sent: &'a mut Vec<SentStep>,
+    pub last_wait: Option<&'a Wait>,
+}
+
 impl SentStep {
     /// One of an effect or a message, which end at a refusal.
     pub fn accepted(event: u64, name: String, stream: StreamId) -> Self {
@@ -29,8 +37,8 @@ impl SentStep {
     }
 
     /// Fails unless today's steps for one event have all that earlier tries have sent for it.
-    pub fn require_all(sent: &[Self], event: u64, steps: &[NamedStep]) -> Result<(), String> {
-        sent.iter().filter(|sent| sent.event == event).try_for_each(|sent| sent.require_among(steps))
+    pub fn require_all(sent: &[Self], event: u64, plan: &StepPlan) -> Result<(), String> {
+        sent.iter().filter(|sent| sent.event == event).try_for_each(|sent| sent.require_among(plan))
     }
 
     pub fn add_to(self, sent: &mut Vec<Self>) {
@@ -40,10 +48,11 @@ impl SentStep {
     }
 
     /// Fails unless one of today's steps is this one.
-    pub fn require_among(&self, steps: &[NamedStep]) -> Result<(), String> {
-        let is_it = |step: &NamedStep| matches!(&step.action, Action::Send(order) if step.name == self.name && order.stream == self.stream);
+    pub fn require_among(&self, plan: &StepPlan) -> Result<(), String> {
+        let is_it =
+            |step: &NamedStep| step.name == self.name && step.order().is_some_and(|order| order.stream == self.stream);
         let gone =
             || format!("its step {:?} has been sent to {}, and this code has no such step", self.name, self.stream);
-        steps.iter().any(is_it).then_some(()).ok_or_else(gone)
+        plan.all().any(is_it).then_some(()).ok_or_else(gone)
     }
 }

@@ -1,21 +1,27 @@
 //! Making an effect's call, and running the steps that it answers with.
 
 use super::{
+    plans::run_plan,
     refusals::Refusals,
     slots::{SlotRequest, Slots},
+    timer::{OwnerKind, SetBy, TimerOwner},
+    timers::Timers,
 };
 use crate::{
-    aws::{Deadline, SettingStore, SettingsOf},
-    commands::{Commands, Step, StepSender, Trace},
+    aws::{Aws, Deadline, SettingStore, SettingsOf},
+    commands::{Commands, Step, StepSender, Trace, Wait},
     encoding::derived_id,
     failure::{Failure, Result},
     handles::Handles,
     log::Commit,
-    progress::{FollowerId, GenerationId, Registry, SentStep, Stop},
+    progress::{EarlierTries, FollowerId, GenerationId, Registry, SentStep, Stop},
     vault::Vault,
     work::Lane,
 };
-use foldbook_core::erased::{self, Action, EffectDef, EffectInput, Folded, Occurrence, panic_text};
+use foldbook_core::{
+    Refusal,
+    erased::{Action, CallFailure, EffectDef, EffectInput, Folded, NamedStep, Occurrence, StepPlan, panic_text},
+};
 use futures::FutureExt;
 use std::{any::Any, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
@@ -61,7 +67,18 @@ pub(crate) fn call_key(effect: &str, cause: &Commit, event: u64, generation: u32
     derived_id(&[&cause.id, &event.to_be_bytes(), sender.as_bytes(), &generation.to_be_bytes()])
 }
 
+/// The commit that a consumer is working on, and the terms on which it does.
+#[derive(Clone, Copy)]
+pub(crate) struct CommitInHand<'a> {
+    pub cause: &'a Commit,
+    pub trace: &'a Trace,
+    pub lane: Lane,
+    pub deadline: Deadline,
+}
+
 pub(crate) struct Effects {
+    aws: Arc<Aws>,
+    timers: Timers,
     commands: Arc<Commands>,
     vault: Arc<Vault>,
     settings: Arc<SettingStore>,
@@ -72,6 +89,8 @@ pub(crate) struct Effects {
 impl Effects {
     pub fn new(handles: &Handles) -> Self {
         Self {
+            aws: handles.aws.clone(),
+            timers: Timers::new(handles),
             commands: handles.commands.clone(),
             vault: handles.vault.clone(),
             settings: handles.settings.clone(),
@@ -83,18 +102,17 @@ impl Effects {
     /// Makes the call once there is a slot for it, if there is still time for all of it.
     pub async fn call_in_turn(
         &self,
-        cause: &Commit,
-        trace: &Trace,
         call: EffectCall<'_>,
-        sent: &mut Vec<SentStep>,
-        lane: Lane,
-        deadline: Deadline,
+        in_hand: CommitInHand<'_>,
+        tries: EarlierTries<'_>,
+        failed_calls: &mut u32,
     ) -> Result<(), Stop> {
+        let CommitInHand { cause, lane, deadline, .. } = in_hand;
         let EffectDef { stored_name, timeout, max_concurrency, .. } = *call.effect;
         let time_to_spare = deadline.hard.saturating_duration_since(Instant::now()).checked_sub(timeout);
         let time_to_spare = time_to_spare.ok_or_else(|| Stop::Later(Failure::out_of_time()))?;
         let Some(slots) = max_concurrency else {
-            return self.call(cause, trace, call, sent).await.map_err(Stop::Failed);
+            return self.call(call, in_hand, tries, failed_calls).await.map_err(Stop::Failed);
         };
         let patience = if lane == Lane::Worker { WORKERS_PATIENCE } else { deadline.time_left() };
         let request = SlotRequest {
@@ -106,43 +124,78 @@ impl Effects {
             give_up_in_line: Instant::now() + deadline.time_left().min(time_to_spare),
         };
         let slot = self.slots.take(&request).await?;
-        let called = self.call(cause, trace, call, sent).await;
+        let called = self.call(call, in_hand, tries, failed_calls).await;
         self.slots.give_back(slot).await;
         called.map_err(Stop::Failed)
     }
 
     async fn call(
         &self,
-        cause: &Commit,
-        trace: &Trace,
         EffectCall { effect, mut input }: EffectCall<'_>,
-        sent: &mut Vec<SentStep>,
+        CommitInHand { cause, trace, .. }: CommitInHand<'_>,
+        tries: EarlierTries<'_>,
+        failed_calls: &mut u32,
     ) -> Result<()> {
-        let sender = StepSender::Effect(effect.stored_name);
-        let event = input.event.version.get();
-        let key = call_key(effect.stored_name, cause, event, input.generation);
-        input.key = key.clone();
+        let version = input.event.version;
+        let key = &call_key(effect.stored_name, cause, version.get(), input.generation);
+        input.key.clone_from(key);
+        input.attempt = failed_calls.saturating_add(1);
+        input.time = self.aws.now();
         input.traceparent.clone_from(&trace.traceparent);
         input.tracestate.clone_from(&trace.tracestate);
         let mut opener = self.vault.opener();
         input.event.data = opener.unseal(&input.event.data).await?;
         input.state = opener.unseal(&input.state).await?;
 
-        let running = (effect.run)(input, self.settings.settings(SettingsOf::Effects));
-        let steps = run_within(effect.timeout, running).await?;
-        SentStep::require_all(sent, event, &steps).map_err(Failure::fault)?;
-        for erased::NamedStep { name, action } in steps {
-            let (Action::Send(order), None) = (action, effect.replayable) else {
-                return Err(Failure::fault("an effect may only send commands, and a replayable one not even those"));
-            };
-            let identity = [key.as_bytes(), name.as_bytes()];
-            let step = Step { sender, identity: &identity, order: &order, trace: trace.clone() };
-            if let Some(refusal) = self.commands.run_step(&step).await? {
-                return self.refusals.keep(&step, &name, &cause.stream, cause.time, refusal).await;
-            }
-            SentStep::accepted(event, name, order.stream).add_to(sent);
+        let plan = self.answer(effect, input, tries.last_wait, failed_calls).await?;
+        if effect.replayable.is_some() && !plan.is_empty() {
+            return Err(Failure::fault("a replayable effect may return no steps"));
         }
-        Ok(())
+        SentStep::require_all(tries.sent, version.get(), &plan).map_err(Failure::fault)?;
+        let set_by = SetBy { time: cause.time, version, refusals: 0 };
+        let owner =
+            &TimerOwner { kind: OwnerKind::Effect, name: effect.stored_name, stream: &cause.stream, set_by, trace };
+        let last_wait = tries.last_wait;
+        let run = |step| self.run_step(step, key, owner, last_wait).boxed();
+        run_plan(&self.aws, &plan, version.get(), tries, &run).await.map(drop)
+    }
+
+    /// Counts only a call that has itself given no answer. One that has taken effect must not be given up for its steps.
+    async fn answer(
+        &self,
+        effect: &EffectDef,
+        input: EffectInput,
+        last_wait: Option<&Wait>,
+        failed_calls: &mut u32,
+    ) -> Result<StepPlan> {
+        let key = input.key.clone();
+        let waited = Wait::so_far(last_wait, &key, input.time);
+        let running = (effect.run)(input, self.settings.settings(SettingsOf::Effects));
+        let failure = match run_within(effect.timeout, running.map(Ok)).await {
+            Ok(Ok(plan)) => return Ok(plan),
+            Ok(Err(CallFailure::Mistake(cause))) => return Err(Failure::inner(cause)),
+            Ok(Err(CallFailure::Failed(cause))) => Failure::inner(cause),
+            Ok(Err(CallFailure::TryAgain(asked))) => Wait::asked_for(asked, &key, waited, self.aws.now()).into(),
+            Err(failure) => failure,
+        };
+        *failed_calls = failed_calls.saturating_add(1);
+        Err(failure)
+    }
+
+    async fn run_step(
+        &self,
+        named: &NamedStep,
+        call_key: &str,
+        owner: &TimerOwner<'_>,
+        last_wait: Option<&Wait>,
+    ) -> Result<Option<Refusal>> {
+        let Action::Send(order) = &named.action else { return self.timers.set(owner, named).await.map(|()| None) };
+        let identity = &[call_key.as_bytes(), named.name.as_bytes()];
+        let sender = StepSender::Effect(owner.name);
+        let step = Step { sender, identity, order, trace: owner.trace.clone(), scheduled: None, last_wait };
+        let Some(refusal) = self.commands.run_step(&step).await? else { return Ok(None) };
+        self.refusals.keep(&step, &named.name, owner.stream, owner.set_by.time, refusal.clone()).await?;
+        Ok(Some(refusal))
     }
 }
 

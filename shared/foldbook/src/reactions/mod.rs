@@ -1,12 +1,23 @@
-//! What the app does because of an event: sagas' steps, effects' calls and timers.
+//! What the app does because of an event: sagas' steps and branches, effects' calls, and timers.
 
 mod effects;
+mod interventions;
+mod plans;
+mod reaction;
 mod refusals;
+mod repeats;
 mod sagas;
 mod slots;
+mod timer;
 mod timers;
 
-pub(crate) use effects::{EffectCall, Effects, call_key, run_within};
+pub(crate) use effects::{CommitInHand, EffectCall, Effects, call_key, run_within};
+pub use interventions::TimerAction;
+pub(crate) use interventions::{Intervention, Interventions};
+pub(crate) use plans::run_plan;
+pub(crate) use reaction::{Reaction, step_identity};
 pub(crate) use refusals::{Refusals, StepRefusal};
-pub(crate) use sagas::{Reaction, Sagas, step_identity};
-pub(crate) use timers::{Timer, Timers, Unfired};
+pub(crate) use repeats::Repeats;
+pub(crate) use sagas::Sagas;
+pub(crate) use timer::{BranchEvent, OwnerKind, SetBy, TimedCommand, Timer, TimerOwner};
+pub(crate) use timers::{Timers, Unfired};

@@ -1,199 +1,248 @@
 //! Running a saga's steps, each once.
+//!
+//! A step outside the branches that fails or has to wait holds the saga up on its stream. A branch is *set aside*
+//! instead: it becomes a timer of its saga, which goes on. The saga's position passes an event only when each of its
+//! branches has ended or is set aside, so whoever runs a later event's branch of that name finds the timer, and waits behind it.
 
 use super::{
+    reaction::{Reaction, StepsLeft, step_identity},
     refusals::Refusals,
-    timers::{Scheduled, SetBy, Timer, Timers},
+    timer::{BranchEvent, OwnerKind, SetBy, Timer, TimerOwner},
+    timers::Timers,
 };
 use crate::{
-    commands::{Commands, Step, StepOutcome, StepSender, Trace},
+    aws::{Aws, Key, all_of},
+    commands::{Commands, Step, StepOutcome, StepSender, Trace, Wait},
     failure::{Failure, Result},
     handles::Handles,
-    log::Commit,
-    progress::{FollowerId, Registry, SentStep},
+    log::{Commit, Log},
+    progress::{ConsumerId, EarlierTries, PositionRecords, Registry, SentStep, Stepped},
+    streams::{Evolved, Past, Streams, evolve, failed_at},
 };
 use foldbook_core::{
-    StreamId, Version,
-    erased::{self, Action, Folded, Occurrence, SagaDef},
+    Refusal, StreamId, Version,
+    erased::{Action, SagaDef},
 };
-use std::{any::Any, collections::VecDeque, sync::Arc};
+use futures::FutureExt;
+use std::{sync::Arc, time::Duration};
+use tokio::time::timeout;
 
-/// How many refusals in a row a saga may answer with further steps.
-const MAX_COMPENSATIONS: usize = 8;
+/// A branch that takes longer, as when its stream is throttled, is set aside.
+const BRANCH_TURN: Duration = Duration::from_secs(5);
 
-/// A saga's steps for one event, with what it needs if one is refused.
-pub(crate) struct Reaction<'a> {
-    saga: &'a SagaDef,
-    version: Version,
-    steps: Vec<erased::NamedStep>,
-    event: Arc<dyn Any + Send + Sync>,
-    state: Box<dyn Folded>,
+/// A reaction, and the commit that it is to.
+#[derive(Clone, Copy)]
+struct Reacting<'a> {
+    reaction: &'a Reaction<'a>,
+    cause: &'a Commit,
+    trace: &'a Trace,
 }
 
-impl<'a> Reaction<'a> {
-    /// None if the saga has nothing to do for this event.
-    pub fn to(
-        saga: &'a SagaDef,
-        registry: &Registry,
-        at: Occurrence<'_>,
-        event: &Arc<dyn Any + Send + Sync>,
-        state: &dyn Folded,
-    ) -> Result<Option<Self>, String> {
-        let steps = (saga.react)(&**event, state.state())?;
-        if steps.is_empty() || !registry.should_act(&FollowerId::saga(saga), saga.since, at.time) {
-            return Ok(None);
-        }
-        Ok(Some(Self { saga, version: at.version, steps, event: event.clone(), state: state.duplicate() }))
+impl Reacting<'_> {
+    fn owner(&self, left: &StepsLeft) -> TimerOwner<'_> {
+        let Self { reaction, cause, trace } = *self;
+        let set_by = SetBy { time: cause.time, version: reaction.version, refusals: left.refused.len() };
+        TimerOwner { kind: OwnerKind::Saga, name: reaction.saga.stored_name, stream: &cause.stream, set_by, trace }
     }
 
-    /// Fails unless it has each step that earlier tries have sent for its event. It makes no call.
-    pub fn require_sent(&self, sent: &[SentStep]) -> Result<(), String> {
-        let mut steps = self.steps.clone();
-        for refusals in 0..=MAX_COMPENSATIONS {
-            let own = || sent.iter().filter(|step| step.event == self.version.get() && step.after_refusals == refusals);
-            own().try_for_each(|step| step.require_among(&steps))?;
-            let Some((name, refusal)) = own().find_map(|step| Some((&step.name, step.refusal.as_ref()?))) else {
-                break;
-            };
-            steps = (self.saga.refused)(name, refusal, &*self.event, self.state.state())?.unwrap_or_default();
-        }
-        Ok(())
+    fn identity(&self, left: &StepsLeft, step: &str) -> [Vec<u8>; 5] {
+        step_identity(self.reaction.saga, self.cause, self.reaction.version, &left.refused, step)
     }
-
-    /// The name and the stream of each command that it sends.
-    pub fn sends(&self) -> impl Iterator<Item = (&str, &StreamId)> {
-        self.steps.iter().filter_map(|step| match &step.action {
-            Action::Send(order) => Some((step.name.as_str(), &order.stream)),
-            Action::SetTimer(..) | Action::CancelTimer => None,
-        })
-    }
-
-    /// The names of the timers that it sets.
-    pub fn timers(&self) -> impl Iterator<Item = &str> {
-        self.steps.iter().filter(|step| matches!(step.action, Action::SetTimer(..))).map(|step| step.name.as_str())
-    }
-}
-
-/// The names of the `refused` steps that led here are a part of it, so a compensation may reuse a step's name.
-pub(crate) fn step_identity(
-    saga: &SagaDef,
-    cause: &Commit,
-    version: Version,
-    refused: &[String],
-    name: &str,
-) -> [Vec<u8>; 5] {
-    let sender = StepSender::Saga(saga.stored_name).to_string();
-    [cause.id.into(), version.get().to_be_bytes().into(), sender.into(), refused.join("\0").into(), name.into()]
 }
 
 pub(crate) struct Sagas {
+    aws: Arc<Aws>,
+    log: Log,
+    streams: Arc<Streams>,
     commands: Arc<Commands>,
+    positions: PositionRecords,
     timers: Timers,
     refusals: Refusals,
 }
 
 impl Sagas {
     pub fn new(handles: &Handles) -> Self {
-        Self { commands: handles.commands.clone(), timers: Timers::new(handles), refusals: Refusals::new(handles) }
+        Self {
+            aws: handles.aws.clone(),
+            log: handles.log.clone(),
+            streams: handles.streams.clone(),
+            commands: handles.commands.clone(),
+            positions: handles.positions.clone(),
+            timers: Timers::new(handles),
+            refusals: Refusals::new(handles),
+        }
     }
 
-    /// Runs the steps in order. When one is refused, the saga's answer to that replaces those that are left.
-    /// `sent` has those of earlier tries, and gets each further one.
+    /// Runs the steps in order, and then the branches side by side.
     pub async fn react(
         &self,
         cause: &Commit,
         trace: &Trace,
-        reaction: Reaction<'_>,
-        sent: &mut Vec<SentStep>,
+        reaction: &Reaction<'_>,
+        tries: EarlierTries<'_>,
     ) -> Result<()> {
-        reaction.require_sent(sent).map_err(Failure::fault)?;
-        let Reaction { saga, version, steps, event, state } = reaction;
-        let sender = StepSender::Saga(saga.stored_name);
-        let mut steps = VecDeque::from(steps);
-        let mut refused: Vec<String> = Vec::new();
-        while let Some(erased::NamedStep { name, action }) = steps.pop_front() {
-            let set_by = SetBy { time: cause.time, version, refusals: refused.len() };
-            let order = match action {
-                Action::Send(order) => order,
-                Action::SetTimer(due, order) => {
-                    self.timers
-                        .set(
-                            saga.stored_name,
-                            &name,
-                            cause,
-                            set_by,
-                            Some(Scheduled { due, order, trace: trace.clone() }),
-                        )
-                        .await?;
-                    continue;
-                }
-                Action::CancelTimer => {
-                    self.timers.set(saga.stored_name, &name, cause, set_by, None).await?;
-                    continue;
-                }
+        reaction.require_sent(tries.sent).map_err(Failure::fault)?;
+        let reacting = Reacting { reaction, cause, trace };
+        let Some(done) = self.run(reacting, reaction.start(), tries).await? else { return Ok(()) };
+        all_of(done.branches().map(|branch| self.start_branch(reacting, branch).boxed()).collect()).await.map(drop)
+    }
+
+    /// When a step is refused, the saga's answer to that replaces those that are left. Gives the steps that have run
+    /// to their end, unless a refusal got no answer.
+    async fn run(
+        &self,
+        reacting: Reacting<'_>,
+        mut left: StepsLeft,
+        mut tries: EarlierTries<'_>,
+    ) -> Result<Option<StepsLeft>> {
+        let mut next = 0;
+        while let Some(named) = left.plan.steps.get(next) {
+            next += 1;
+            let Action::Send(order) = &named.action else {
+                self.timers.set(&reacting.owner(&left), named).await?;
+                continue;
             };
-            let identity = step_identity(saga, cause, version, &refused, &name);
-            let identity = identity.each_ref().map(Vec::as_slice);
-            let step = Step { sender, identity: &identity, order: &order, trace: trace.clone() };
-            let refusal = self.commands.run_step(&step).await?;
-            let stream = order.stream.clone();
-            SentStep {
-                event: version.get(),
-                name: name.clone(),
-                stream,
-                after_refusals: refused.len(),
-                refusal: refusal.clone(),
+            let Reacting { reaction, cause, trace } = reacting;
+            let identity = reacting.identity(&left, &named.name);
+            let step = Step {
+                sender: StepSender::Saga(reaction.saga.stored_name),
+                identity: &identity.each_ref().map(Vec::as_slice),
+                order,
+                trace: trace.clone(),
+                scheduled: None,
+                last_wait: tries.last_wait,
+            };
+            let Some(refusal) = self.send(&step, &named.name, reacting.owner(&left).set_by, &mut tries).await? else {
+                continue;
+            };
+            match reaction.after_refusal(&left, &named.name, &refusal).map_err(Failure::inner)? {
+                Some(answer) => (left, next) = (answer, 0),
+                None => {
+                    return self
+                        .refusals
+                        .keep(&step, &named.name, &cause.stream, cause.time, refusal)
+                        .await
+                        .map(|()| None);
+                }
             }
-            .add_to(sent);
-            let Some(refusal) = refusal else { continue };
-            if refused.len() == MAX_COMPENSATIONS {
-                return Err(
-                    Failure::fault(format!("over {MAX_COMPENSATIONS} steps in a row were refused")).because(refusal)
-                );
-            }
-            match (saga.refused)(&name, &refusal, &*event, state.state()).map_err(Failure::inner)? {
-                Some(answer) => steps = answer.into(),
-                None => return self.refusals.keep(&step, &name, &cause.stream, cause.time, refusal).await,
-            }
-            refused.push(name);
         }
-        Ok(())
+        Ok(Some(left))
+    }
+
+    async fn send(
+        &self,
+        step: &Step<'_>,
+        name: &str,
+        of: SetBy,
+        tries: &mut EarlierTries<'_>,
+    ) -> Result<Option<Refusal>> {
+        let refusal = self.commands.run_step(step).await?;
+        let sent = SentStep::accepted(of.version.get(), name.into(), step.order.stream.clone());
+        SentStep { after_refusals: of.refusals, refusal: refusal.clone(), ..sent }.add_to(tries.sent);
+        Ok(refusal)
+    }
+
+    /// What this code's saga does for one stored event, with that event's commit. None if that is nothing.
+    pub async fn reaction_at<'s>(
+        &self,
+        saga: &'s SagaDef,
+        stream: &StreamId,
+        version: Version,
+    ) -> Result<Option<(Commit, Reaction<'s>)>> {
+        let before = Past::Version(Version::new(version.get().saturating_sub(1)));
+        let mut state = self.streams.state_at(stream, before).await?.folded;
+        let Some(commit) = self.log.commit_holding(stream, version).await? else { return Ok(None) };
+        let mut reaction = None;
+        evolve(
+            &mut *state,
+            commit.occurrences().filter(|at| at.version == version),
+            |Evolved { at, event, state }| {
+                reaction =
+                    Reaction::to(saga, &Registry::default(), at, &Arc::from(event), state).map_err(failed_at(at))?;
+                Ok(())
+            },
+        )?;
+        Ok(reaction.map(|reaction| (commit, reaction)))
+    }
+}
+
+/// Branches.
+impl Sagas {
+    /// Fails only if the branch can neither end nor be set aside.
+    async fn start_branch(&self, reacting: Reacting<'_>, left: StepsLeft) -> Result<()> {
+        let owner = &reacting.owner(&left);
+        let key = &Timer::key_of_branch(owner.stream, owner.name, left.branch.as_deref().unwrap_or_default());
+        let stored = self.timers.get(key).await?.record;
+        if stored.as_ref().is_some_and(|timer| timer.has_taken_over(owner.set_by)) {
+            return Ok(());
+        }
+        let mut event = BranchEvent::new(owner.set_by, left.refused.clone(), self.aws.now());
+        let mut failure = None;
+        if !stored.is_some_and(|timer| timer.waits_before(owner.set_by)) {
+            let tries = EarlierTries { sent: &mut event.sent, last_wait: None };
+            match timeout(BRANCH_TURN, self.run(reacting, left, tries)).await {
+                Ok(Ok(_)) => return Ok(()),
+                Ok(Err(cause)) => failure = Some(cause),
+                Err(_) => {}
+            }
+        }
+        event.set_aside = self.aws.now();
+        self.timers.set_aside(key, owner, &event, failure.as_ref()).await
+    }
+
+    /// Tries a branch that was set aside, for one event. `event` gets the further steps that it sends.
+    pub async fn resume_branch(
+        &self,
+        saga: &SagaDef,
+        key: &Key<Timer>,
+        stream: &StreamId,
+        event: &mut BranchEvent,
+        last_wait: Option<&Wait>,
+    ) -> Result<()> {
+        let SetBy { time, version, .. } = event.set_by;
+        let found = self.reaction_at(saga, stream, version).await?.filter(|(cause, _)| cause.time == time);
+        let (cause, reaction) =
+            &found.ok_or_else(|| Failure::fault(format!("this code has no step for version {version}")))?;
+        let left = reaction.branch(Timer::name_in(key), event).map_err(Failure::fault)?;
+        let reacting = Reacting { reaction, cause, trace: &Trace::after(cause) };
+        self.run(reacting, left, EarlierTries { sent: &mut event.sent, last_wait }).await?;
+        // A restore may lose these steps. The saga must then go back to their event.
+        let noting = self.positions.update(stream, |positions| {
+            positions.note_steps(&ConsumerId::Saga(saga.stored_name.into()), Stepped::new(cause, self.aws.now(), None));
+            true
+        });
+        noting.await.map(drop)
     }
 }
 
 /// After a restore.
 impl Sagas {
     /// What a reaction has made of one timer, by the answers that its steps have had. It sends nothing.
-    pub async fn timer_after(&self, cause: &Commit, reaction: Reaction<'_>, timer: &str) -> Result<Option<Timer>> {
-        let Reaction { saga, version, steps, event, state } = reaction;
-        let mut steps = VecDeque::from(steps);
-        let mut refused: Vec<String> = Vec::new();
+    pub async fn timer_after(&self, cause: &Commit, reaction: &Reaction<'_>, timer: &str) -> Result<Option<Timer>> {
+        let reacting = Reacting { reaction, cause, trace: &Trace::after(cause) };
         let mut last = None;
-        while let Some(erased::NamedStep { name, action }) = steps.pop_front() {
-            let set_by = SetBy { time: cause.time, version, refusals: refused.len() };
-            match action {
-                Action::SetTimer(due, order) if name == timer => {
-                    last = Some((set_by, Some(Scheduled { due, order, trace: Trace::after(cause) })));
-                }
-                Action::CancelTimer if name == timer => last = Some((set_by, None)),
-                Action::SetTimer(..) | Action::CancelTimer => {}
-                Action::Send(order) => {
-                    let identity = step_identity(saga, cause, version, &refused, &name);
-                    match self.commands.recorded_outcome(&order.stream, &identity.each_ref().map(Vec::as_slice)).await?
-                    {
-                        Some(StepOutcome::Accepted) => {}
-                        Some(StepOutcome::Refused(refusal)) if refused.len() < MAX_COMPENSATIONS => {
-                            let answer =
-                                (saga.refused)(&name, &refusal, &*event, state.state()).map_err(Failure::inner)?;
-                            steps = answer.unwrap_or_default().into();
-                            refused.push(name);
-                        }
-                        // The saga has yet to come here, and does the rest itself.
-                        _ => break,
+        let mut lists = vec![reaction.start()];
+        'lists: while let Some(left) = lists.pop() {
+            for named in &left.plan.steps {
+                let Action::Send(order) = &named.action else {
+                    if named.name == timer {
+                        last = Some(self.timers.timer(&reacting.owner(&left), &named.action).await?);
                     }
+                    continue;
+                };
+                let identity = reacting.identity(&left, &named.name);
+                match self.commands.recorded_outcome(&order.stream, &identity.each_ref().map(Vec::as_slice)).await? {
+                    Some(StepOutcome::Accepted) => continue,
+                    Some(StepOutcome::Refused(refusal)) => {
+                        lists.extend(reaction.after_refusal(&left, &named.name, &refusal).map_err(Failure::inner)?);
+                    }
+                    // The saga has yet to come here, and does the rest itself.
+                    _ => {}
                 }
+                continue 'lists;
             }
+            lists.extend(left.branches());
         }
-        let Some((set_by, scheduled)) = last else { return Ok(None) };
-        self.timers.timer(saga.stored_name, cause, set_by, scheduled).await.map(Some)
+        Ok(last)
     }
 }

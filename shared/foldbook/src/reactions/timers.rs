@@ -1,149 +1,42 @@
-//! Timers: steps that a saga has put off until a time. `relay/timers.rs` fires them.
+//! Setting timers, sending their commands, and finding them. `relay/timers.rs` decides when one fires.
 
-use super::refusals::Refusals;
+use super::{
+    refusals::Refusals,
+    repeats::Repeats,
+    timer::{BranchEvent, FAILING, OwnerKind, Pending, SetBy, TimedCommand, Timer, TimerOwner, TimerWork, UPCOMING},
+};
 use crate::{
-    aws::{Aws, Export, Key, Queue, Raw, Record, RecordKind, Records, Revised, Span, Table, Waiting, all_of},
-    commands::{Commands, Step, StepSender, Trace},
+    aws::{Aws, Key, Raw, Records, Revised, Span, all_of},
+    commands::{Commands, Step, StepSender, Trace, Wait},
     failure::{Failure, Result},
     handles::Handles,
-    log::{Commit, TenantStream},
+    log::TenantStream,
     streams::Aggregates,
     vault::{Renames, Vault},
-    work::{Retry, WorkMessage, WorkQueue},
+    work::{NEAR, WorkMessage, WorkQueue},
 };
 use foldbook_core::{
-    StreamId, Tenant, Timestamp, Version,
-    erased::{Domain, Order, UnreadTimer},
+    Scheduled, StreamId, Tenant, Timestamp,
+    erased::{Action, Domain, NamedStep, Order, TimerTime, UnreadTimer},
 };
 use futures::FutureExt;
-use serde::{Deserialize, Serialize};
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-const UPCOMING: Queue = Queue("timer");
-/// Those that have failed wait apart, or many that are merely upcoming would hide them.
-const FAILING: Queue = Queue("timer-failing");
-
-/// A timer that falls due this soon gets a delayed message. It is longer than the time between two ticks.
-const NEAR: Duration = Duration::from_secs(90);
 const ANNOUNCED_A_TICK: usize = 10_000;
 
-/// Once fired or cancelled it stays, so that a late repeat cannot set it again.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Timer {
-    pub stream: StreamId,
-    pub saga: String,
-    set_by: SetBy,
-    pub pending: Option<Pending>,
-    /// When it has fired, and with what. A restore may lose that step.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    fired: Option<(Timestamp, Pending)>,
-}
-
-/// The step that last set or cancelled a timer. The greater wins. In JSON it is a list of its three fields.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(into = "(Timestamp, Version, usize)")]
-pub(super) struct SetBy {
-    /// The time of its event. It comes first, since versions recur after a restore.
-    pub time: Timestamp,
-    pub version: Version,
-    /// How many of that event's steps had been refused, so that a compensation overrides what came before it.
-    pub refusals: usize,
-}
-
-impl From<SetBy> for (Timestamp, Version, usize) {
-    fn from(set_by: SetBy) -> Self {
-        (set_by.time, set_by.version, set_by.refusals)
-    }
-}
-
-pub(super) struct Scheduled {
-    pub due: Timestamp,
-    pub order: Order,
-    pub trace: Trace,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Pending {
-    pub due: Timestamp,
-    pub order: Order,
-    trace: Trace,
-    /// After a rewrite. The cause's id still makes the step's key, but the step must not name it.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    cause_is_elsewhere: bool,
-    #[serde(flatten)]
-    pub retry: Retry,
-}
-
-impl Record for Timer {
-    const KIND: RecordKind = RecordKind { table: Table::State, prefix: "timer", export: Export::Always };
-
-    fn waiting(&self) -> Option<Waiting> {
-        let retry = &self.pending.as_ref()?.retry;
-        Some(Waiting { queue: if retry.has_failed() { FAILING } else { UPCOMING }, until: retry.next_try()? })
-    }
-}
-
-impl Timer {
-    pub const QUEUES: &[Queue] = &[UPCOMING, FAILING];
-
-    /// The version of the event that set it.
-    pub fn version(&self) -> Version {
-        self.set_by.version
-    }
-
-    /// The time of that event.
-    pub fn set_at(&self) -> Timestamp {
-        self.set_by.time
-    }
-
-    /// The timer as it was before it fired, if that was at `horizon` or later. Its step's key keeps it from taking effect twice.
-    pub fn unfired_if_since(&self, horizon: Timestamp) -> Option<Self> {
-        let (_, pending) = self.fired.clone().filter(|(at, _)| *at >= horizon)?;
-        Some(Self { pending: Some(Pending { retry: Retry::at(pending.due), ..pending }), fired: None, ..self.clone() })
-    }
-
-    pub fn key(stream: &StreamId, saga: &str, name: &str) -> Key<Self> {
-        Key::new(stream, format!("{saga}/{name}"))
-    }
-
-    /// Whether `Saga::refused` has set it.
-    pub fn answers_a_refusal(&self) -> bool {
-        self.set_by.refusals > 0
-    }
-
-    pub fn is_due(&self, now: Timestamp) -> bool {
-        self.pending.as_ref().is_some_and(|pending| pending.retry.is_due(now))
-    }
-
-    /// Sends its command, if it still has one. Whether that is accepted or refused, the timer has fired.
-    pub async fn fire(
-        &self,
-        key: &Key<Self>,
-        commands: &Commands,
-        aggregates: &Aggregates,
-        unanswered: &Refusals,
-    ) -> Result<()> {
-        let Some(Pending { order, trace, cause_is_elsewhere, due, .. }) = &self.pending else { return Ok(()) };
-        let unread = |UnreadTimer { cause, .. }| Failure::inner(format!("a stored command no longer reads: {cause}"));
-        let order = &aggregates.of(&order.stream)?.timer_order(order).map_err(unread)?;
-        let cause = trace.causation.as_deref().unwrap_or_default();
-        let SetBy { version, refusals, .. } = self.set_by;
-        let identity = [cause.as_bytes(), &version.get().to_be_bytes(), &[refusals as u8], key.sort_key().as_bytes()];
-        let trace = Trace { causation: trace.causation.clone().filter(|_| !cause_is_elsewhere), ..trace.clone() };
-        let step = Step { sender: StepSender::Timer(&self.saga), identity: &identity, order, trace };
-        let Some(refusal) = commands.run_step(&step).await? else { return Ok(()) };
-        let (_saga, name) = key.sort_key().split_once('/').unwrap_or_default();
-        unanswered.keep(&step, name, &self.stream, *due, refusal).await
-    }
-}
-
-/// A timer whose time has come, and that has not fired.
+/// A timer that has yet to fire.
 pub(crate) struct Unfired {
     pub tenant: Tenant,
     pub stream: StreamId,
-    /// `saga/name`.
+    /// `owner/name`, or for a branch `saga@name`.
     pub name: String,
     pub pending: Pending,
+}
+
+impl Unfired {
+    fn of(key: &Key<Timer>, Timer { stream, pending, .. }: Timer) -> Option<Self> {
+        Some(Self { tenant: key.tenant(), stream, name: key.sort_key().into(), pending: pending? })
+    }
 }
 
 #[derive(Clone)]
@@ -151,52 +44,85 @@ pub(crate) struct Timers {
     aws: Arc<Aws>,
     records: Records,
     vault: Arc<Vault>,
+    commands: Arc<Commands>,
+    aggregates: Aggregates,
+    refusals: Refusals,
     queue: WorkQueue,
 }
 
+/// Setting.
 impl Timers {
     pub fn new(handles: &Handles) -> Self {
         Self {
             aws: handles.aws.clone(),
             records: handles.records.clone(),
             vault: handles.vault.clone(),
+            commands: handles.commands.clone(),
+            aggregates: handles.aggregates.clone(),
+            refusals: Refusals::new(handles),
             queue: WorkQueue::new(&handles.aws),
         }
     }
 
-    /// Sets a saga's timer on the stream of `cause`, or with nothing `scheduled`, cancels it.
-    pub(super) async fn set(
-        &self,
-        saga: &str,
-        name: &str,
-        cause: &Commit,
-        set_by: SetBy,
-        scheduled: Option<Scheduled>,
-    ) -> Result<()> {
-        let timer = self.timer(saga, cause, set_by, scheduled).await?;
-        let key = Timer::key(&cause.stream, saga, name);
-        self.store_if_newer(&key, &timer).await?;
-        if let Some(pending) = timer.pending {
-            self.announce_if_near(cause.name(), key.sort_key(), pending.due).await;
-        }
-        Ok(())
+    /// Runs a saga's or effect's step that sets or cancels a timer.
+    pub(super) async fn set(&self, owner: &TimerOwner<'_>, step: &NamedStep) -> Result<()> {
+        self.store(&Timer::key(owner.stream, owner.name, &step.name), &self.timer(owner, &step.action).await?).await
     }
 
-    pub(super) async fn timer(
+    pub async fn timer(&self, owner: &TimerOwner<'_>, action: &Action) -> Result<Timer> {
+        let Action::SetTimer(time, order) = action else { return Ok(Timer::new(owner, None)) };
+        // The schedule paces a chain of timers, so one that recurs is no loop.
+        let mut command = TimedCommand::new(order.clone(), Trace { hops: 0, ..owner.trace.clone() });
+        self.vault.sealer().seal(&mut command.order.command, &order.stream).await?;
+        let due = match time {
+            TimerTime::At(due) => *due,
+            TimerTime::Every(schedule) => {
+                command.repeats.insert(Repeats::new(schedule, schedule.next_after(owner.set_by.time)?)).first
+            }
+        };
+        Ok(Timer::new(owner, Some(command.at(due))))
+    }
+
+    /// Stores a timer unless a later step has set it, and calls a worker if it is near.
+    pub async fn store(&self, key: &Key<Timer>, timer: &Timer) -> Result<()> {
+        let replace = |old: Option<&Timer>| match old {
+            Some(old) => Ok((old.set_by < timer.set_by).then(|| timer.clone().in_place_of(old))),
+            None => Ok(Some(timer.clone())),
+        };
+        self.change(key, replace).await
+    }
+
+    /// Leaves a branch to a timer, behind the earlier events that wait for it.
+    pub(super) async fn set_aside(
         &self,
-        saga: &str,
-        cause: &Commit,
-        set_by: SetBy,
-        scheduled: Option<Scheduled>,
-    ) -> Result<Timer> {
-        let mut timer = Timer { stream: cause.stream.clone(), saga: saga.into(), set_by, pending: None, fired: None };
-        if let Some(Scheduled { due, mut order, trace }) = scheduled {
-            self.vault.sealer().seal(&mut order.command, &order.stream).await?;
-            // The schedule paces a chain of timers, so one that recurs is no loop.
-            let trace = Trace { hops: 0, ..trace };
-            timer.pending = Some(Pending { due, order, trace, cause_is_elsewhere: false, retry: Retry::at(due) });
+        key: &Key<Timer>,
+        owner: &TimerOwner<'_>,
+        event: &BranchEvent,
+        failure: Option<&Failure>,
+    ) -> Result<()> {
+        let add = |old: Option<&Timer>| {
+            let mut timer = old.cloned().unwrap_or_else(|| Timer::new(owner, None));
+            if timer.has_taken_over(event.set_by) {
+                return Ok(None);
+            }
+            timer.add_event(event, self.aws.now())?;
+            failure.inspect(|failure| timer.put_off_event(event, failure, self.aws.now()));
+            Ok(Some(timer))
+        };
+        failure.inspect(|failure| self.log_failure(key, failure));
+        self.change(key, add).await
+    }
+
+    /// `change` may run several times, and answers `None` to leave the timer as it is.
+    pub async fn change(
+        &self,
+        key: &Key<Timer>,
+        change: impl FnMut(Option<&Timer>) -> Result<Option<Timer>>,
+    ) -> Result<()> {
+        if let Some(timer) = self.records.update(key, change).await? {
+            self.announce(key, &timer).await;
         }
-        Ok(timer)
+        Ok(())
     }
 
     /// Has a worker come at each near timer's time. Without one, the next tick after that time fires it.
@@ -211,6 +137,13 @@ impl Timers {
         all_of(work).await.map(drop)
     }
 
+    async fn announce(&self, key: &Key<Timer>, timer: &Timer) {
+        let retry = timer.pending.as_ref().map(|pending| &pending.retry).filter(|retry| !retry.has_failed());
+        if let Some(due) = retry.and_then(|retry| retry.next_try()) {
+            self.announce_if_near(TenantStream::new(&self.aws.tenant, &timer.stream), key.sort_key(), due).await;
+        }
+    }
+
     async fn announce_if_near(&self, stream: TenantStream, name: &str, due: Timestamp) {
         let delay = due.since(self.aws.now());
         if delay <= NEAR {
@@ -218,37 +151,98 @@ impl Timers {
         }
     }
 
-    pub async fn get(&self, key: &Key<Timer>) -> Result<Revised<Option<Timer>>> {
-        self.records.get_revised(key).await
+    pub fn log_failure(&self, key: &Key<Timer>, error: &Failure) {
+        if Wait::in_failure(error).is_none() {
+            tracing::error!(tenant = %self.aws.tenant, stream = key.owner(), timer = key.sort_key(), %error, "a timer or branch has failed");
+        }
+    }
+}
+
+/// Firing.
+impl Timers {
+    /// Sends a timer's command, and gives the time that it was for. A refusal is an answer too, and is kept for an operator.
+    pub async fn send(&self, key: &Key<Timer>, timer: &Timer) -> Result<Timestamp> {
+        let no_command = || Failure::fault("the timer has no command");
+        let pending = timer.pending.as_ref().ok_or_else(no_command)?;
+        let TimedCommand { order, trace, cause_is_elsewhere, repeats, scheduled } =
+            pending.command().ok_or_else(no_command)?;
+        let unread = |UnreadTimer { cause, .. }| Failure::inner(format!("a stored command no longer reads: {cause}"));
+        let order = &self.aggregates.of(&order.stream)?.timer_order(order).map_err(unread)?;
+        let occurrence = repeats.as_ref().map(|repeats| repeats.occurrence(pending.due, self.aws.now())).transpose()?;
+        let due = occurrence.as_ref().map_or(pending.due, |occurrence| occurrence.time);
+        let identity = identity(key, timer, trace, occurrence.as_ref());
+        let step = Step {
+            sender: match timer.kind {
+                OwnerKind::Saga | OwnerKind::Effect => StepSender::Timer(&timer.owner),
+                OwnerKind::Inbox => StepSender::Inbox(&timer.owner),
+                OwnerKind::Schedule => StepSender::Schedule(&timer.owner),
+            },
+            identity: &identity.each_ref().map(Vec::as_slice),
+            order,
+            trace: Trace { causation: trace.causation.clone().filter(|_| !cause_is_elsewhere), ..trace.clone() },
+            scheduled: occurrence.or(scheduled.clone()),
+            last_wait: pending.retry.last_wait(),
+        };
+        if let Some(refusal) = self.commands.run_step(&step).await? {
+            let name = step.scheduled.as_ref().filter(|_| repeats.is_none()).map_or(Timer::name_in(key), |of| &of.date);
+            self.refusals.keep(&step, name, &timer.stream, due, refusal).await?;
+        }
+        Ok(due)
     }
 
-    /// Ends a timer that has fired, or puts off the next try of one that has not.
-    pub async fn note_try(
-        &self,
-        key: &Key<Timer>,
-        seen: Revised<Timer>,
-        outcome: Result<()>,
-        now: Timestamp,
-    ) -> Result<()> {
+    /// Notes what `send` gave, and gives the timer as it then is.
+    pub async fn note_try(&self, key: &Key<Timer>, seen: Revised<Timer>, outcome: Result<Timestamp>) -> Result<Timer> {
         let mut timer = seen.record;
-        match outcome {
-            Ok(()) => timer.fired = timer.pending.take().map(|pending| (self.aws.now(), pending)),
-            Err(error) => {
-                tracing::error!(tenant = %key.tenant(), stream = %timer.stream, timer = key.sort_key(), %error, "a timer did not fire");
-                timer.pending.iter_mut().for_each(|pending| pending.retry.fail(&error, now));
-            }
+        let now = self.aws.now();
+        if let Err(failure) = outcome.and_then(|occurrence| timer.note_fired(occurrence, now)) {
+            self.log_failure(key, &failure);
+            timer.pending.iter_mut().for_each(|pending| pending.retry.put_off(&failure, now));
         }
         // If this loses, the saga has set the timer again or another worker has fired it. Either stands.
-        self.records.swap(key, &timer, seen.revision).await.map(drop)
+        if self.records.swap(key, &timer, seen.revision).await?.is_some() && !timer.is_due(now) {
+            self.announce(key, &timer).await;
+        }
+        Ok(timer)
     }
 
+    /// Makes a failing timer due again.
+    pub async fn retry_now(&self, key: &Key<Timer>) -> Result<()> {
+        let bring_forward = |stored: Option<&Timer>| {
+            let mut timer = stored?.clone();
+            timer.pending.as_mut().filter(|pending| pending.retry.has_failed())?.retry.reschedule(Some(self.aws.now()));
+            Some(timer)
+        };
+        self.records.update(key, |stored| Ok(bring_forward(stored))).await.map(drop)
+    }
+}
+
+/// An occurrence's does not name the event that set the schedule, so setting it again cannot have one sent twice.
+fn identity(key: &Key<Timer>, timer: &Timer, trace: &Trace, occurrence: Option<&Scheduled>) -> [Vec<u8>; 4] {
+    let SetBy { version, refusals, .. } = timer.set_by;
+    let name = key.sort_key().into();
+    match occurrence {
+        Some(Scheduled { time, .. }) => {
+            [timer.stream.as_str().into(), time.millis().to_be_bytes().into(), "every".into(), name]
+        }
+        None => [
+            trace.causation.clone().unwrap_or_default().into(),
+            version.get().to_be_bytes().into(),
+            vec![refusals as u8],
+            name,
+        ],
+    }
+}
+
+/// Copying.
+impl Timers {
     /// Stores a timer of another store, whose keys `theirs` has, and gives it as it is here. Its command is read by today's
     /// code, so that a field which has become personal is sealed. One that no longer reads will fail when it is due.
     pub async fn take_over(&self, raw: &Raw, theirs: &Vault, renames: &Renames, domain: &Domain) -> Result<Raw> {
         let mut timer: Timer = raw.read()?;
         timer.stream = renames.of(&timer.stream);
         timer.fired = None;
-        if let Some(Pending { order, cause_is_elsewhere, .. }) = &mut timer.pending {
+        if let Some(Pending { work: TimerWork::Command(command), .. }) = &mut timer.pending {
+            let TimedCommand { order, cause_is_elsewhere, .. } = &mut **command;
             *cause_is_elsewhere = true;
             order.stream = renames.of(&order.stream);
             order.command = renames.in_json(&theirs.opener().unseal(&order.command).await?)?;
@@ -268,9 +262,11 @@ impl Timers {
     /// Ends a timer that a copy has brought, unless its saga has set it again here.
     pub async fn drop_copied(&self, key: &Key<Timer>, copied: &Timer) -> Result<()> {
         let is_it = |stored: &&Timer| stored.set_by == copied.set_by && stored.pending.is_some();
-        let end =
-            |stored: Option<&Timer>| Ok(stored.filter(is_it).map(|timer| Timer { pending: None, ..timer.clone() }));
-        self.records.update(key, end).await.map(drop)
+        let end = |mut timer: Timer| {
+            timer.pending = None;
+            timer
+        };
+        self.records.update(key, |stored| Ok(stored.filter(is_it).cloned().map(end))).await.map(drop)
     }
 
     /// Says whether it was newer than the stored one.
@@ -283,6 +279,13 @@ impl Timers {
         self.records.update(key, replace).await?;
         Ok(is_newer)
     }
+}
+
+/// Finding.
+impl Timers {
+    pub async fn get(&self, key: &Key<Timer>) -> Result<Revised<Option<Timer>>> {
+        self.records.get_revised(key).await
+    }
 
     /// The keys of the first `limit` timers that wait for their time, of about as many of the last, and whether those are all.
     pub async fn upcoming(&self, limit: usize) -> Result<(Vec<Key<Timer>>, bool)> {
@@ -294,47 +297,28 @@ impl Timers {
         Ok((keys, is_all))
     }
 
-    /// A stream's timers whose last try has failed.
-    pub async fn failing_on(&self, stream: &StreamId) -> Result<Vec<(Key<Timer>, Timer)>> {
-        let mut failing = Vec::new();
-        for raw in self.records.list(&Key::<Timer>::new(stream, ""), Span::All, usize::MAX).await? {
-            let timer: Timer = raw.read()?;
-            if timer.pending.as_ref().is_some_and(|pending| pending.retry.has_failed()) {
-                failing.push((raw.key(), timer));
-            }
-        }
-        Ok(failing)
+    /// The keys of up to `limit` whose last try has failed.
+    pub async fn failing(&self, limit: usize) -> Result<Vec<Key<Timer>>> {
+        self.records.waiting(FAILING, limit).await
     }
 
-    /// Makes a failing timer due again.
-    pub async fn retry_now(&self, key: &Key<Timer>) -> Result<()> {
-        let bring_forward = |stored: Option<&Timer>| {
-            let mut timer = stored?.clone();
-            timer.pending.as_mut().filter(|pending| pending.retry.has_failed())?.retry.reschedule(Some(self.aws.now()));
-            Some(timer)
-        };
-        self.records.update(key, |stored| Ok(bring_forward(stored))).await.map(drop)
+    /// A stream's timers that have yet to fire.
+    pub async fn pending_on(&self, stream: &StreamId) -> Result<Vec<(Key<Timer>, Timer)>> {
+        let stored = self.records.list(&Key::<Timer>::new(stream, ""), Span::All, usize::MAX).await?;
+        let mut all: Vec<(_, Timer)> = stored.iter().map(|raw| Ok((raw.key(), raw.read()?))).collect::<Result<_>>()?;
+        all.retain(|(_, timer)| timer.pending.is_some());
+        Ok(all)
     }
 
-    /// Up to `limit` that should have fired by `time` and have not been tried, and as many that have failed.
+    pub async fn unfired_on(&self, stream: &StreamId) -> Result<Vec<Unfired>> {
+        Ok(self.pending_on(stream).await?.into_iter().filter_map(|(key, timer)| Unfired::of(&key, timer)).collect())
+    }
+
+    /// Up to `limit` whose next try is by `time`, and as many that have failed.
     pub async fn unfired(&self, time: Timestamp, limit: usize) -> Result<Vec<Unfired>> {
         let mut keys = self.records.due::<Timer>(UPCOMING, time, limit).await?;
-        keys.extend(self.records.waiting(FAILING, limit).await?);
-        let mut reads = Vec::new();
-        for key in keys {
-            let read = async move {
-                let Some(Timer { stream, pending: Some(pending), .. }) = self.records.get(&key).await? else {
-                    return Ok(None);
-                };
-                Ok((pending.due <= time).then(|| Unfired {
-                    tenant: key.tenant(),
-                    stream,
-                    name: key.sort_key().into(),
-                    pending,
-                }))
-            };
-            reads.push(read.boxed());
-        }
-        Ok(all_of(reads).await?.into_iter().flatten().collect())
+        keys.extend(self.failing(limit).await?);
+        let read = async |key: Key<Timer>| Ok(self.records.get(&key).await?.and_then(|timer| Unfired::of(&key, timer)));
+        Ok(all_of(keys.into_iter().map(|key| read(key).boxed()).collect()).await?.into_iter().flatten().collect())
     }
 }

@@ -9,7 +9,7 @@ use crate::{
     handles::Handles,
     log::Commit,
     progress::{ConsumerId, Position, Positions, Registry, Stepped},
-    reactions::{Reaction, Sagas, Timer, call_key},
+    reactions::{Reaction, Sagas, SetBy, Timer, call_key},
     relay::Divergence,
     streams::{Evolved, evolve, failed_at},
 };
@@ -126,9 +126,15 @@ impl<'a> Rewinder<'a> {
     }
 
     pub async fn rewind_timer(&self, raw: &Raw) -> Result<()> {
-        let (key, timer) = (&raw.key(), raw.read::<Timer>()?);
+        let key = &raw.key();
+        let mut timer: Timer = raw.read()?;
         let records = &self.handles.records;
-        if timer.set_at() >= self.horizon && !self.has_the_event_of(&timer).await? {
+        if Timer::is_a_branch(key) {
+            timer.drop_events_since(self.horizon, self.handles.aws.now());
+            return records.put_over(raw, &timer).await;
+        }
+        let SetBy { time, version, .. } = timer.set_by;
+        if time >= self.horizon && version > Version::ZERO && !self.has_the_event_of(&timer).await? {
             // It must not fire, even if the stream no longer folds.
             let earlier = unless_damaged(self.timer_by_history(key, &timer).await)?;
             return match earlier {
@@ -136,23 +142,22 @@ impl<'a> Rewinder<'a> {
                 None => records.delete(key).await,
             };
         }
-        match timer.unfired_if_since(self.horizon) {
+        match timer.unfired_if_since(self.horizon)? {
             Some(unfired) => records.put_over(raw, &unfired).await,
             None => Ok(()),
         }
     }
 
     async fn has_the_event_of(&self, timer: &Timer) -> Result<bool> {
-        let commit = self.handles.log.commit_holding(&timer.stream, timer.version()).await?;
-        Ok(commit.is_some_and(|commit| commit.time == timer.set_at()))
+        let commit = self.handles.log.commit_holding(&timer.stream, timer.set_by.version).await?;
+        Ok(commit.is_some_and(|commit| commit.time == timer.set_by.time))
     }
 
     /// The timer as the events that are left have set it.
     async fn timer_by_history(&self, key: &Key<Timer>, lost: &Timer) -> Result<Option<Timer>> {
-        let Some(saga) = self.handles.domain.sagas.iter().find(|saga| saga.stored_name == lost.saga) else {
+        let Some(saga) = self.handles.domain.saga(&lost.owner, &lost.stream) else {
             return Ok(None);
         };
-        let (_saga, name) = key.sort_key().split_once('/').unwrap_or_default();
         let sagas = Sagas::new(self.handles);
         let mut state = self.handles.aggregates.of(&lost.stream)?.initial();
         let mut timer = None;
@@ -164,7 +169,7 @@ impl<'a> Rewinder<'a> {
                 Ok(())
             })?;
             for reaction in reactions.into_iter().filter(|_| !commit.adopted) {
-                timer = sagas.timer_after(&commit, reaction, name).await?.or(timer);
+                timer = sagas.timer_after(&commit, &reaction, Timer::name_in(key)).await?.or(timer);
             }
         }
         Ok(timer)

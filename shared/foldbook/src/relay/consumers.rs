@@ -5,15 +5,15 @@
 
 use crate::{
     aws::{Aws, Deadline, Intent, TraceSpan},
-    commands::Trace,
+    commands::{Trace, Wait},
     failure::Result,
     handles::Handles,
     log::Commit,
     outbox::{Messages, Outbox, OutgoingMessage},
     progress::{
-        Code, ConsumerId, FollowerId, GenerationId, Partly, Position, Registrar, Registry, SentStep, Stepped, Stop,
+        Code, ConsumerId, EarlierTries, FollowerId, GenerationId, Partly, Position, Registrar, Registry, Stepped, Stop,
     },
-    reactions::{EffectCall, Effects, Reaction, Sagas},
+    reactions::{CommitInHand, EffectCall, Effects, Reaction, Sagas},
     streams::failed_at,
     views::{CommitRows, ViewWriter, event_digest},
     work::{Lane, QUICK},
@@ -48,6 +48,7 @@ pub(crate) struct Consumer<'a> {
     /// Where it was when the pass began.
     pub began_at: Position,
     pub partly: Option<Partly>,
+    pub last_wait: Option<Wait>,
     /// For the outbox and a publisher that is apart from it, whose messages it sends.
     pub publishers: Vec<ConsumerId>,
     /// Its steps in this pass.
@@ -64,6 +65,7 @@ impl<'a> Consumer<'a> {
             at: Position::default(),
             began_at: Position::default(),
             partly: None,
+            last_wait: None,
             publishers: Vec::new(),
             stepped: None,
             stop: None,
@@ -98,6 +100,12 @@ pub(crate) enum Work<'a> {
     Message(OutgoingMessage),
     Reaction(Reaction<'a>),
     Call(EffectCall<'a>),
+}
+
+impl Work<'_> {
+    fn calls(&self) -> usize {
+        if let Self::Reaction(reaction) = self { reaction.branches().len().max(1) } else { 1 }
+    }
 }
 
 /// What one commit gives one consumer to do, in order.
@@ -232,7 +240,9 @@ impl Consumers {
             return self.perform_in_order(consumer, tasks, lane, deadline).await;
         }
         let most = if let ConsumerKind::Effect(_) = consumer.kind { 0 } else { QUICK_CALLS };
-        if tasks.iter().flat_map(|task| &task.events).map(|event| event.work.len()).sum::<usize>() > most {
+        if tasks.iter().flat_map(|task| &task.events).flat_map(|event| &event.work).map(Work::calls).sum::<usize>()
+            > most
+        {
             return Err(Stop::Handed);
         }
         // Work may be cut short at any point, since its process could also die there.
@@ -264,7 +274,7 @@ impl Consumers {
     async fn perform_task(
         &self,
         CommitWork { commit, events }: CommitWork<'_>,
-        Consumer { kind, partly, stepped, .. }: &mut Consumer<'_>,
+        Consumer { kind, partly, last_wait, stepped, .. }: &mut Consumer<'_>,
         trace: &Trace,
         lane: Lane,
         deadline: Deadline,
@@ -275,7 +285,9 @@ impl Consumers {
         let partly = partly.insert(reached);
         for event in events.into_iter().filter(|event| event.version > done) {
             for work in event.work {
-                self.perform_one(commit, work, &mut partly.sent, trace, lane, deadline).await?;
+                let tries = EarlierTries { sent: &mut partly.sent, last_wait: last_wait.as_ref() };
+                let in_hand = CommitInHand { cause: commit, trace, lane, deadline };
+                self.perform_one(work, in_hand, tries, &mut partly.failed_calls).await?;
             }
             let last = partly.sent.iter().rfind(|step| step.event == event.version.get());
             let new = match kind {
@@ -284,6 +296,7 @@ impl Consumers {
             };
             *stepped = stepped.take().into_iter().chain(new).reduce(Stepped::and);
             partly.through = event.version;
+            partly.failed_calls = 0;
             partly.sent.retain(|step| step.event > event.version.get());
         }
         Ok(())
@@ -291,14 +304,12 @@ impl Consumers {
 
     async fn perform_one(
         &self,
-        commit: &Commit,
         work: Work<'_>,
-        sent: &mut Vec<SentStep>,
-        trace: &Trace,
-        lane: Lane,
-        deadline: Deadline,
+        in_hand: CommitInHand<'_>,
+        tries: EarlierTries<'_>,
+        failed_calls: &mut u32,
     ) -> Result<(), Stop> {
-        deadline.check()?;
+        in_hand.deadline.check()?;
         // What reaches outside the store has no other call to stop it once its tenant is paused or closed.
         match &work {
             Work::Call(call) if call.is_replayable() => self.aws.require_not_removed().await?,
@@ -307,8 +318,10 @@ impl Consumers {
         // Even a passing failure parks: an outage elsewhere must not block the shard.
         match work {
             Work::Message(message) => self.outbox.publish(message).await.map_err(Stop::Failed),
-            Work::Reaction(reaction) => self.sagas.react(commit, trace, reaction, sent).await.map_err(Stop::Failed),
-            Work::Call(call) => self.effects.call_in_turn(commit, trace, call, sent, lane, deadline).await,
+            Work::Reaction(reaction) => {
+                self.sagas.react(in_hand.cause, in_hand.trace, &reaction, tries).await.map_err(Stop::Failed)
+            }
+            Work::Call(call) => self.effects.call_in_turn(call, in_hand, tries, failed_calls).await,
             Work::Row(_) | Work::Digest(_) => Ok(()),
         }
     }

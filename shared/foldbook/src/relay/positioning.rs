@@ -46,7 +46,7 @@ impl Positioner {
         let now = self.aws.now();
         for mut consumer in consumers {
             if let Some(parked) = pass.seen.record.parked.get(&consumer.id)
-                && !may_run(&consumer.id, parked.state(now), round.lane, round.thoroughness)
+                && (parked.waits(now) || !may_run(&consumer.id, parked.state(now), round.lane, round.thoroughness))
             {
                 pass.waiting.push(Sidelined { id: consumer.id, was: parked.clone() });
                 continue;
@@ -54,6 +54,8 @@ impl Positioner {
             consumer.at = pass.seen.record.of(&consumer.id);
             consumer.began_at = consumer.at;
             consumer.partly = pass.seen.record.partly(&consumer.id);
+            consumer.last_wait =
+                pass.seen.record.parked.get(&consumer.id).and_then(|parked| parked.retry.last_wait().cloned());
             if round.lane == Lane::Quick
                 && first.version.get() > consumer.at.version.get() + QUICK_GAP
                 && consumer.may_be_handed_off()

@@ -8,13 +8,14 @@ use super::{
 };
 use crate::{
     aws::{Aws, Limit, Revised, lock},
+    commands::Wait,
     encoding::raw_json,
     failure::{Failure, Result},
     handles::Handles,
     log::{Commit, Log, TenantStream},
     progress::{Code, ConsumerId, FollowerId, InlineState, Position, PositionRecords, Positions, Registrar, Stop},
     streams::{Aggregates, Fold, Snapshots},
-    work::{Lane, QUICK, WorkMessage, WorkQueue},
+    work::{Lane, NEAR, QUICK, WorkMessage, WorkQueue},
 };
 use foldbook_core::{StreamId, Timestamp, Version};
 use futures::future::join_all;
@@ -103,9 +104,9 @@ impl Saver {
         }
     }
 
-    async fn call_a_worker(&self, stream: &StreamId, consumer: ConsumerId) {
+    async fn call_a_worker(&self, stream: &StreamId, (consumer, delay): (ConsumerId, Duration)) {
         let message = WorkMessage::CatchUp { stream: self.log.name_of(stream), consumer: consumer.into() };
-        self.queue.send(&message, Duration::ZERO).await;
+        self.queue.send(&message, delay).await;
     }
 
     fn keep_state_if_it_fits(&self, stream: &StreamId, positions: &mut Positions, fold: &Fold) -> Result<()> {
@@ -172,8 +173,8 @@ impl Saver {
 /// the target must stay parked until it gets there: nothing else would bring it back to a quiet stream.
 struct Merged {
     positions: Positions,
-    /// The consumers for which no worker has been called yet.
-    handed: Vec<ConsumerId>,
+    /// The consumers for which no worker has been called yet, each with the delay after which to come.
+    handed: Vec<(ConsumerId, Duration)>,
 }
 
 fn merged(pass: &Pass<'_>, snapshot: Option<&NewSnapshot>, aws: &Aws, code: &Code) -> Merged {
@@ -228,12 +229,15 @@ impl Merged {
         let next = transition(self.positions.parked.get(&consumer.id).map(|parked| parked.state(now)), outcome);
         let counted = failure.filter(|_| next == Transition::Park);
         if let Some(failure) = counted {
-            self.positions.park(&consumer.id, failure, now);
+            self.positions.put_off(&consumer.id, failure, now);
+            let delay = Wait::in_failure(failure).map(|wait| wait.until.since(now)).filter(|delay| *delay <= NEAR);
+            // A message can come a second early, and a worker takes no consumer before its time.
+            self.handed.extend(delay.map(|delay| (consumer.id.clone(), delay + Duration::from_secs(1))));
         } else if next == Transition::HandOff {
             self.hand_off(&consumer.id, now);
         }
         self.positions.keep_parked_until(&consumer.id, target);
-        counted
+        counted.filter(|failure| Wait::in_failure(failure).is_none())
     }
 
     /// A worker with an earlier target may have ended its wait meanwhile. It then waits again as it did.
@@ -249,6 +253,6 @@ impl Merged {
 
     fn hand_off(&mut self, consumer: &ConsumerId, now: Timestamp) {
         self.positions.hand_off(consumer, now);
-        self.handed.push(consumer.clone());
+        self.handed.push((consumer.clone(), Duration::ZERO));
     }
 }

@@ -178,7 +178,7 @@ mod tests {
             let generation = GenerationId::new("total", 2);
             let item_key = row_key(&generation, &key);
             prop_assert_eq!(generation_of(&item_key), Some(generation.clone()));
-            let listing = ListingDef { name: "text", kind: SortKind::Text, is_grouped: true };
+            let listing = ListingDef { name: "text", kind: SortKind::Text, is_grouped: true, is_by_key: false };
             let place = ListingPlace { group: "g".into(), order: SortKey::Text(order) };
             let stored = StoredRow::new(item_key, &key, 1, Some("{}".into())).unwrap().listed(&generation, &listing, &place);
             let found = item_at(&generation, order::key_at(stored.order.as_ref().unwrap()));

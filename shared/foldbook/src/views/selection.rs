@@ -78,7 +78,7 @@ pub(super) struct Range<'a> {
 impl<'a> Range<'a> {
     /// `index` is the place among the view's listings of the one that is read.
     pub fn of(selection: &RowSelection, view: &'a ViewDef, index: usize, generation: &'a GenerationId) -> Result<Self> {
-        let ListingDef { name, kind, is_grouped } = view.listings[index];
+        let ListingDef { name, kind, is_grouped, .. } = view.listings[index];
         let group = selection.group.as_deref().unwrap_or_default();
         if is_grouped && selection.group.is_none() {
             return Err(Failure::invalid(format!("the listing {name} has groups: name one with ?group=")));

@@ -13,6 +13,7 @@ use crate::{
 use foldbook_core::{Caller, Projection, SortValue};
 use schemars::JsonSchema;
 use serde::Serialize;
+use serde_json::value::RawValue;
 
 /// A row of a view. Personal values in it are open, unless forgotten.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -89,26 +90,31 @@ impl Select {
 impl ViewReader {
     pub async fn typed_row<P: Projection>(&self, key: &str, caller: &Caller) -> Result<Option<Row<P>>> {
         // A row's lines are no part of its type, so as few as can be are read.
-        self.row(key, query::<P>(caller, 1, None)).await?.map(|answer| typed(answer.found)).transpose()
+        self.row(key, query(P::NAME, caller, 1, None)).await?.map(|answer| typed(answer.found)).transpose()
     }
 
     pub async fn typed_count<P: Projection>(&self, select: &Select, caller: &Caller) -> Result<Count> {
-        Ok(self.count(&select.rows, query::<P>(caller, 1, select.cursor.as_deref())).await?.found)
+        Ok(self.count(&select.rows, query(P::NAME, caller, 1, select.cursor.as_deref())).await?.found)
     }
 
     pub async fn typed_rows<P: Projection>(&self, select: &Select, caller: &Caller) -> Result<Page<Row<P>>> {
+        let Page { items, next } = self.json_rows(P::NAME, select, caller).await?;
+        let rows = items.into_iter().map(|Row { key, version, data }| typed(ViewRow { key, version, data }));
+        Ok(Page { items: rows.collect::<Result<_>>()?, next })
+    }
+
+    /// The same as JSON, for code whose types are erased.
+    pub async fn json_rows(&self, view: &str, select: &Select, caller: &Caller) -> Result<Page<Row<Box<RawValue>>>> {
         let limit = check_limit(select.limit.unwrap_or(100))?;
-        let answer = self.rows(&select.rows, query::<P>(caller, limit, select.cursor.as_deref())).await?;
-        Ok(Page {
-            items: answer.found.items.into_iter().map(typed).collect::<Result<_>>()?,
-            next: answer.next.flatten(),
-        })
+        let answer = self.rows(&select.rows, query(view, caller, limit, select.cursor.as_deref())).await?;
+        let row = |ViewRow { key, version, data }| Row { key, version, data };
+        Ok(Page { items: answer.found.items.into_iter().map(row).collect(), next: answer.next.flatten() })
     }
 }
 
-fn query<'a, P: Projection>(caller: &'a Caller, limit: usize, cursor: Option<&'a str>) -> ViewQuery<'a> {
+fn query<'a>(view: &'a str, caller: &'a Caller, limit: usize, cursor: Option<&'a str>) -> ViewQuery<'a> {
     ViewQuery {
-        view: P::NAME,
+        view,
         caller,
         open_for: OpenFor::Code,
         limit,

@@ -1,4 +1,4 @@
-//! Work that waits and is retried: parked consumers, timers, inbox messages, tasks and segments of jobs.
+//! Work that waits and is retried: parked consumers, timers, inbox messages, schedules, tasks and segments of jobs.
 //!
 //! Each is a record that holds a [`Retry`], and stands in a queue of the index `due` until its next try. The tables
 //! are the truth, and a message on the work queue only brings a worker sooner.
@@ -19,5 +19,5 @@ pub use concern::Concern;
 pub(crate) use concern::{Alarm, ConcernKind, Fix};
 pub(crate) use due::DueWork;
 pub(crate) use lane::{Lane, QUICK};
-pub(crate) use queue::{WorkMessage, WorkQueue};
+pub(crate) use queue::{NEAR, WorkMessage, WorkQueue};
 pub(crate) use retry::{OVERDUE_AFTER, Retry, backoff};

@@ -14,6 +14,9 @@ use foldbook_core::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::{sync::Arc, time::Duration};
 
+/// Work that falls due this soon gets a delayed message. It is longer than the time between two ticks.
+pub(crate) const NEAR: Duration = Duration::from_secs(90);
+
 /// A message on the work queue.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

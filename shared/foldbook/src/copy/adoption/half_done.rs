@@ -8,7 +8,7 @@ use super::report::Flaw;
 use crate::{streams::Evolved, vault::withheld};
 use foldbook_core::{
     Caller, Refusal, StreamId, Tenant, Timestamp,
-    erased::{Action, Domain, Folded, NamedStep, Occasion, Order, SagaDef, StoredEvent},
+    erased::{Action, Domain, Folded, NamedStep, Occasion, Order, SagaDef, StoredEvent, TimerTime},
 };
 use std::{
     collections::{BTreeMap, HashMap},
@@ -80,24 +80,32 @@ impl DryRun {
 
     /// A saga never runs for adopted events, so one that fails on them does no harm.
     fn react(&mut self, saga: &SagaDef, Evolved { at, event, state }: &Evolved<'_>, place: &str) {
-        let all = (saga.react)(&**event, state.state()).unwrap_or_default();
+        let plan = (saga.react)(&**event, state.state()).unwrap_or_default();
         let reaction = |time, steps| DryReaction { saga: saga.name, place: place.into(), time, steps };
-        for NamedStep { name, action } in all.iter().cloned() {
+        for NamedStep { name, action } in plan.all().cloned() {
             let timer = (at.stream.clone(), saga.name, name.clone());
             match action {
-                Action::SetTimer(due, order) => {
+                Action::SetTimer(time, order) => {
+                    let due = match time {
+                        TimerTime::At(due) => due,
+                        TimerTime::Every(schedule) => schedule.next_after(at.time).unwrap_or(at.time),
+                    };
                     self.timers.insert(timer, reaction(due, vec![DryStep { name, order, otherwise: Vec::new() }]));
                 }
                 Action::CancelTimer => drop(self.timers.remove(&timer)),
                 Action::Send(_) => {}
             }
         }
-        let mut steps = Vec::from_iter(sends(all));
-        for step in &mut steps {
-            let answer = (saga.refused)(&step.name, &Refusal::new("unknown", "unknown"), &**event, state.state());
-            step.otherwise.extend(sends(answer.ok().flatten().unwrap_or_default()));
+        let branches = plan.branches.into_iter().map(|branch| (Some(branch.name), branch.steps));
+        for (branch, steps) in [(None, plan.steps)].into_iter().chain(branches) {
+            let mut steps = Vec::from_iter(sends(steps));
+            for step in &mut steps {
+                let refusal = Refusal::new("unknown", "unknown");
+                let answer = (saga.refused)(branch.as_deref(), &step.name, &refusal, &**event, state.state());
+                step.otherwise.extend(sends(answer.ok().flatten().unwrap_or_default().all().cloned().collect()));
+            }
+            self.reactions.extend((!steps.is_empty()).then(|| reaction(at.time, steps)));
         }
-        self.reactions.extend((!steps.is_empty()).then(|| reaction(at.time, steps)));
     }
 
     /// The streams that its steps go to.
@@ -160,6 +168,7 @@ fn first_event_of(
     let aggregate = states.domain.aggregate(stream.aggregate())?;
     let command = aggregate.decode(*internal, command).ok()?;
     let initial = aggregate.initial();
-    let occasion = Occasion { tenant: states.tenant, stream, time, caller: &Caller::system("adopted") };
+    let occasion =
+        Occasion { tenant: states.tenant, stream, time, caller: &Caller::system("adopted"), scheduled: None };
     (states.of)(stream).unwrap_or(&*initial).decide(&command, occasion, &[]).ok()?.events.into_iter().next()
 }

@@ -1,0 +1,77 @@
+//! Steps as the store runs them.
+
+use crate::{Schedule, StreamId, Timestamp};
+use serde::{Deserialize, Serialize};
+
+/// A command for a stream, as JSON.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Order {
+    pub stream: StreamId,
+    pub internal: bool,
+    pub command: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum TimerTime {
+    At(Timestamp),
+    Every(Schedule),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    Send(Order),
+    SetTimer(TimerTime, Order),
+    CancelTimer,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NamedStep {
+    /// That of a branch's command is as [`step_in`] gives it.
+    pub name: String,
+    pub action: Action,
+}
+
+impl NamedStep {
+    /// The command that it sends, now or later.
+    pub fn order(&self) -> Option<&Order> {
+        match &self.action {
+            Action::Send(order) | Action::SetTimer(_, order) => Some(order),
+            Action::CancelTimer => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Branch {
+    pub name: String,
+    pub steps: Vec<NamedStep>,
+}
+
+/// Steps that run in order. If none is refused, the branches follow.
+#[derive(Clone, Debug, Default)]
+pub struct StepPlan {
+    pub steps: Vec<NamedStep>,
+    pub branches: Vec<Branch>,
+}
+
+impl StepPlan {
+    pub fn is_empty(&self) -> bool {
+        self.steps.is_empty() && self.branches.is_empty()
+    }
+
+    /// Its own steps, and then those of each branch.
+    pub fn all(&self) -> impl Iterator<Item = &NamedStep> {
+        self.steps.iter().chain(self.branches.iter().flat_map(|branch| &branch.steps))
+    }
+}
+
+impl From<Vec<NamedStep>> for StepPlan {
+    fn from(steps: Vec<NamedStep>) -> Self {
+        Self { steps, branches: Vec::new() }
+    }
+}
+
+/// A command's whole name. Its key derives from this, so the spelling must never change.
+pub fn step_in(branch: Option<&str>, step: &str) -> String {
+    branch.map_or_else(|| step.into(), |branch| format!("{branch}/{step}"))
+}

@@ -1,0 +1,315 @@
+//! Listing what waits for a time, and cancelling or firing it.
+
+use super::signed::Signed;
+use crate::{
+    aws::{Aws, Deadline, Intent, Key, Record, Records, Revised, all_of},
+    error::Error,
+    failure::{Failure, Result},
+    handles::Handles,
+    log::Log,
+    progress::{ParkedStream, PositionRecords, Registrar, Signature},
+    reactions::{Intervention, Interventions, Repeats, Timer, TimerAction, Timers, Unfired},
+    relay::TimerRunner,
+    schedules::{Roster, ScheduleRunner, TenantSchedule},
+    store::Store,
+    tenants::PerTenant,
+    work::Retry,
+};
+use foldbook_core::{
+    StreamId, Tenant, Timestamp,
+    erased::{Domain, quoted},
+};
+use futures::FutureExt;
+use serde::Serialize;
+use std::sync::Arc;
+use tokio::time::Instant;
+
+/// Something that waits for a time.
+#[derive(Clone, Debug, Serialize)]
+pub struct ListedTimer {
+    #[serde(skip_serializing_if = "Tenant::is_default")]
+    pub tenant: Tenant,
+    /// None for one of the app's schedules.
+    pub stream: Option<StreamId>,
+    pub name: String,
+    /// `timer`, `schedule`, `branch`, or `consumer` for a saga or effect that has to wait.
+    pub kind: &'static str,
+    /// For a schedule, its first occurrence that has not been sent.
+    pub due: Timestamp,
+    pub next_try: Timestamp,
+    pub rule: Option<String>,
+    /// The stream that its command goes to.
+    pub sends_to: Option<StreamId>,
+    /// Why its last try has failed.
+    pub error: Option<String>,
+    /// What it waits for, if not for its time.
+    pub waits: Option<String>,
+}
+
+/// A timer that an operator has cancelled or fired.
+#[derive(Clone, Debug, Serialize)]
+pub struct TimerLogEntry {
+    pub action: TimerAction,
+    pub stream: Option<StreamId>,
+    pub name: String,
+    pub due: Timestamp,
+    #[serde(flatten)]
+    pub signature: Signed,
+}
+
+impl ListedTimer {
+    fn new(tenant: Tenant, name: String, kind: &'static str, due: Timestamp, retry: &Retry) -> Self {
+        Self {
+            tenant,
+            stream: None,
+            name,
+            kind,
+            due,
+            next_try: retry.next_try().unwrap_or(due),
+            rule: None,
+            sends_to: None,
+            error: retry.error().map(Into::into),
+            waits: retry.waiting().map(|wait| wait.reason.clone()),
+        }
+    }
+
+    fn of_timer(Unfired { tenant, stream, name, pending }: Unfired) -> Self {
+        let rule = pending.repeats().map(|repeats| repeats.schedule.to_string());
+        let sends_to = pending.command().map(|command| command.order.stream.clone());
+        let kind = match (&rule, &sends_to) {
+            (Some(_), _) => "schedule",
+            (None, Some(_)) => "timer",
+            (None, None) => "branch",
+        };
+        Self { stream: Some(stream), rule, sends_to, ..Self::new(tenant, name, kind, pending.due, &pending.retry) }
+    }
+
+    fn of_schedule(tenant: Tenant, name: &str, own: &TenantSchedule) -> Self {
+        Self {
+            rule: Some(own.repeats.schedule.to_string()),
+            waits: own.reached.as_ref().map(|reached| format!("it is under way, and has done {} rows", reached.rows)),
+            ..Self::new(tenant, name.into(), "schedule", own.due, &own.retry)
+        }
+    }
+
+    fn of_consumers(ParkedStream { name, positions }: ParkedStream) -> Vec<Self> {
+        let waiting = positions.parked.iter().filter(|(_, parked)| parked.retry.last_wait().is_some());
+        let listed = waiting.map(|(id, parked)| {
+            Self::new(name.tenant.clone(), id.to_string(), "consumer", parked.since, &parked.retry)
+        });
+        listed.map(|listed| Self { stream: Some(name.stream.clone()), ..listed }).collect()
+    }
+}
+
+impl TimerLogEntry {
+    fn of(Intervention { action, stream, name, due, signature }: Intervention) -> Self {
+        Self { action, stream, name, due, signature: Signed::of(signature) }
+    }
+}
+
+/// `foldbook timers`.
+pub struct TimerAdmin {
+    aws: Arc<Aws>,
+    domain: Arc<Domain>,
+    log: Log,
+    records: Records,
+    positions: PositionRecords,
+    registrar: Arc<Registrar>,
+    timers: Timers,
+    runner: TimerRunner,
+    roster: Roster,
+    schedules: ScheduleRunner,
+    interventions: Interventions,
+    tenants: PerTenant<Records>,
+}
+
+/// Listing.
+impl TimerAdmin {
+    pub fn of(store: &Store) -> Self {
+        let handles = store.handles();
+        Self {
+            aws: handles.aws.clone(),
+            domain: handles.domain.clone(),
+            log: handles.log.clone(),
+            records: handles.records.clone(),
+            positions: handles.positions.clone(),
+            registrar: handles.registrar.clone(),
+            timers: Timers::new(handles),
+            runner: TimerRunner::new(handles),
+            roster: Roster::new(handles),
+            schedules: ScheduleRunner::new(handles),
+            interventions: Interventions::new(handles),
+            tenants: handles.per_tenant(|handles: &Handles| handles.records.clone()),
+        }
+    }
+
+    /// Up to `limit`, by their next try. They come from an index, which may lag by a moment.
+    pub async fn timers(&self, limit: usize) -> Result<Vec<ListedTimer>, Error> {
+        let timers = self.timers.unfired(Timestamp::from_millis(u64::MAX), limit).await?;
+        let consumers = self.positions.parked_where(limit, |parked| parked.retry.last_wait().is_some()).await?;
+        let mut all = self.app_schedules().await?;
+        all.extend(timers.into_iter().map(ListedTimer::of_timer));
+        all.extend(consumers.into_iter().flat_map(ListedTimer::of_consumers));
+        Ok(first_of(all, limit))
+    }
+
+    /// Those of one stream, strongly consistent.
+    pub async fn timers_on(&self, stream: &StreamId, limit: usize) -> Result<Vec<ListedTimer>, Error> {
+        let mut all = Vec::from_iter(self.timers.unfired_on(stream).await?.into_iter().map(ListedTimer::of_timer));
+        let positions = self.positions.get(stream).await?;
+        all.extend(ListedTimer::of_consumers(ParkedStream { name: self.log.name_of(stream), positions }));
+        if all.is_empty() {
+            self.log.require(stream).await?;
+        }
+        Ok(first_of(all, limit))
+    }
+
+    /// A new tenant has no record of them until their next occurrence.
+    async fn app_schedules(&self) -> Result<Vec<ListedTimer>> {
+        let mut reads = Vec::new();
+        for def in &self.domain.schedules {
+            let start = self.roster.start_of(def, &self.registrar.read().await?)?;
+            for tenant in self.roster.tenants_of(def).await?.into_iter().filter(|tenant| self.aws.sees(tenant)) {
+                let unbegun = TenantSchedule::new(&start);
+                let read = async move {
+                    let own = self.tenants.of(&tenant).get(&TenantSchedule::key(def.name)).await?;
+                    Ok(ListedTimer::of_schedule(tenant, def.name, &own.unwrap_or(unbegun)))
+                };
+                reads.push(read.boxed());
+            }
+        }
+        all_of(reads).await
+    }
+
+    /// What operators have cancelled or fired in one tenant, the newest first.
+    pub async fn log(&self, limit: usize) -> Result<Vec<TimerLogEntry>, Error> {
+        Ok(self.interventions.list(limit).await?.into_iter().map(TimerLogEntry::of).collect())
+    }
+}
+
+fn first_of(mut timers: Vec<ListedTimer>, limit: usize) -> Vec<ListedTimer> {
+    timers
+        .sort_by(|a, b| (a.next_try, &a.tenant, &a.stream, &a.name).cmp(&(b.next_try, &b.tenant, &b.stream, &b.name)));
+    timers.truncate(limit);
+    timers
+}
+
+/// An operator's word on one timer, or with no stream, on one of the app's schedules.
+#[derive(Clone, Copy)]
+pub struct TimerRequest<'a> {
+    pub stream: Option<&'a StreamId>,
+    pub name: &'a str,
+    pub by: &'a str,
+    pub why: &'a str,
+}
+
+/// Cancelling and firing.
+impl TimerAdmin {
+    /// Ends a timer or a stream's schedule. Of a branch it ends the run for its first event, and of the app's
+    /// schedule it leaves out one occurrence.
+    pub async fn cancel(&self, request: TimerRequest<'_>) -> Result<TimerLogEntry, Error> {
+        Ok(TimerLogEntry::of(self.intervene(request, TimerAction::Cancelled).await?))
+    }
+
+    /// Tries it now, in this process. A schedule's next occurrence is sent early, and not again at its time.
+    /// Also gives the timer as it is afterwards, if it still waits.
+    pub async fn fire(
+        &self,
+        request: TimerRequest<'_>,
+        deadline: Instant,
+    ) -> Result<(TimerLogEntry, Option<ListedTimer>), Error> {
+        self.aws.require_open(Intent::Act).await?;
+        let entry = TimerLogEntry::of(self.intervene(request, TimerAction::Fired).await?);
+        let deadline = Deadline::at(deadline);
+        let TimerRequest { stream, name, .. } = request;
+        let left = match stream {
+            Some(stream) => {
+                deadline.finish(Box::pin(self.runner.fire(Key::new(stream, name), deadline))).await?;
+                self.timers
+                    .unfired_on(stream)
+                    .await?
+                    .into_iter()
+                    .find(|own| own.name == name)
+                    .map(ListedTimer::of_timer)
+            }
+            None => {
+                let key = &TenantSchedule::key(name);
+                deadline.finish(Box::pin(self.schedules.run(key, deadline))).await?;
+                self.records.get(key).await?.map(|own| ListedTimer::of_schedule(self.aws.tenant.clone(), name, &own))
+            }
+        };
+        Ok((entry, left))
+    }
+
+    async fn intervene(&self, request: TimerRequest<'_>, action: TimerAction) -> Result<Intervention> {
+        let signature = Signature::new(request.by, request.why, self.aws.now())?;
+        self.registrar.require_migrated().await?;
+        let TimerRequest { stream, name, .. } = request;
+        let made =
+            Intervention { action, stream: stream.cloned(), name: name.into(), due: Timestamp::default(), signature };
+        match stream {
+            Some(stream) => self.on_a_timer(stream, made).await,
+            None => self.on_a_schedule(made).await,
+        }
+    }
+
+    async fn on_a_timer(&self, stream: &StreamId, mut made: Intervention) -> Result<Intervention> {
+        let hint =
+            format!("`timers list --stream {stream}` has the names, and `parked retry` tries a consumer that waits");
+        let missing = || Failure::not_found(format!("{stream} has no pending timer {}: {hint}", quoted(&made.name)));
+        let known = self.timers.pending_on(stream).await?.into_iter().find(|(key, _)| key.sort_key() == made.name);
+        let (key, _) = &known.ok_or_else(missing)?;
+        let Revised { record, revision } = self.timers.get(key).await?;
+        let mut timer: Timer = record.ok_or_else(missing)?;
+        let pending = timer.pending.as_mut().ok_or_else(missing)?;
+        made.due = pending.due;
+        match made.action {
+            TimerAction::Cancelled => timer.cancel(made.signature.time),
+            TimerAction::Fired => {
+                pending.repeats().map_or(Ok(()), |repeats| refuse_a_second_early(repeats, pending.due, &made))?;
+                pending.retry.reschedule(Some(made.signature.time));
+            }
+        }
+        self.store(key, Revised { record: timer, revision }, made).await
+    }
+
+    async fn on_a_schedule(&self, mut made: Intervention) -> Result<Intervention> {
+        let missing = || {
+            Failure::not_found(format!(
+                "the app has no schedule {} here: for a stream's timer, give --stream",
+                quoted(&made.name)
+            ))
+        };
+        let def = self.domain.schedule(&made.name).ok_or_else(missing)?;
+        if !self.roster.tenants_of(def).await?.contains(&self.aws.tenant) {
+            return Err(missing());
+        }
+        let key = &TenantSchedule::key(def.name);
+        let Revised { record, revision } = self.records.get_revised(key).await?;
+        let mut own = record.unwrap_or(TenantSchedule::new(&self.roster.start_of(def, &self.registrar.read().await?)?));
+        refuse_a_second_early(&own.repeats, own.due, &made)?;
+        made.due = own.due;
+        match made.action {
+            TimerAction::Cancelled => own.skip_through(own.due)?,
+            TimerAction::Fired => own.retry.reschedule(Some(made.signature.time)),
+        }
+        self.store(key, Revised { record: own, revision }, made).await
+    }
+
+    /// It does not try again, since the timer may no longer be the one that the operator meant.
+    async fn store<T: Record>(&self, key: &Key<T>, new: Revised<T>, made: Intervention) -> Result<Intervention> {
+        let writes = vec![self.records.plan_swap(key, &new.record, new.revision)?, self.interventions.plan(&made)?];
+        let changed = || Failure::unavailable("the timer has just changed: look at it again");
+        self.aws.write(writes).await.held()?.then_some(made).ok_or_else(changed)
+    }
+}
+
+/// A command that is typed twice must not take next month's occurrence too.
+fn refuse_a_second_early(repeats: &Repeats, due: Timestamp, made: &Intervention) -> Result<()> {
+    match repeats.taken_early(made.signature.time).filter(|taken| *taken < due) {
+        Some(taken) => Err(Failure::invalid(format!(
+            "the occurrence of {taken} has been fired or cancelled already, and the next can be only after that time"
+        ))),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,12 @@
+//! The app's own schedules. A stream's schedule is a timer: see `reactions/timer.rs`.
+//!
+//! Each tenant has one record for each schedule (`record.rs`), which waits in a queue for its next occurrence. The
+//! registry says when the tenants that lack one must get it (`roster.rs`). `runner.rs` sends the commands.
+
+mod record;
+mod roster;
+mod runner;
+
+pub(crate) use record::TenantSchedule;
+pub(crate) use roster::Roster;
+pub(crate) use runner::ScheduleRunner;
