@@ -612,7 +612,7 @@ Resources:
             - ES1007 # A failed scheduled run holds nothing to keep: the next run does the same work.
             - ES4000 # Nor does an undelivered one.
     Properties:
-      Description: Fires timers, retries parked work, and runs rebuilds and reconciles
+      Description: Fires timers, runs schedules, retries parked work, and runs rebuilds and reconciles
       CodeUri: functions/worker
       Role: !GetAtt MaintenanceRole.Arn
       Timeout: 300
@@ -1318,6 +1318,10 @@ Resources:
                   - StateRestored
                   - !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${RestoredStateTable}
                   - !GetAtt StateTable.Arn
+              # A message's handler can set a timer.
+              - Effect: Allow
+                Action: [sqs:SendMessage]
+                Resource: !GetAtt WorkQueue.Arn
               - Effect: Allow
                 Action: [sqs:ReceiveMessage, sqs:DeleteMessage, sqs:GetQueueAttributes]
                 Resource:
@@ -1383,6 +1387,10 @@ Resources:
               - Effect: Allow
                 Action: [kms:Encrypt]
                 Resource: !If [HasExistingKey, !Ref ExistingKmsKeyArn, !GetAtt KmsKey.Arn]
+              # A schedule goes through a listing.
+              - Effect: Allow
+                Action: [dynamodb:Query]
+                Resource: !Sub ${ViewsTable.Arn}/index/listed
               # It deletes the rows of retired views.
               - Effect: Allow
                 Action: [dynamodb:Scan, dynamodb:DeleteItem]
@@ -1561,7 +1569,11 @@ Resources:
               - !GetAtt StateTable.Arn
             Condition:
               ForAllValues:StringLike:
-                dynamodb:LeadingKeys: ["inbox#*", "task#*"]
+                dynamodb:LeadingKeys: ["inbox#*", "task#*", "timer#*"]
+          # A message's handler can set a timer.
+          - Effect: Allow
+            Action: [sqs:SendMessage]
+            Resource: !GetAtt WorkQueue.Arn
           # An erasure is logged where no restore of a table takes it back.
           - Effect: Allow
             Action: [s3:PutObject]
@@ -1804,7 +1816,7 @@ Resources:
   TimersOverdueAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: Timers have been overdue for ten minutes.
+      AlarmDescription: Timers, schedules or branches have failed or been overdue for ten minutes.
       Namespace: Foldbook
       MetricName: TimersOverdue
       Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
