@@ -43,6 +43,8 @@ enum Command {
     Status(crate::operate::status::Options),
     /// List, retry or skip the work of consumers that have failed
     Parked(crate::operate::parked::Options),
+    /// List, cancel or fire timers, schedules and branches that wait
+    Timers(crate::operate::timers::Options),
     /// List or dismiss steps that were refused, and that no saga answered
     Refused(crate::operate::refused::Options),
     /// List, show, retry or dismiss incoming messages
@@ -122,6 +124,7 @@ async fn dispatch(command: Command, app: App) -> Result<()> {
         Command::Doctor(options) => crate::doctor::run(app, options).await,
         Command::Status(options) => crate::operate::status::run(app, options).await,
         Command::Parked(options) => crate::operate::parked::run(app, options).await,
+        Command::Timers(options) => crate::operate::timers::run(app, options).await,
         Command::Refused(options) => crate::operate::refused::run(app, options).await,
         Command::Inbox(options) => crate::operate::inbox::run(app, options).await,
         Command::Tasks(options) => crate::operate::tasks::run(app, options).await,

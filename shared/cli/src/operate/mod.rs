@@ -29,4 +29,5 @@ pub(crate) mod status;
 mod stream_name;
 pub(crate) mod tasks;
 pub(crate) mod tenants;
+pub(crate) mod timers;
 pub(crate) mod verify;
