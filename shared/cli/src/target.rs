@@ -192,8 +192,11 @@ impl Deployment {
     fn platform(&self) -> Platform {
         let platform = Platform::new(&self.config, self.resources.clone());
         // A deployed stack's effects must never get a value that an operator has set for local runs.
-        let Some(company) = self.folder.as_ref().map(Folder::company) else { return platform };
+        let Some(folder) = &self.folder else { return platform };
+        let company = folder.company();
+        let clock = folder.clock();
         platform
+            .with_clock(move || clock.now())
             .with_variables(|name| std::env::var(name).ok())
             .with_wait_for_others(move |span| if company.is_present() { span } else { Duration::ZERO })
     }

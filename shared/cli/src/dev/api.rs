@@ -28,9 +28,13 @@ const CALLER_HEADERS: [&str; 3] = ["x-dev-caller", "x-dev-claims", "x-dev-scopes
 
 /// The app's API with `/healthz` and `/dev/inbox`. It authenticates nobody: serve it on loopback only.
 pub fn router(store: Store, origins: Vec<Origin>) -> Router {
+    router_with(Router::new(), store, origins)
+}
+
+pub(super) fn router_with(further: Router, store: Store, origins: Vec<Origin>) -> Router {
     let health = get(async || answer(&json!({"status": "ok"})));
     let own = Router::new().route("/healthz", health).route("/dev/inbox", post(inbox)).with_state(store.clone());
-    let api = own.merge(foldbook::http::router(store.clone())).layer(from_fn(as_the_gateway));
+    let api = own.merge(further).merge(foldbook::http::router(store.clone())).layer(from_fn(as_the_gateway));
     refuse_foreign_but(allow_origins(api, &store, &origins, &CALLER_HEADERS), origins)
 }
 
@@ -73,6 +77,6 @@ async fn inbox(State(store): State<Store>, body: Body) -> Result<Response, Error
     Ok(answer(&json!({"source": message.source, "id": message.id, "status": message.status, "reason": message.reason})))
 }
 
-fn answer(body: &Value) -> Response {
+pub(super) fn answer(body: &Value) -> Response {
     ([(CONTENT_TYPE, "application/json")], body.to_string()).into_response()
 }

@@ -1,6 +1,7 @@
 //! `foldbook dev`: the Lambda functions' handlers in one process, on the local stand-ins for AWS.
 
 mod api;
+mod clock;
 mod relay;
 mod welcome;
 mod workers;
@@ -27,10 +28,7 @@ use foldbook::{
 };
 use foldbook_core::App;
 use std::{net::Ipv4Addr, path::PathBuf, sync::Arc, time::Duration};
-use tokio::{
-    sync::Notify,
-    time::{Instant, sleep},
-};
+use tokio::time::{Instant, sleep};
 
 const TICK_EVERY: Duration = Duration::from_secs(1);
 /// Stands for a Lambda's timeout.
@@ -65,6 +63,7 @@ pub(crate) async fn run(app: App, options: Options) -> Result<()> {
     let folder = Folder::hold(&options.data_dir, options.dynamodb_endpoint.as_deref()).await?;
     let bound = local::listen((Ipv4Addr::LOCALHOST, options.port).into()).await;
     let (listener, address) = bound.map_err(|error| anyhow!("{error}; choose another port with --port"))?;
+    let clock = folder.clock();
     let mut deployment = Deployment::local(folder).await?;
     deployment.resources.tenant_claim.clone_from(&options.tenant_claim);
     deployment.resources.confirmed = options.confirm.join(" ");
@@ -74,7 +73,7 @@ pub(crate) async fn run(app: App, options: Options) -> Result<()> {
     admit(store).await?;
     let older = if options.dynamodb_endpoint.is_some() { OlderCode::MayBeRunning } else { OlderCode::IsGone };
     handlers::migrate(store, older).await?;
-    let written = Arc::new(Notify::new());
+    let signals = Arc::new(relay::RelaySignals::default());
     if options.no_relay {
         handlers::register(store, Instant::now() + INVOCATION).await?;
     } else {
@@ -84,22 +83,27 @@ pub(crate) async fn run(app: App, options: Options) -> Result<()> {
         tokio::spawn(maintain(store.clone()));
         tokio::spawn(run_jobs(store.clone()));
         tokio::spawn(run_workers(store.clone(), connection.config.clone()));
-        tokio::spawn(relay::Relay::new(&connection, &options.data_dir, written.clone()).run());
+        tokio::spawn(relay::Relay::new(&connection, &options.data_dir, signals.clone()).run());
     }
+    let clock_route = clock::route(store.clone(), clock.clone(), (!options.no_relay).then(|| signals.clone()));
     let wake_relay = move |request: Request, next: Next| {
-        let written = (!request.method().is_safe()).then(|| written.clone());
+        let written = (!request.method().is_safe()).then(|| signals.clone());
         async move {
             let response = next.run(request).await;
-            written.inspect(|written| written.notify_one());
+            written.inspect(|written| written.wake());
             response
         }
     };
     let secret = Folder::console_secret(&options.data_dir)?;
     let console_url = console::url(address, &secret);
-    let api = console::with_commands(store, secret).merge(router(store.clone(), options.cors.clone()));
+    let api =
+        console::with_commands(store, secret).merge(api::router_with(clock_route, store.clone(), options.cors.clone()));
     let api = api.layer(axum::middleware::from_fn(wake_relay));
 
     say(&welcome::text(store.domain(), address, &console_url, &options));
+    if !clock.ahead().is_zero() {
+        say(&format!("This stack's clock has been moved, and shows {}.", clock.now()));
+    }
     let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
     until_stopped(axum::serve(listener, api).into_future()).await
 }

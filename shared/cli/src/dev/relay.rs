@@ -29,22 +29,44 @@ const BATCH_SIZE: i32 = 100;
 const POLL_EVERY: Duration = Duration::from_millis(250);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
+/// How the rest of the process wakes the relay, and waits for it.
+#[derive(Default)]
+pub(super) struct RelaySignals {
+    written: Notify,
+    found_nothing: Notify,
+}
+
+impl RelaySignals {
+    pub fn wake(&self) {
+        self.written.notify_one();
+    }
+
+    /// It waits for two reads that find nothing, since the first may have begun before this call.
+    pub async fn until_caught_up(&self) {
+        for _ in 0..2 {
+            let found_nothing = self.found_nothing.notified();
+            self.wake();
+            found_nothing.await;
+        }
+    }
+}
+
 pub(super) struct Relay {
     store: Store,
     config: SdkConfig,
     table: String,
     checkpoint: PathBuf,
-    written: Arc<Notify>,
+    signals: Arc<RelaySignals>,
 }
 
 impl Relay {
-    pub(super) fn new(connection: &Connection, folder: &Path, written: Arc<Notify>) -> Self {
+    pub(super) fn new(connection: &Connection, folder: &Path, signals: Arc<RelaySignals>) -> Self {
         Self {
             store: connection.store.clone(),
             config: connection.config.clone(),
             table: connection.resources.events_table.clone(),
             checkpoint: folder.join(CHECKPOINT),
-            written,
+            signals,
         }
     }
 
@@ -69,7 +91,8 @@ impl Relay {
         loop {
             let mut records = reader.read(BATCH_SIZE).await?;
             if records.is_empty() {
-                let _ = timeout(POLL_EVERY, self.written.notified()).await;
+                self.signals.found_nothing.notify_waiters();
+                let _ = timeout(POLL_EVERY, self.signals.written.notified()).await;
                 continue;
             }
             while !deliver(&self.store, &mut records).await {

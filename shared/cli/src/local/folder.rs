@@ -1,7 +1,7 @@
 //! A process's use of a data folder.
 
 use super::{
-    Emulator, Forward, Secret,
+    Clock, Emulator, Forward, Secret,
     holder::{try_lock, unusable},
     layout::{CONSOLE_SECRET, DATABASE, ENDPOINT, SERVER_LOCK, USERS_LOCK},
     private::{self, write_whole},
@@ -18,6 +18,7 @@ use std::{
 pub struct Folder {
     emulator: Emulator,
     company: Company,
+    clock: Clock,
     _server_lock: Option<File>,
 }
 
@@ -71,11 +72,15 @@ impl Folder {
             emulator = emulator.with_dynamodb(Forward::to(url)?);
         }
         let company = Company::join(path, dynamodb.is_some()).map_err(|error| unusable(path, error))?;
-        Ok(Self { emulator, company, _server_lock: None })
+        Ok(Self { emulator, company, clock: Clock::of_folder(path)?, _server_lock: None })
     }
 
     pub(crate) fn company(&self) -> Company {
         self.company.clone()
+    }
+
+    pub(crate) fn clock(&self) -> Clock {
+        self.clock.clone()
     }
 
     /// Whether `dev` or `emulator` is running on the folder.

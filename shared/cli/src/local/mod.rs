@@ -1,5 +1,6 @@
 //! Stand-ins for the AWS services that Foldbook uses, reached through the real SDK clients.
 
+mod clock;
 mod dynamodb;
 mod emulator;
 mod erasure;
@@ -21,6 +22,7 @@ mod sns;
 mod sqs;
 mod tables;
 
+pub(crate) use clock::Clock;
 pub use emulator::{Emulator, sdk_config};
 pub use folder::Folder;
 pub use forward::Forward;
