@@ -1,6 +1,10 @@
 //! An order: seats are held, paid for, and turned into tickets.
 
 use foldbook_core::prelude::*;
+use std::time::Duration;
+
+/// How long a payment waits for its order.
+const PAYMENT_WAITS: Duration = Duration::from_secs(60 * 60);
 
 /// What was ordered, at the price of that moment.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -129,6 +133,9 @@ impl Aggregate for Order {
             (OrderStep::RecordCharge { charge }, Status::Paying) => self.paid(charge),
             (OrderStep::RecordPayment { reference, amount }, Status::Held) if amount == self.terms.total => {
                 self.paid(reference)
+            }
+            (OrderStep::RecordPayment { .. }, Status::New | Status::Placed) => {
+                return Err(Refusal::new("not-held", "the order holds no seats yet").not_yet(PAYMENT_WAITS));
             }
             (OrderStep::RecordPayment { .. }, _) => {
                 return Err(Refusal::new("not-payable", "the order holds no unpaid seats at that price"));

@@ -27,7 +27,7 @@ impl Projection for VenueSales {
 
     fn listings() -> Vec<ListedBy<Self>> {
         // Rows with equal orders are listed by key, which is the venue.
-        vec![ListedBy::new("venue", |_| "")]
+        vec![ListedBy::key("venue")]
     }
 
     fn permit(caller: &Caller, _: Option<&Order>) -> bool {

@@ -6,6 +6,9 @@ use crate::{
     staff::is_staff,
 };
 use foldbook_core::prelude::*;
+use std::time::Duration;
+
+const PAYMENT_WAITS: Duration = Duration::from_secs(60 * 60);
 
 /// What can happen to an account. Amounts are in minor units, and positive but for a leg's.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -169,7 +172,7 @@ pub enum AccountCommand {
 /// What the transfer sagas, postings and the inbox ask of an account.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum AccountStep {
-    /// Deposits a payment, if it is in the account's currency.
+    /// Deposits a payment, if it is in the account's currency. It waits an hour for the account to be opened.
     ReceivePayment { amount: Amount, currency: Currency, reference: String },
     /// Takes a transfer's amount, down to the overdraft limit.
     Debit { transfer: String, to: String, amount: i64 },
@@ -272,7 +275,9 @@ impl Aggregate for Account {
     fn decide_internal(&self, step: AccountStep, _: &Context<Self>) -> Decision<AccountEvent> {
         let event = match step {
             AccountStep::ReceivePayment { amount, currency, reference } => {
-                self.open()?.is_in(&currency.0)?.has_room_for(amount.get())?;
+                let may_be_opened = if self.status == AccountStatus::Unopened { PAYMENT_WAITS } else { Duration::ZERO };
+                let open = self.open().map_err(|refusal| refusal.not_yet(may_be_opened))?;
+                open.is_in(&currency.0)?.has_room_for(amount.get())?;
                 Deposited { amount: amount.get(), reference: Some(reference) }
             }
             AccountStep::Debit { transfer, to, amount } => {
