@@ -3,7 +3,7 @@
 use super::{
     Trouble,
     network::{Blow, Line},
-    pots, restores,
+    pots, processes, restores,
     upkeep::Release,
     world::{MAX_SKEW, Story, World},
 };
@@ -71,6 +71,7 @@ impl Process {
         let app = match world.story {
             Story::Pots => pots::app(world.clone()),
             Story::Upkeep => self.release.app(),
+            Story::Processes => processes::app(world.clone()),
             Story::Restores => restores::app(world.clone()),
         };
         let platform = Platform::new(&local::sdk_config(line.clone()), world.tables().in_place_of(&world.resources))

@@ -41,6 +41,8 @@ pub enum Story {
     Upkeep,
     /// Tables that go back in time.
     Restores,
+    /// Branches, schedules and work that has to wait.
+    Processes,
 }
 
 pub struct World {
@@ -208,7 +210,7 @@ impl World {
         match self.story {
             Story::Pots => records.iter().for_each(|record| self.journal().note_record(record, self.now())),
             Story::Upkeep => records.iter().for_each(|record| self.journal().desks.note_record(record)),
-            Story::Restores => {}
+            Story::Restores | Story::Processes => {}
         }
         self.queues().records.extend(records);
         self.note_moment();

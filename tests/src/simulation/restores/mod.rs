@@ -3,7 +3,7 @@
 
 mod callers;
 mod checks;
-mod tables;
+pub mod tables;
 mod tills;
 
 pub use callers::Notes;
