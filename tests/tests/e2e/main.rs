@@ -23,6 +23,7 @@ mod listings;
 mod messaging;
 mod personal_data;
 mod postgres;
+mod processes;
 mod rebuilds;
 mod relay;
 mod release_profile;

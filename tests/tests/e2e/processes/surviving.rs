@@ -1,0 +1,147 @@
+//! Branches, schedules and waits through a deploy, a pause, an export and a restore.
+
+use super::{desks::*, *};
+use crate::{messaging::support::is_complete, tables::Backup};
+use foldbook::{
+    copy::{Copier, PendingWork},
+    operate::{DeployAdmin, InboxAdmin, TenantAdmin},
+};
+use foldbook_core::{App, Tenant};
+
+/// A branch, a saga's step and a message wait for the desk `b`. Two schedules are pending.
+async fn with_all_waiting() -> Stack {
+    let stack = Stack::new(nightly).await;
+    mood(&stack.store, "row", "yes").await;
+    mood(&stack.store, "b", "later").await;
+    send(&stack.store, "hub", fan("branch", &["b"])).await;
+    send(&stack.store, "teller", Do::Tell { text: "step".into(), desks: strings(&["b"]) }).await;
+    send(&stack.store, "daily", every("0 12 * * *")).await;
+    InboxAdmin::of(&stack.store).receive(&letter("message", json!({"desks": ["b"]}))).await.unwrap();
+    pass(&stack, 20 * MINUTE).await;
+    stack
+}
+
+/// It ends on 13 March, at about a quarter past one in Berlin.
+async fn assert_all_ends_once(stack: &Stack, instance: &Instance) {
+    pass_on(stack, instance, 5 * MINUTE).await;
+    mood(&instance.store, "b", "yes").await;
+    pass_on(
+        stack,
+        instance,
+        "2026-03-13T12:15:00Z".parse::<foldbook_core::Timestamp>().unwrap().since(stack.clock.now()),
+    )
+    .await;
+    let days = ["2026-03-11", "2026-03-12", "2026-03-13"];
+    let mut got = notes(&instance.store, "b").await;
+    got.sort();
+    assert_eq!(got, [&days[..], &["branch", "message", "step"]].concat());
+    assert_eq!([notes(&instance.store, "row").await, notes(&instance.store, "daily").await], [days; 2]);
+    assert_eq!([notes(&instance.store, "hub").await, notes(&instance.store, "log").await], [["bell"], ["b"]]);
+    assert!(Health::of(&instance.store).check(None).await.unwrap().complete);
+}
+
+#[tokio::test]
+async fn they_survive_a_deploy() {
+    let stack = with_all_waiting().await;
+    assert_all_ends_once(&stack, &stack.deploy(nightly().built_from("next")).await).await;
+}
+
+#[tokio::test]
+async fn they_survive_a_pause_that_is_longer_than_their_patience() {
+    let stack = with_all_waiting().await;
+    let admin = TenantAdmin::of(&stack.store);
+    admin.pause(&Tenant::default(), "sam", "a test").await.unwrap();
+    pass(&stack, 2 * DAY).await;
+    assert_eq!(notes(&stack.store, "row").await, [""; 0]);
+    admin.resume(&Tenant::default(), false).await.unwrap();
+    assert_all_ends_once(&stack, &stack).await;
+}
+
+async fn imported(source: &Stack, pending: PendingWork) -> Stack {
+    let mut file = Vec::new();
+    Copier::of(&source.store).export(true, &mut file).await.unwrap();
+    let copy = Stack::unstarted(nightly, |_| {}).await;
+    // By then the copy has begun the app's schedule by itself, after the night that the source still owes.
+    copy.clock.set("2026-03-11T12:00:00Z");
+    copy.tick().await;
+    Copier::of(&copy.store).with_pending_work(pending).import(std::io::Cursor::new(file)).await.unwrap();
+    copy
+}
+
+#[tokio::test]
+async fn they_survive_an_export_and_wait_for_the_operators_word() {
+    let source = with_all_waiting().await;
+    let copy = imported(&source, PendingWork::Pause).await;
+    pass(&copy, HOUR / 2).await;
+    assert_eq!([notes(&copy.store, "row").await, notes(&copy.store, "daily").await], [[""; 0]; 2]);
+    TenantAdmin::of(&copy.store).resume(&Tenant::default(), false).await.unwrap();
+    assert_all_ends_once(&copy, &copy).await;
+
+    let dropped = imported(&source, PendingWork::Drop).await;
+    mood(&dropped.store, "b", "gone").await;
+    pass(&dropped, DAY).await;
+    assert_eq!([notes(&dropped.store, "b").await, notes(&dropped.store, "daily").await], [[""; 0]; 2]);
+    assert_eq!(notes(&dropped.store, "row").await, ["2026-03-12"]);
+}
+
+#[tokio::test]
+async fn they_survive_a_restore_of_the_events_or_the_state() {
+    for tables in [&["events"][..], &["state"], &["events", "state"]] {
+        let stack = with_all_waiting().await;
+        stack.clock.advance(10 * MINUTE);
+        let backup = Backup::of(&stack, tables).await;
+        stack.clock.advance(10 * MINUTE);
+        mood(&stack.store, "b", "yes").await;
+        pass(&stack, 2 * DAY).await;
+        assert!(is_complete(&stack).await);
+        let stack = backup.restore(stack).await;
+        stack.tick().await;
+        InboxAdmin::of(&stack.store).receive(&letter("message", json!({"desks": ["b"]}))).await.unwrap();
+        assert_all_ends_once(&stack, &stack).await;
+    }
+}
+
+async fn findings(stack: &Stack, app: App) -> String {
+    let found =
+        DeployAdmin::of(&stack.another_with(app.built_from("edited")).await.store).compare().await.unwrap().findings;
+    Vec::from_iter(found.iter().map(|finding| format!("{:?}: {finding}", finding.kind))).join("\n")
+}
+
+#[tokio::test]
+async fn the_check_of_a_deploy_covers_them() {
+    let stack = with_all_waiting().await;
+    assert_eq!(findings(&stack, nightly()).await, "");
+    let without_the_saga = App::new("desks").aggregate::<Desk>().inbox::<Letter>().projection::<Staffed>();
+    for (app, expected) in [
+        (edited::<1>(), "Refused: the branch \"clerk@b\" waits on desk-hub: this code has no branch \"b\""),
+        (edited::<2>(), "Refused: the branch \"clerk@b\" waits on desk-hub: its step \"b/start\" has been sent"),
+        (
+            edited::<3>(),
+            "Warning: the schedule \"clerk/every\" of desk-daily keeps its rule, 0 12 * * * in Europe/Berlin",
+        ),
+        (without_the_saga, "Refused: saga:clerk has parked work on desk-teller"),
+        (app(), "Warning: the schedule nightly ends, and will not run at 2026-03-11T01:30"),
+        (
+            with_nightly("0 4 * * *"),
+            "Warning: the schedule nightly next runs at 2026-03-11T03:00:00.000Z, and not at 2026-03-11T01:30",
+        ),
+    ] {
+        let found = findings(&stack, app).await;
+        assert!(found.contains(expected), "{expected}\n\n{found}");
+    }
+    stack.clock.advance(DAY);
+    assert!(
+        findings(&stack, app()).await.contains("Refused: the schedule nightly has not finished for 2026-03-11T01:30")
+    );
+}
+
+#[tokio::test]
+async fn a_changed_rule_counts_from_its_deploy_and_a_removed_schedule_owes_nothing() {
+    let stack = Stack::new(nightly).await;
+    mood(&stack.store, "row", "yes").await;
+    pass(&stack, DAY).await;
+    pass_on(&stack, &stack.deploy(with_nightly("0 20 11,13 3 *").built_from("changed")).await, 3 * DAY).await;
+    pass_on(&stack, &stack.deploy(app().built_from("removed")).await, 400 * DAY).await;
+    pass_on(&stack, &stack.deploy(nightly().built_from("again")).await, DAY).await;
+    assert_eq!(notes(&stack.store, "row").await, ["2026-03-11", "2026-03-11", "2026-03-13", "2027-04-19"]);
+}
