@@ -12,6 +12,7 @@ mod folding;
 mod lanes;
 mod ledger_costs;
 mod meter;
+mod nightly;
 mod ours;
 mod partitions;
 mod peer;
@@ -43,6 +44,7 @@ enum Part {
     LongRebuild,
     Adoption,
     Holders,
+    Nightly,
 }
 
 #[derive(Parser)]
@@ -60,6 +62,8 @@ struct Options {
     dynamo_es_fixture: bool,
     #[arg(long, hide = true)]
     rebuild_in: Option<PathBuf>,
+    #[arg(long, hide = true)]
+    night_in: Option<PathBuf>,
 }
 
 fn main() -> Result {
@@ -71,6 +75,9 @@ fn main() -> Result {
     let runtime = |paused| tokio::runtime::Builder::new_current_thread().enable_all().start_paused(paused).build();
     if let Some(folder) = options.rebuild_in {
         return runtime(false)?.block_on(rebuild::rebuild_in(&folder));
+    }
+    if let Some(folder) = options.night_in {
+        return runtime(false)?.block_on(nightly::night_in(&folder));
     }
     if options.dynamo_es_fixture {
         return runtime(false)?.block_on(adoption::print_fixture());
@@ -98,6 +105,7 @@ fn main() -> Result {
                 Part::Lanes => lanes::run(delay).await,
                 Part::Imports => lanes::imports::run(delay).await,
                 Part::Holders => adoption::holders().await,
+                Part::Nightly => nightly::run().await,
                 Part::Reads => reads::run(delay).await,
                 Part::Deploys => deploys::run(delay).await,
                 Part::HotStream => commands::hot_stream(delay).await,

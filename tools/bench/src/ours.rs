@@ -32,10 +32,14 @@ impl Aggregate for Account {
     const NAME: &str = "account";
     const COLLECTION: &str = "accounts";
     type Command = Command;
-    type Internal = ();
+    type Internal = Command;
     type Event = Event;
 
     fn decide(&self, command: Command, _: &Context<Self>) -> Decision<Event> {
+        Ok(command.events())
+    }
+
+    fn decide_internal(&self, command: Command, _: &Context<Self>) -> Decision<Event> {
         Ok(command.events())
     }
 
