@@ -69,7 +69,7 @@ def test_maintenance_runs_a_schedule_for_each_row_and_a_streams_schedule_goes_on
     after_ticks(market, "the rent", lambda: {"RentCharged", "Settled"} <= set(kinds(api, "bob")))
 
     first = pending(market, "seller-bob")["payouts/payday"]["due"]
-    timers(market, "fire", "payouts/payday", "--stream", "seller-bob", "--by", "sam", "--reason", "a test")
+    timers(market, "fire", "payouts/payday", "--early", "--stream", "seller-bob", "--by", "sam", "--reason", "a test")
     until("the payout", lambda: "PayoutArrived" in kinds(api, "bob"))
     assert pending(market, "seller-bob")["payouts/payday"]["due"] > first
     assert json.loads(market.foldbook("status", "--json").stdout)["attention"] == []

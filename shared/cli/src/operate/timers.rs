@@ -14,7 +14,7 @@ const EXAMPLES: &str = "\
 Examples:
   foldbook timers list --stream order-7
   foldbook timers cancel checkout/deadline --stream order-7 --reason \"the buyer has asked for more time\"
-  foldbook timers fire nightly --tenant acme --reason \"closing early\"
+  foldbook timers fire nightly --early --tenant acme --reason \"closing early\"
   foldbook timers log";
 
 /// A schedule that has not reached its last row by then is finished by maintenance.
@@ -63,13 +63,22 @@ struct Named {
     /// Its stream, unless it is one of the app's schedules
     #[arg(long, value_name = "NAME")]
     stream: Option<StreamName>,
+    /// Of a schedule, take the next occurrence although its time has not come
+    #[arg(long)]
+    early: bool,
     #[command(flatten)]
     signing: Signing,
 }
 
 impl Named {
     fn request<'a>(&'a self, by: &'a str) -> TimerRequest<'a> {
-        TimerRequest { stream: id_of(&self.stream), name: &self.name, by, why: &self.signing.reason }
+        TimerRequest {
+            stream: id_of(&self.stream),
+            name: &self.name,
+            by,
+            why: &self.signing.reason,
+            is_early: self.early,
+        }
     }
 }
 
@@ -97,7 +106,8 @@ pub(crate) async fn run(app: App, Options { action, common }: Options) -> Result
         }
         Action::Fire(named) => {
             let (entry, left) = admin.fire(named.request(&named.signing.by()?), Instant::now() + FIRING_FOR).await?;
-            if let Some(cause) = left.filter(|left| left.due == entry.due).and_then(|left| left.error.or(left.waits)) {
+            if let Some(left) = left.filter(|left| left.due <= entry.due) {
+                let cause = left.error.or(left.waits).unwrap_or_else(|| "it waits for a job or another process".into());
                 bail!("{} has not ended, and will be tried again: {cause}", entry.name);
             }
             let fired =

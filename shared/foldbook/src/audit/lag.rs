@@ -1,6 +1,7 @@
 //! Comparing each consumer's position with its stream's head. Nothing here writes.
 
 use crate::{
+    aws::Aws,
     aws::all_of,
     failure::{Result, brief},
     handles::Handles,
@@ -9,6 +10,7 @@ use crate::{
     progress::{ConsumerId, GenerationId, Position, PositionRecords, Registry},
     relay::Consumers,
     streams::Aggregates,
+    work::OVERDUE_AFTER,
 };
 use foldbook_core::{StreamId, Tenant, Timestamp, Version, erased::Domain};
 use futures::{FutureExt, TryStreamExt};
@@ -50,6 +52,7 @@ enum Distance {
 }
 
 pub(crate) struct LagSurvey {
+    aws: Arc<Aws>,
     domain: Arc<Domain>,
     log: Log,
     aggregates: Aggregates,
@@ -61,6 +64,7 @@ pub(crate) struct LagSurvey {
 impl LagSurvey {
     pub fn new(handles: &Handles) -> Self {
         Self {
+            aws: handles.aws.clone(),
             domain: handles.domain.clone(),
             log: handles.log.clone(),
             aggregates: handles.aggregates.clone(),
@@ -132,7 +136,8 @@ impl LagSurvey {
                 Distance::Diverged => (None, Some(DIVERGED.into())),
             };
             let wait = positions.parked.get(&consumer).and_then(|parked| parked.retry.waiting());
-            let waits = wait.map(|wait| wait.reason.clone());
+            let waits =
+                wait.filter(|wait| self.aws.now().since(wait.until) <= OVERDUE_AFTER).map(|wait| wait.reason.clone());
             let stream = stream.clone();
             let consumer = consumer.to_string();
             found.push(Behind {

@@ -4,6 +4,7 @@ use super::lag::{Behind, LagSurvey, Surveyed};
 use crate::{
     aws::{Aws, Clearance},
     deploys::unfit_code,
+    encoding::earlier_by,
     error::Error,
     handles::Handles,
     inbox::{InboxStatus, Received},
@@ -13,6 +14,7 @@ use crate::{
     progress::{ConsumerId, Generations, ParkedStream, Registrar, Registry},
     reactions::{StepRefusal, Timers, Unfired},
     recovery::Recoverer,
+    schedules::unrostered,
     store::Store,
     tasks::ListedTask,
     tenants::{ListedTenant, TenantState},
@@ -260,6 +262,7 @@ impl Health {
         let mut attention = Vec::from_iter(held_up_by_migration(registry.format, time));
         attention.extend(self.recoverer.concern().await?);
         attention.extend(unfit_code(&registry));
+        attention.extend(unrostered(&registry, earlier_by(time, OVERDUE_AFTER)));
         attention.extend(registry.importing.then(|| older_import(time)));
         attention.extend(self.tenants.concerns(&watched).await?);
         attention.append(&mut waiting.concerns);
@@ -320,7 +323,12 @@ impl Health {
         let watched = self.tenants.watched().await?;
         let of_tenants = self.tenants.concerns(&watched).await?;
         let (pauses, others): (Vec<_>, Vec<_>) = of_tenants.into_iter().partition(|one| one.kind == PAUSED_TENANT.name);
-        attention.extend(unfit_code(&registry).chain(waiting.concerns).chain(waiting.unfinished));
+        attention.extend(
+            unfit_code(&registry)
+                .chain(unrostered(&registry, through))
+                .chain(waiting.concerns)
+                .chain(waiting.unfinished),
+        );
         attention.retain(|concern| concern.since <= through);
         attention.extend(self.recoverer.concern().await?.into_iter().chain(others));
         attention.truncate(LIST_LIMIT);

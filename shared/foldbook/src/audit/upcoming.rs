@@ -40,7 +40,10 @@ impl Upcoming {
         }
         end = self.first_in(TenantSchedule::QUEUE, end, |own: TenantSchedule| vec![own.retry]).await?;
         let of_each = |positions: Positions| positions.parked.into_values().map(|parked| parked.retry).collect();
-        Ok(self.first_in(PARKED, end, of_each).await?)
+        for queue in Positions::QUEUES {
+            end = self.first_in(*queue, end, of_each).await?;
+        }
+        Ok(end)
     }
 
     /// Whether a worker has been called for a consumer, or is at one.

@@ -203,16 +203,16 @@ impl Copier {
         }
     }
 
-    /// This store may have begun the schedule by itself, after an occurrence that the copy still owes.
+    /// The copy's record replaces one that this store has begun by itself. From then on it only moves forward.
     async fn add_schedule(&self, record: &Raw) -> Result<bool> {
         let theirs: TenantSchedule = record.read()?;
-        let mut is_earlier = false;
+        let mut is_taken = false;
         let take = |ours: Option<&TenantSchedule>| {
-            is_earlier = ours.is_none_or(|ours| theirs.due < ours.due);
-            Ok(is_earlier.then(|| theirs.clone()))
+            is_taken = ours.is_none_or(|ours| ours.id != theirs.id || ours.due < theirs.due);
+            Ok(is_taken.then(|| theirs.clone()))
         };
         self.handles.records.update(&record.key(), take).await?;
-        Ok(is_earlier)
+        Ok(is_taken)
     }
 
     /// The store's record may exist and lack these consumers, or be behind. Each only ever moves forward.

@@ -19,6 +19,11 @@ pub(super) async fn schedule_findings(handles: &Handles, registry: &Registry) ->
     let mut found = Vec::new();
     for (name, known) in &registry.schedules {
         match (handles.domain.schedule(name), owed.get(name.as_str())) {
+            (None, _) if known.owed_in.is_some() => {}
+            (Some(_), Some(due)) if known.owed_in.is_some() => found.push(Finding::warning(
+                format!("the schedule {name} comes back, and sends each occurrence since {due}"),
+                format!("to leave those out, first run `foldbook timers cancel {name}`"),
+            )),
             (None, Some(due)) => found.push(Finding::refused(
                 format!("the schedule {name} has not finished for {due}, and this build lacks it"),
                 format!("keep it until that is done, or give that up with `foldbook timers cancel {name}`"),

@@ -13,7 +13,7 @@ use crate::{
     handles::Handles,
     inbox::{InboxStatus, InboxStore, MessageHandler, MessageId, Received},
     log::TenantStream,
-    progress::{ConsumerId, Finding, FollowerId, Parked, ParkedStream, Registry, SentStep},
+    progress::{ConsumerId, Finding, FollowerId, ParkedStream, Registry, SentStep},
     reactions::{BranchEvent, Timer, Timers},
     tenants::PerTenant,
 };
@@ -130,11 +130,15 @@ impl<'a> WaitingWork<'a> {
         let Some(saga) = self.reactor.saga(&timer.owner, &timer.stream).filter(|_| timer.kind.is_saga()) else {
             return Ok(None);
         };
-        match timer.branch_events().first() {
-            Some(event) => self.lost_branch(saga, pending, event).await,
-            None if timer.set_by.refusals == 0 => self.changed_timer(saga, pending).await,
-            None => Ok(None),
+        for event in timer.branch_events().iter().take(REACTIONS) {
+            if let Some(lost) = self.lost_branch(saga, pending, event).await? {
+                return Ok(Some(lost));
+            }
         }
+        if Timer::is_a_branch(&pending.key) || timer.set_by.refusals > 0 {
+            return Ok(None);
+        }
+        self.changed_timer(saga, pending).await
     }
 
     async fn lost_branch(
@@ -190,9 +194,7 @@ impl<'a> WaitingWork<'a> {
     }
 
     async fn of_parked(&self) -> Result<Vec<Finding>> {
-        let now = self.handles.aws.now();
-        let is_held_up = |parked: &Parked| parked.is_stuck(now) || parked.retry.last_wait().is_some();
-        let parked = self.handles.positions.parked_where(PARKED_STREAMS, is_held_up).await?;
+        let parked = self.handles.positions.held_up(self.handles.aws.now(), PARKED_STREAMS).await?;
         let mut found = Vec::new();
         let mut half_done = BTreeMap::new();
         for ParkedStream { name, positions } in &parked {

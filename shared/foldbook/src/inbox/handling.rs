@@ -17,7 +17,7 @@ use crate::{
     failure::{Failure, Result},
     handles::Handles,
     progress::{EarlierTries, Registrar, SentStep},
-    reactions::{OwnerKind, SetBy, Timer, TimerOwner, Timers, run_plan},
+    reactions::{OwnerKind, SetBy, Timer, TimerOwner, Timers, refusal_in, run_plan},
     vault::subjects_of_command,
     work::Retry,
 };
@@ -293,10 +293,17 @@ impl MessageHandler {
         let mut refusals = Vec::new();
         for (number, event) in (0..).zip(&delivery.events) {
             if !self.domain.ignores(&event.kind) {
-                refusals.extend(self.handle(number, event, message).await?);
+                let outcome = self.handle(number, event, message).await;
+                refusals.extend(outcome.map_err(|failure| self.with_earlier_waits(failure, message))?);
             }
         }
         Ok(refusals.into_iter().min_by_key(|refusal| refusal.code == UNKNOWN_TYPE))
+    }
+
+    /// The time that the message's other events have waited must not start anew.
+    fn with_earlier_waits(&self, failure: Failure, message: &Received) -> Failure {
+        let own = Vec::from_iter(Wait::in_failure(&failure).cloned());
+        Wait::of_all(own, message.retry.last_wait(), self.aws.now()).map_or(failure, Failure::from)
     }
 
     /// Sends the handler's steps in order, and stops at the first refusal.
@@ -332,14 +339,17 @@ impl MessageHandler {
             Action::CancelTimer => return Err(Failure::fault("a message has no timer to cancel")),
         };
         let InboundEvent { source, id, trace, .. } = this.event;
-        let owner =
-            TimerOwner { kind: OwnerKind::Inbox, name: source, stream, set_by: SetBy::no_event(this.received), trace };
+        let owner = TimerOwner {
+            kind: OwnerKind::Inbox,
+            name: source,
+            stream,
+            set_by: SetBy::no_event(this.received),
+            branch: None,
+            trace,
+        };
         let key = Timer::key(stream, &format!("inbox:{}", derived_id(&[source.as_bytes(), id.as_bytes()])), name);
-        match self.timers.timer(&owner, action).await {
-            Ok(timer) => self.timers.store(&key, &timer).await.map(|()| None),
-            // As when its command is about a subject that has been forgotten.
-            Err(failure) => failure.refusal().cloned().map(Some).ok_or(failure),
-        }
+        let set = async { self.timers.store(&key, &self.timers.timer(&owner, action).await?).await };
+        refusal_in(set.await)
     }
 
     /// A step has another key in each round. Going through the rounds in order replays the stored

@@ -8,6 +8,7 @@ use super::{
 use crate::{
     aws::{Aws, Clearance, Deadline},
     deploys::{Aftercare, unfit_code},
+    encoding::earlier_by,
     failure::Result,
     handles::Handles,
     inbox::{InboxRouter, Received},
@@ -16,9 +17,9 @@ use crate::{
     reactions::Timers,
     recovery::{Recoverer, Role},
     relay::Jobs,
-    schedules::Roster,
+    schedules::{Roster, unrostered},
     tenants::StoreEntry,
-    work::{Alarm, Concern, Survey},
+    work::{Alarm, Concern, OVERDUE_AFTER, Survey},
 };
 use futures::future::join3;
 use serde::Serialize;
@@ -110,6 +111,7 @@ impl Maintenance {
         let registry = self.jobs.start_needed(attended.clone().unwrap_or(registry)).await?;
         let watched = self.tenants.watched().await?;
         let rostered = Box::pin(self.roster.attend(&registry)).await;
+        let registry = rostered.clone().ok().flatten().unwrap_or(registry);
         let tried = if registry.importing {
             Ok(BTreeMap::new())
         } else {
@@ -183,6 +185,7 @@ impl Maintenance {
     async fn measure_backlogs(&self, registry: &Registry, watched: &WatchedTenants) -> Result<Survey> {
         let mut survey = Backlogs::new(&self.handles.passing_over(watched.paused())).survey(COUNT_LIMIT).await?;
         survey.concerns.extend(unfit_code(registry));
+        survey.concerns.extend(unrostered(registry, earlier_by(self.aws.now(), OVERDUE_AFTER)));
         survey.concerns.extend(self.tenants.concerns(watched).await?);
         survey.concerns.retain(|concern| concern.alarm.is_some());
         self.set_metrics(&survey.concerns);

@@ -2,7 +2,7 @@
 
 use super::signed::Signed;
 use crate::{
-    aws::{Aws, Deadline, Intent, Key, Record, Records, Revised, all_of},
+    aws::{Aws, Deadline, Intent, Key, PlannedWrite, Records, Revised, all_of},
     error::Error,
     failure::{Failure, Result},
     handles::Handles,
@@ -17,7 +17,7 @@ use crate::{
 };
 use foldbook_core::{
     StreamId, Tenant, Timestamp,
-    erased::{Domain, quoted},
+    erased::{Domain, is_name, quoted},
 };
 use futures::FutureExt;
 use serde::Serialize;
@@ -146,7 +146,7 @@ impl TimerAdmin {
     /// Up to `limit`, by their next try. They come from an index, which may lag by a moment.
     pub async fn timers(&self, limit: usize) -> Result<Vec<ListedTimer>, Error> {
         let timers = self.timers.unfired(Timestamp::from_millis(u64::MAX), limit).await?;
-        let consumers = self.positions.parked_where(limit, |parked| parked.retry.last_wait().is_some()).await?;
+        let consumers = self.positions.waiting(limit).await?;
         let mut all = self.app_schedules().await?;
         all.extend(timers.into_iter().map(ListedTimer::of_timer));
         all.extend(consumers.into_iter().flat_map(ListedTimer::of_consumers));
@@ -170,7 +170,7 @@ impl TimerAdmin {
         for def in &self.domain.schedules {
             let start = self.roster.start_of(def, &self.registrar.read().await?)?;
             for tenant in self.roster.tenants_of(def).await?.into_iter().filter(|tenant| self.aws.sees(tenant)) {
-                let unbegun = TenantSchedule::new(&start);
+                let unbegun = TenantSchedule::new(&start, &self.aws);
                 let read = async move {
                     let own = self.tenants.of(&tenant).get(&TenantSchedule::key(def.name)).await?;
                     Ok(ListedTimer::of_schedule(tenant, def.name, &own.unwrap_or(unbegun)))
@@ -201,6 +201,8 @@ pub struct TimerRequest<'a> {
     pub name: &'a str,
     pub by: &'a str,
     pub why: &'a str,
+    /// Whether it may take an occurrence whose time has not come.
+    pub is_early: bool,
 }
 
 /// Cancelling and firing.
@@ -244,16 +246,16 @@ impl TimerAdmin {
     async fn intervene(&self, request: TimerRequest<'_>, action: TimerAction) -> Result<Intervention> {
         let signature = Signature::new(request.by, request.why, self.aws.now())?;
         self.registrar.require_migrated().await?;
-        let TimerRequest { stream, name, .. } = request;
+        let TimerRequest { stream, name, is_early, .. } = request;
         let made =
             Intervention { action, stream: stream.cloned(), name: name.into(), due: Timestamp::default(), signature };
         match stream {
-            Some(stream) => self.on_a_timer(stream, made).await,
-            None => self.on_a_schedule(made).await,
+            Some(stream) => self.on_a_timer(stream, made, is_early).await,
+            None => self.on_a_schedule(made, is_early).await,
         }
     }
 
-    async fn on_a_timer(&self, stream: &StreamId, mut made: Intervention) -> Result<Intervention> {
+    async fn on_a_timer(&self, stream: &StreamId, mut made: Intervention, is_early: bool) -> Result<Intervention> {
         let hint =
             format!("`timers list --stream {stream}` has the names, and `parked retry` tries a consumer that waits");
         let missing = || Failure::not_found(format!("{stream} has no pending timer {}: {hint}", quoted(&made.name)));
@@ -266,50 +268,59 @@ impl TimerAdmin {
         match made.action {
             TimerAction::Cancelled => timer.cancel(made.signature.time),
             TimerAction::Fired => {
-                pending.repeats().map_or(Ok(()), |repeats| refuse_a_second_early(repeats, pending.due, &made))?;
+                pending.repeats().map_or(Ok(()), |repeats| check_its_time(repeats, &made, is_early))?;
                 pending.retry.reschedule(Some(made.signature.time));
             }
         }
-        self.store(key, Revised { record: timer, revision }, made).await
+        self.write(self.records.plan_swap(key, &timer, revision)?, made).await
     }
 
-    async fn on_a_schedule(&self, mut made: Intervention) -> Result<Intervention> {
-        let missing = || {
-            Failure::not_found(format!(
-                "the app has no schedule {} here: for a stream's timer, give --stream",
-                quoted(&made.name)
-            ))
+    async fn on_a_schedule(&self, mut made: Intervention, is_early: bool) -> Result<Intervention> {
+        let hint = "for a stream's timer, give --stream";
+        let missing = || Failure::not_found(format!("the app has no schedule {} here: {hint}", quoted(&made.name)));
+        let Some(def) = self.domain.schedule(&made.name) else {
+            let key = &TenantSchedule::key(&made.name);
+            let may_be_left = made.action == TimerAction::Cancelled && is_name(&made.name, '-');
+            let left = if may_be_left { self.records.get(key).await? } else { None };
+            made.due = left.ok_or_else(missing)?.due;
+            return self.write(self.records.plan_delete(key)?, made).await;
         };
-        let def = self.domain.schedule(&made.name).ok_or_else(missing)?;
         if !self.roster.tenants_of(def).await?.contains(&self.aws.tenant) {
             return Err(missing());
         }
         let key = &TenantSchedule::key(def.name);
         let Revised { record, revision } = self.records.get_revised(key).await?;
-        let mut own = record.unwrap_or(TenantSchedule::new(&self.roster.start_of(def, &self.registrar.read().await?)?));
-        refuse_a_second_early(&own.repeats, own.due, &made)?;
-        made.due = own.due;
+        let start = self.roster.start_of(def, &self.registrar.read().await?)?;
+        let mut own = record.unwrap_or(TenantSchedule::new(&start, &self.aws));
+        made.due = own.occurrence(made.signature.time)?.time;
+        // One that was fired early and has not ended may be tried again, or given up.
+        if !own.is_owed(made.signature.time) {
+            check_its_time(&own.repeats, &made, is_early)?;
+        }
         match made.action {
-            TimerAction::Cancelled => own.skip_through(own.due)?,
+            TimerAction::Cancelled => own.skip_through(made.due)?,
             TimerAction::Fired => own.retry.reschedule(Some(made.signature.time)),
         }
-        self.store(key, Revised { record: own, revision }, made).await
+        self.write(self.records.plan_swap(key, &own, revision)?, made).await
     }
 
     /// It does not try again, since the timer may no longer be the one that the operator meant.
-    async fn store<T: Record>(&self, key: &Key<T>, new: Revised<T>, made: Intervention) -> Result<Intervention> {
-        let writes = vec![self.records.plan_swap(key, &new.record, new.revision)?, self.interventions.plan(&made)?];
+    async fn write(&self, change: PlannedWrite, made: Intervention) -> Result<Intervention> {
         let changed = || Failure::unavailable("the timer has just changed: look at it again");
-        self.aws.write(writes).await.held()?.then_some(made).ok_or_else(changed)
+        self.aws.write(vec![change, self.interventions.plan(&made)?]).await.held()?.then_some(made).ok_or_else(changed)
     }
 }
 
-/// A command that is typed twice must not take next month's occurrence too.
-fn refuse_a_second_early(repeats: &Repeats, due: Timestamp, made: &Intervention) -> Result<()> {
-    match repeats.taken_early(made.signature.time).filter(|taken| *taken < due) {
+/// A command that is typed twice, or just after a retry has succeeded, must not take next month's occurrence.
+fn check_its_time(repeats: &Repeats, made: &Intervention, is_early: bool) -> Result<()> {
+    let now = made.signature.time;
+    match repeats.taken_early(now) {
         Some(taken) => Err(Failure::invalid(format!(
             "the occurrence of {taken} has been fired or cancelled already, and the next can be only after that time"
         ))),
+        None if now < made.due && !is_early => {
+            Err(Failure::invalid(format!("nothing is owed: to take the occurrence of {} now, give --early", made.due)))
+        }
         None => Ok(()),
     }
 }

@@ -2,7 +2,7 @@
 
 use super::positions::{PARKED, Parked, Positions};
 use crate::{
-    aws::{Key, PlannedWrite, Records, Revised, Revision, all_of},
+    aws::{Key, PlannedWrite, Queue, Records, Revised, Revision, all_of},
     failure::Result,
     log::TenantStream,
 };
@@ -73,16 +73,32 @@ impl PositionRecords {
 
     /// The consumers that are stuck, on up to `limit` streams, by name. One that only waits for a worker is not.
     pub async fn parked(&self, now: Timestamp, limit: usize) -> Result<Vec<ParkedStream>> {
-        self.parked_where(limit, |parked| parked.is_stuck(now)).await
+        self.parked_where(&[PARKED], limit, |parked| parked.is_stuck(now)).await
     }
 
-    pub async fn parked_where(
+    /// The same for those that were told "not yet" or have asked for a delay.
+    pub async fn waiting(&self, limit: usize) -> Result<Vec<ParkedStream>> {
+        self.parked_where(Positions::QUEUES, limit, |parked| parked.retry.last_wait().is_some()).await
+    }
+
+    /// Both kinds, the stuck first.
+    pub async fn held_up(&self, now: Timestamp, limit: usize) -> Result<Vec<ParkedStream>> {
+        self.parked_where(Positions::QUEUES, limit, |parked| parked.is_stuck(now) || parked.retry.last_wait().is_some())
+            .await
+    }
+
+    async fn parked_where(
         &self,
+        queues: &[Queue],
         limit: usize,
         is_wanted: impl Fn(&Parked) -> bool + Sync,
     ) -> Result<Vec<ParkedStream>> {
+        let mut all = Vec::new();
+        for queue in queues {
+            all.extend(self.records.waiting::<Positions>(*queue, limit.max(WAITING_READ)).await?);
+        }
         let mut found = Vec::new();
-        for keys in self.records.waiting::<Positions>(PARKED, limit.max(WAITING_READ)).await?.chunks(READ_AT_ONCE) {
+        for keys in all.chunks(READ_AT_ONCE) {
             if found.len() >= limit {
                 break;
             }

@@ -14,6 +14,8 @@ use serde_json::value::RawValue;
 use std::{collections::BTreeMap, time::Duration};
 
 pub(crate) const PARKED: Queue = Queue("parked");
+/// Streams whose consumers all wait of their own accord stand apart, or many of them would hide those that fail.
+const PAUSING: Queue = Queue("waiting");
 
 const WAITS: &str = "it waits for a worker";
 /// A worker that has not come by then is asked again, since its message may be lost.
@@ -218,11 +220,15 @@ impl Record for Positions {
 
     fn waiting(&self) -> Option<Waiting> {
         let until = self.parked.values().map(|parked| parked.retry.next_try().unwrap_or_default()).min()?;
-        Some(Waiting { queue: PARKED, until })
+        let pauses =
+            |parked: &Parked| parked.retry.waiting().is_some_and(|wait| parked.retry.next_try() == Some(wait.until));
+        Some(Waiting { queue: if self.parked.values().all(pauses) { PAUSING } else { PARKED }, until })
     }
 }
 
 impl Positions {
+    pub const QUEUES: &[Queue] = &[PARKED, PAUSING];
+
     pub fn of(&self, consumer: &ConsumerId) -> Position {
         self.consumers.get(consumer).copied().unwrap_or_default()
     }

@@ -87,6 +87,9 @@ pub(crate) struct KnownSchedule {
     pub schedule: Schedule,
     /// At this occurrence, the tenants that are new get it too.
     pub next: Timestamp,
+    /// Once the code lacks the schedule: a tenant that is still owed an occurrence.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owed_in: Option<Tenant>,
 }
 
 impl Serialize for Registry {

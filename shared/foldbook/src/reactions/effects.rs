@@ -1,7 +1,7 @@
 //! Making an effect's call, and running the steps that it answers with.
 
 use super::{
-    plans::run_plan,
+    plans::{refusal_in, run_plan},
     refusals::Refusals,
     slots::{SlotRequest, Slots},
     timer::{OwnerKind, SetBy, TimerOwner},
@@ -153,11 +153,22 @@ impl Effects {
         }
         SentStep::require_all(tries.sent, version.get(), &plan).map_err(Failure::fault)?;
         let set_by = SetBy { time: cause.time, version, refusals: 0 };
-        let owner =
-            &TimerOwner { kind: OwnerKind::Effect, name: effect.stored_name, stream: &cause.stream, set_by, trace };
+        let owner = &TimerOwner {
+            kind: OwnerKind::Effect,
+            name: effect.stored_name,
+            stream: &cause.stream,
+            set_by,
+            branch: None,
+            trace,
+        };
         let last_wait = tries.last_wait;
         let run = |step| self.run_step(step, key, owner, last_wait).boxed();
-        run_plan(&self.aws, &plan, version.get(), tries, &run).await.map(drop)
+        run_plan(&self.aws, &plan, version.get(), EarlierTries { sent: tries.sent, last_wait }, &run).await?;
+        // A recovery takes an event's last step to show that all are stored. Among branches none does, so it gets one
+        // that it will not find.
+        let unfindable = || SentStep::accepted(version.get(), String::new(), cause.stream.clone());
+        tries.sent.extend((!plan.branches.is_empty()).then(unfindable));
+        Ok(())
     }
 
     /// Counts only a call that has itself given no answer. One that has taken effect must not be given up for its steps.
@@ -189,11 +200,15 @@ impl Effects {
         owner: &TimerOwner<'_>,
         last_wait: Option<&Wait>,
     ) -> Result<Option<Refusal>> {
-        let Action::Send(order) = &named.action else { return self.timers.set(owner, named).await.map(|()| None) };
+        let Some(order) = named.order() else { return self.timers.set(owner, named).await.map(|()| None) };
         let identity = &[call_key.as_bytes(), named.name.as_bytes()];
         let sender = StepSender::Effect(owner.name);
         let step = Step { sender, identity, order, trace: owner.trace.clone(), scheduled: None, last_wait };
-        let Some(refusal) = self.commands.run_step(&step).await? else { return Ok(None) };
+        let refusal = match named.action {
+            Action::Send(_) => self.commands.run_step(&step).await?,
+            _ => refusal_in(self.timers.set(owner, named).await)?,
+        };
+        let Some(refusal) = refusal else { return Ok(None) };
         self.refusals.keep(&step, &named.name, owner.stream, owner.set_by.time, refusal.clone()).await?;
         Ok(Some(refusal))
     }

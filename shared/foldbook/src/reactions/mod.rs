@@ -14,7 +14,7 @@ mod timers;
 pub(crate) use effects::{CommitInHand, EffectCall, Effects, call_key, run_within};
 pub use interventions::TimerAction;
 pub(crate) use interventions::{Intervention, Interventions};
-pub(crate) use plans::run_plan;
+pub(crate) use plans::{refusal_in, run_plan};
 pub(crate) use reaction::{Reaction, step_identity};
 pub(crate) use refusals::{Refusals, StepRefusal};
 pub(crate) use repeats::Repeats;

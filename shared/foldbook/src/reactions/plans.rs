@@ -59,3 +59,8 @@ async fn run_in_order<'a>(
     }
     Ok(None)
 }
+
+/// Setting a timer is refused if its command has a personal value of a subject that has been forgotten.
+pub(crate) fn refusal_in(timer_set: Result<()>) -> Result<Option<Refusal>> {
+    timer_set.map(|()| None).or_else(|failure| failure.refusal().cloned().map(Some).ok_or(failure))
+}

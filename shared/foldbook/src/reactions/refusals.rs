@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use std::{collections::BTreeSet, sync::Arc};
 
 const OPEN: Queue = Queue("refused");
+const BACKFILL: &str = "backfill";
 const REFUSED_STEP: ConcernKind = ConcernKind { name: "refused-step", alarm: Some(Alarm::RefusedSteps) };
 
 /// It stays once it is dismissed, so that a late repeat of the step cannot bring it back.
@@ -102,7 +103,7 @@ impl Refusals {
     ) -> Result<()> {
         let name = value.rule();
         refusal.detail = format!("{holder} had the same {name} before that had to be unique, and now holds it");
-        self.keep_of_a_backfill(clash_id(stream, holder, value), name, holder, stream, refusal).await
+        self.keep_notice(BACKFILL, clash_id(stream, holder, value), name, holder, stream, refusal).await
     }
 
     /// Keeps that a backfill has passed over a stream.
@@ -111,15 +112,24 @@ impl Refusals {
             let detail =
                 format!("it does not fold, so its values may be free: once it does, run `rebuild --unique {rule}`");
             let id = derived_id(&[stream.as_str(), rule].map(str::as_bytes));
-            self.keep_of_a_backfill(id, rule, stream, stream, Refusal::new("unreadable", detail)).await?;
+            self.keep_notice(BACKFILL, id, rule, stream, stream, Refusal::new("unreadable", detail)).await?;
         }
         Ok(())
     }
 
-    async fn keep_of_a_backfill(
+    /// Keeps that a restore has lost the event which last set an effect's timer. What the timer was before is not known.
+    pub async fn keep_lost_timer(&self, stream: &StreamId, timer: &str, set_at: Timestamp) -> Result<()> {
+        let id = derived_id(&[stream.as_str(), timer, &set_at.to_string()].map(str::as_bytes));
+        let detail =
+            "a restore has removed this timer, and an earlier event may still need it: have its effect set it again";
+        self.keep_notice("restore", id, timer, stream, stream, Refusal::new("timer-lost", detail)).await
+    }
+
+    async fn keep_notice(
         &self,
+        sender: &str,
         id: String,
-        rule: &str,
+        step: &str,
         cause: &StreamId,
         stream: &StreamId,
         refusal: Refusal,
@@ -128,8 +138,8 @@ impl Refusals {
             id,
             tenant: self.aws.tenant.clone(),
             time: self.aws.now(),
-            sender: "backfill".into(),
-            step: rule.into(),
+            sender: sender.into(),
+            step: step.into(),
             cause: cause.clone(),
             caused: None,
             stream: stream.clone(),

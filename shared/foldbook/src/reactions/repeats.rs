@@ -10,20 +10,41 @@ pub(crate) struct Repeats {
     pub schedule: Schedule,
     /// Its first occurrence under this rule.
     pub first: Timestamp,
+    /// The rules that were replaced while they owed occurrences, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    former: Vec<FormerRule>,
     /// The last occurrence that has been worked on, and when.
     last: Option<(Timestamp, Timestamp)>,
     /// The longest that work has come after its occurrence, in seconds.
     lag: u64,
 }
 
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct FormerRule {
+    schedule: Schedule,
+    first: Timestamp,
+    until: Timestamp,
+}
+
 impl Repeats {
     pub fn new(schedule: &Schedule, first: Timestamp) -> Self {
-        Self { schedule: schedule.clone(), first, last: None, lag: 0 }
+        Self { schedule: schedule.clone(), first, former: Vec::new(), last: None, lag: 0 }
+    }
+
+    /// This with the rule of `new` from `time` on. The occurrences from `due` until then are still owed.
+    pub fn changed_to(&self, new: &Self, time: Timestamp, due: Timestamp) -> Self {
+        let mut former = self.former.clone();
+        former.push(FormerRule { schedule: self.schedule.clone(), first: self.first, until: time });
+        former.retain(|rule| rule.first.max(due) <= rule.until);
+        Self { schedule: new.schedule.clone(), first: new.first, former, ..*self }
     }
 
     /// What to send at `now`, if `due` is the first occurrence that has not been sent.
     pub fn occurrence(&self, due: Timestamp, now: Timestamp) -> Result<Scheduled> {
-        Ok(self.schedule.occurrence(due, now)?)
+        Ok(match self.former.iter().find(|rule| due <= rule.until) {
+            Some(rule) => rule.schedule.occurrence(due, now.min(rule.until))?,
+            None => self.schedule.occurrence(due, now)?,
+        })
     }
 
     pub fn note_work(&mut self, occurrence: Timestamp, now: Timestamp) {
@@ -31,9 +52,14 @@ impl Repeats {
         self.lag = self.lag.max(now.since(occurrence).as_secs() + 1);
     }
 
-    /// An occurrence that was owed when the rule changed lies before `first`.
-    pub fn next_after(&self, occurrence: Timestamp) -> Result<Timestamp> {
-        Ok(self.schedule.next_after(occurrence)?.max(self.first))
+    pub fn next_after(&self, time: Timestamp) -> Result<Timestamp> {
+        for rule in &self.former {
+            let next = rule.schedule.next_after(time)?.max(rule.first);
+            if next <= rule.until {
+                return Ok(next);
+            }
+        }
+        Ok(self.schedule.next_after(time)?.max(self.first))
     }
 
     /// The occurrence that an operator has had sent or skipped early, until its time has come.
@@ -47,10 +73,12 @@ impl Repeats {
         Ok(Some(self.next_after(earlier_by(horizon, Duration::from_secs(self.lag)))?.min(last)))
     }
 
-    /// After an operator has skipped an occurrence. No restore may bring that back.
-    pub fn start_anew(&mut self, skipped: Timestamp) -> Result<()> {
-        self.first = self.next_after(skipped)?;
+    /// After an operator has skipped an occurrence, which no restore may bring back. Gives the next.
+    pub fn start_after(&mut self, skipped: Timestamp) -> Result<Timestamp> {
+        let next = self.next_after(skipped)?;
+        self.first = self.first.max(next);
+        self.former.iter_mut().for_each(|rule| rule.first = rule.first.max(next));
         self.last = Some((skipped, Timestamp::default()));
-        Ok(())
+        Ok(next)
     }
 }

@@ -39,10 +39,18 @@ struct Reacting<'a> {
 }
 
 impl Reacting<'_> {
-    fn owner(&self, left: &StepsLeft) -> TimerOwner<'_> {
+    fn owner<'a>(&'a self, left: &'a StepsLeft) -> TimerOwner<'a> {
         let Self { reaction, cause, trace } = *self;
         let set_by = SetBy { time: cause.time, version: reaction.version, refusals: left.refused.len() };
-        TimerOwner { kind: OwnerKind::Saga, name: reaction.saga.stored_name, stream: &cause.stream, set_by, trace }
+        let branch = left.branch.as_deref();
+        TimerOwner {
+            kind: OwnerKind::Saga,
+            name: reaction.saga.stored_name,
+            stream: &cause.stream,
+            set_by,
+            branch,
+            trace,
+        }
     }
 
     fn identity(&self, left: &StepsLeft, step: &str) -> [Vec<u8>; 5] {
@@ -171,7 +179,7 @@ impl Sagas {
     /// Fails only if the branch can neither end nor be set aside.
     async fn start_branch(&self, reacting: Reacting<'_>, left: StepsLeft) -> Result<()> {
         let owner = &reacting.owner(&left);
-        let key = &Timer::key_of_branch(owner.stream, owner.name, left.branch.as_deref().unwrap_or_default());
+        let key = &Timer::key_of_branch(owner.stream, owner.name, owner.branch.unwrap_or_default());
         let stored = self.timers.get(key).await?.record;
         if stored.as_ref().is_some_and(|timer| timer.has_taken_over(owner.set_by)) {
             return Ok(());
@@ -180,7 +188,7 @@ impl Sagas {
         let mut failure = None;
         if !stored.is_some_and(|timer| timer.waits_before(owner.set_by)) {
             let tries = EarlierTries { sent: &mut event.sent, last_wait: None };
-            match timeout(BRANCH_TURN, self.run(reacting, left, tries)).await {
+            match timeout(BRANCH_TURN, self.run(reacting, left.clone(), tries)).await {
                 Ok(Ok(_)) => return Ok(()),
                 Ok(Err(cause)) => failure = Some(cause),
                 Err(_) => {}

@@ -33,6 +33,12 @@ pub(crate) struct Timer {
     /// When it has fired, and with what. A restore may lose that step.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) fired: Option<(Timestamp, Pending)>,
+    /// When an effect first set it, if it has set or cancelled it again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_set: Option<Timestamp>,
+    /// The branch whose step has set it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    set_in: Option<String>,
     /// The last event for which an operator has cancelled this branch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     cancelled: Option<SetBy>,
@@ -62,6 +68,8 @@ pub(crate) struct TimerOwner<'a> {
     /// The event's stream. With no event, that of the timer's command.
     pub stream: &'a StreamId,
     pub set_by: SetBy,
+    /// Of a saga.
+    pub branch: Option<&'a str>,
     pub trace: &'a Trace,
 }
 
@@ -183,8 +191,18 @@ impl Timer {
     pub const QUEUES: &[Queue] = &[UPCOMING, FAILING];
 
     pub fn new(owner: &TimerOwner<'_>, pending: Option<Pending>) -> Self {
-        let TimerOwner { kind, name, stream, set_by, .. } = *owner;
-        Self { stream: stream.clone(), owner: name.into(), kind, set_by, pending, fired: None, cancelled: None }
+        let TimerOwner { kind, name, stream, set_by, branch, .. } = *owner;
+        Self {
+            stream: stream.clone(),
+            owner: name.into(),
+            kind,
+            set_by,
+            pending,
+            fired: None,
+            first_set: None,
+            set_in: branch.map(Into::into),
+            cancelled: None,
+        }
     }
 
     /// `owner` has no `/` and no `@`.
@@ -209,14 +227,32 @@ impl Timer {
         self.pending.as_ref().is_some_and(|pending| pending.retry.is_due(now))
     }
 
+    /// Whether two branches of one event set it, in their answers to refusals. No one run of the saga's code shows that.
+    pub(super) fn clashes_with(&self, old: &Self) -> bool {
+        let is_of_one_event = (self.set_by.time, self.set_by.version) == (old.set_by.time, old.set_by.version);
+        let are_both_set = self.pending.is_some() && (old.pending.is_some() || old.fired.is_some());
+        is_of_one_event && are_both_set && self.set_in.is_some() && old.set_in.is_some() && self.set_in != old.set_in
+    }
+
+    /// Moves a schedule that skips on to the latest occurrence. One that is told "not yet" is seen through first.
+    pub fn skip_the_missed(&mut self, now: Timestamp) -> Result<()> {
+        if let Some(pending) = self.pending.as_mut().filter(|pending| pending.retry.last_wait().is_none())
+            && let Some(repeats) = pending.repeats()
+        {
+            pending.due = repeats.occurrence(pending.due, now)?.time;
+        }
+        Ok(())
+    }
+
     /// A schedule that is set again keeps the occurrences which it still owes, as after an outage.
     pub(super) fn in_place_of(mut self, old: &Self) -> Self {
+        self.first_set = (self.kind == OwnerKind::Effect).then(|| old.first_set.unwrap_or(old.set_by.time));
         if let (Some(new), Some(old)) = (&mut self.pending, &old.pending)
             && let (Some(repeats), Some(earlier)) = (new.repeats_mut(), old.repeats())
         {
-            if repeats.schedule == earlier.schedule {
-                repeats.clone_from(earlier);
-            }
+            let is_the_same = repeats.schedule == earlier.schedule;
+            *repeats =
+                if is_the_same { earlier.clone() } else { earlier.changed_to(repeats, self.set_by.time, old.due) };
             if old.due <= self.set_by.time {
                 new.move_to(old.due);
             }
@@ -224,9 +260,10 @@ impl Timer {
         self
     }
 
-    /// Ends a timer whose command has had its answer, or moves a schedule past `occurrence`.
-    pub fn note_fired(&mut self, occurrence: Timestamp, now: Timestamp) -> Result<()> {
+    /// Ends a timer whose command has had its answer, or moves a schedule to its next occurrence.
+    pub fn note_fired(&mut self, now: Timestamp) -> Result<()> {
         let Some(pending) = &mut self.pending else { return Ok(()) };
+        let occurrence = pending.due;
         let Some(repeats) = pending.repeats_mut() else {
             self.fired = self.pending.take().map(|pending| (now, pending));
             return Ok(());

@@ -86,6 +86,10 @@ impl Timers {
     /// Stores a timer unless a later step has set it, and calls a worker if it is near.
     pub async fn store(&self, key: &Key<Timer>, timer: &Timer) -> Result<()> {
         let replace = |old: Option<&Timer>| match old {
+            Some(old) if timer.clashes_with(old) => Err(Failure::fault(format!(
+                "two branches set the timer {:?}: give each a name of its own",
+                Timer::name_in(key)
+            ))),
             Some(old) => Ok((old.set_by < timer.set_by).then(|| timer.clone().in_place_of(old))),
             None => Ok(Some(timer.clone())),
         };
@@ -160,16 +164,15 @@ impl Timers {
 
 /// Firing.
 impl Timers {
-    /// Sends a timer's command, and gives the time that it was for. A refusal is an answer too, and is kept for an operator.
-    pub async fn send(&self, key: &Key<Timer>, timer: &Timer) -> Result<Timestamp> {
+    /// Sends a timer's command. A refusal is an answer too, and is kept for an operator.
+    pub async fn send(&self, key: &Key<Timer>, timer: &Timer) -> Result<()> {
         let no_command = || Failure::fault("the timer has no command");
         let pending = timer.pending.as_ref().ok_or_else(no_command)?;
         let TimedCommand { order, trace, cause_is_elsewhere, repeats, scheduled } =
             pending.command().ok_or_else(no_command)?;
         let unread = |UnreadTimer { cause, .. }| Failure::inner(format!("a stored command no longer reads: {cause}"));
         let order = &self.aggregates.of(&order.stream)?.timer_order(order).map_err(unread)?;
-        let occurrence = repeats.as_ref().map(|repeats| repeats.occurrence(pending.due, self.aws.now())).transpose()?;
-        let due = occurrence.as_ref().map_or(pending.due, |occurrence| occurrence.time);
+        let occurrence = repeats.as_ref().map(|repeats| repeats.occurrence(pending.due, pending.due)).transpose()?;
         let identity = identity(key, timer, trace, occurrence.as_ref());
         let step = Step {
             sender: match timer.kind {
@@ -185,16 +188,16 @@ impl Timers {
         };
         if let Some(refusal) = self.commands.run_step(&step).await? {
             let name = step.scheduled.as_ref().filter(|_| repeats.is_none()).map_or(Timer::name_in(key), |of| &of.date);
-            self.refusals.keep(&step, name, &timer.stream, due, refusal).await?;
+            self.refusals.keep(&step, name, &timer.stream, pending.due, refusal).await?;
         }
-        Ok(due)
+        Ok(())
     }
 
     /// Notes what `send` gave, and gives the timer as it then is.
-    pub async fn note_try(&self, key: &Key<Timer>, seen: Revised<Timer>, outcome: Result<Timestamp>) -> Result<Timer> {
+    pub async fn note_try(&self, key: &Key<Timer>, seen: Revised<Timer>, outcome: Result<()>) -> Result<Timer> {
         let mut timer = seen.record;
         let now = self.aws.now();
-        if let Err(failure) = outcome.and_then(|occurrence| timer.note_fired(occurrence, now)) {
+        if let Err(failure) = outcome.and_then(|()| timer.note_fired(now)) {
             self.log_failure(key, &failure);
             timer.pending.iter_mut().for_each(|pending| pending.retry.put_off(&failure, now));
         }

@@ -9,7 +9,7 @@ use crate::{
     handles::Handles,
     log::Commit,
     progress::{ConsumerId, Position, Positions, Registry, Stepped},
-    reactions::{Reaction, Sagas, SetBy, Timer, call_key},
+    reactions::{Reaction, Refusals, Sagas, SetBy, Timer, call_key},
     relay::Divergence,
     streams::{Evolved, evolve, failed_at},
 };
@@ -135,6 +135,9 @@ impl<'a> Rewinder<'a> {
         }
         let SetBy { time, version, .. } = timer.set_by;
         if time >= self.horizon && version > Version::ZERO && !self.has_the_event_of(&timer).await? {
+            if timer.first_set.is_some_and(|first| first < time) {
+                Refusals::new(self.handles).keep_lost_timer(&timer.stream, key.sort_key(), time).await?;
+            }
             // It must not fire, even if the stream no longer folds.
             let earlier = unless_damaged(self.timer_by_history(key, &timer).await)?;
             return match earlier {

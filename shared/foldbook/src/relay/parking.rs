@@ -9,7 +9,7 @@ use crate::{
     aws::{Aws, Deadline, Key},
     failure::Result,
     handles::Handles,
-    progress::{ConsumerId, PARKED, ParkedStream, PositionRecords, Positions, Registrar},
+    progress::{ConsumerId, ParkedStream, PositionRecords, Positions, Registrar},
     work::{Alarm, Backlog, Concern, ConcernKind, DueWork, Fix, Lane, Survey},
 };
 use foldbook_core::{StreamId, Timestamp};
@@ -85,7 +85,7 @@ impl Backlog for Parking {
         let attempt = move |owner: Self, key: Key<Positions>| async move {
             owner.retry(&key.stream()?.stream, Thoroughness::Usual, Lane::Quick, deadline).await.map(|()| true)
         };
-        Box::pin(self.due.try_all(&[PARKED], deadline, attempt))
+        Box::pin(self.due.try_all(Positions::QUEUES, deadline, attempt))
     }
 
     fn survey(&self, limit: usize) -> BoxFuture<'_, Result<Survey>> {

@@ -10,10 +10,10 @@ use crate::{
     aws::Aws,
     handles::Handles,
     log::{Commit, Log},
-    progress::{Position, PositionRecords, Stop},
+    progress::{Parked, Position, PositionRecords, Stop},
     work::Lane,
 };
-use foldbook_core::StreamId;
+use foldbook_core::{StreamId, Timestamp};
 use std::sync::Arc;
 
 /// A consumer that lacks more events than this, besides those at hand, is far behind.
@@ -46,7 +46,8 @@ impl Positioner {
         let now = self.aws.now();
         for mut consumer in consumers {
             if let Some(parked) = pass.seen.record.parked.get(&consumer.id)
-                && (parked.waits(now) || !may_run(&consumer.id, parked.state(now), round.lane, round.thoroughness))
+                && (keeps_its_pause(&consumer, parked, now)
+                    || !may_run(&consumer.id, parked.state(now), round.lane, round.thoroughness))
             {
                 pass.waiting.push(Sidelined { id: consumer.id, was: parked.clone() });
                 continue;
@@ -87,4 +88,9 @@ impl Positioner {
         }
         Ok(())
     }
+}
+
+/// No job may pass over a replayable effect's generation, or that would count as complete.
+fn keeps_its_pause(consumer: &Consumer<'_>, parked: &Parked, now: Timestamp) -> bool {
+    parked.waits(now) && consumer.id.generation().is_none()
 }

@@ -88,6 +88,7 @@ impl Skipping {
         }
         let commit = self.log.commit_holding(stream, version).await?;
         let commit = commit.ok_or_else(|| Failure::not_found(format!("{stream} has no version {version}")))?;
+        positions.parked.entry(consumer.clone()).and_modify(|parked| parked.retry.cut_its_pause(self.aws.now()));
         positions.advance(consumer, Position::after(&commit));
         positions.stepped.entry(consumer.clone()).and_modify(|stepped| stepped.floor = commit.last());
         // What follows the commit must not depend on this process living on, so maintenance takes it up.

@@ -90,18 +90,18 @@ impl TimerRunner {
     async fn send(&self, key: &Key<Timer>, timer: &Timer, due_by: Timestamp, deadline: Deadline) -> Result<bool> {
         // The event that cancels it may be committed and not yet relayed, as after an outage.
         let caught_up = self.catch_up_its_saga(timer, None, deadline).await;
-        let Revised { record: Some(timer), revision } = self.timers.get(key).await? else { return Ok(false) };
+        let Revised { record: Some(mut timer), revision } = self.timers.get(key).await? else { return Ok(false) };
         if !timer.is_due(due_by) {
             return Ok(false);
         }
-        let outcome = match caught_up {
+        let outcome = match caught_up.and_then(|()| timer.skip_the_missed(self.aws.now())) {
             Ok(()) => self.timers.send(key, &timer).await,
             Err(failure) => Err(failure),
         };
         Ok(self.timers.note_try(key, Revised { record: timer, revision }, outcome).await?.is_due(due_by))
     }
 
-    /// Tries a branch for its first event, and says whether that has ended.
+    /// Tries a branch for its first event, and says whether the next may be due.
     async fn resume(
         &self,
         key: &Key<Timer>,
@@ -109,7 +109,14 @@ impl TimerRunner {
         mut event: BranchEvent,
         deadline: Deadline,
     ) -> Result<bool> {
-        let outcome = self.run_branch(key, timer, &mut event, deadline).await;
+        // After a restore the saga may have to run this branch for earlier events again, and may set those aside.
+        let before = Version::new(event.set_by.version.get().saturating_sub(1));
+        let mut outcome = self.catch_up_its_saga(timer, Some(before), deadline).await;
+        let is_first = |timer: &Timer| timer.branch_events().first().is_some_and(|first| first.set_by == event.set_by);
+        let Some(timer) = &self.timers.get(key).await?.record.filter(is_first) else { return Ok(true) };
+        if outcome.is_ok() {
+            outcome = self.run_branch(key, timer, &mut event).await;
+        }
         outcome.as_ref().err().inspect(|failure| self.timers.log_failure(key, failure));
         let note = |mut timer: Timer| {
             match &outcome {
@@ -122,20 +129,11 @@ impl TimerRunner {
         Ok(outcome.is_ok())
     }
 
-    async fn run_branch(
-        &self,
-        key: &Key<Timer>,
-        timer: &Timer,
-        event: &mut BranchEvent,
-        deadline: Deadline,
-    ) -> Result<()> {
+    async fn run_branch(&self, key: &Key<Timer>, timer: &Timer, event: &mut BranchEvent) -> Result<()> {
         self.registrar.align_with_code().await?;
         let saga = self.domain.saga(&timer.owner, &timer.stream);
         let saga = saga.filter(|saga| self.registrar.code().followers.contains_key(&FollowerId::saga(saga)));
         let saga = saga.ok_or_else(|| Failure::fault(format!("this code does not run the saga {}", timer.owner)))?;
-        // After a restore the saga may have to run this branch for earlier events again.
-        let before = Version::new(event.set_by.version.get().saturating_sub(1));
-        self.catch_up_its_saga(timer, Some(before), deadline).await?;
         let last_wait = timer.pending.as_ref().and_then(|pending| pending.retry.last_wait());
         self.sagas.resume_branch(saga, key, &timer.stream, event, last_wait).await
     }

@@ -8,5 +8,5 @@ mod roster;
 mod runner;
 
 pub(crate) use record::TenantSchedule;
-pub(crate) use roster::Roster;
+pub(crate) use roster::{Roster, unrostered};
 pub(crate) use runner::ScheduleRunner;

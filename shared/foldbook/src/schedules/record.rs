@@ -1,17 +1,19 @@
 //! How far one of the app's schedules has come in one tenant. Nothing here makes a call.
 
 use crate::{
-    aws::{Export, Key, Queue, Record, RecordKind, Table, Waiting},
+    aws::{Aws, Export, Key, Queue, Record, RecordKind, Table, Waiting},
     failure::Result,
     progress::KnownSchedule,
     reactions::Repeats,
-    work::Retry,
+    work::{OVERDUE_AFTER, Retry},
 };
-use foldbook_core::Timestamp;
+use foldbook_core::{Scheduled, Timestamp};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct TenantSchedule {
+    /// It is random, and stays with a copy. So an import can tell this record from one that a store has begun by itself.
+    pub id: u32,
     /// The first occurrence that has not been sent to the end.
     pub due: Timestamp,
     pub repeats: Repeats,
@@ -46,8 +48,14 @@ impl TenantSchedule {
         Key::new(name, "schedule")
     }
 
-    pub fn new(KnownSchedule { schedule, next }: &KnownSchedule) -> Self {
-        Self { due: *next, repeats: Repeats::new(schedule, *next), reached: None, retry: Retry::at(*next) }
+    pub fn new(KnownSchedule { schedule, next, .. }: &KnownSchedule, aws: &Aws) -> Self {
+        Self {
+            id: u32::from_le_bytes(aws.random()),
+            due: *next,
+            repeats: Repeats::new(schedule, *next),
+            reached: None,
+            retry: Retry::at(*next),
+        }
     }
 
     /// Whether an occurrence has come or been fired, and is not done.
@@ -55,10 +63,30 @@ impl TenantSchedule {
         self.due <= now || self.reached.is_some() || self.retry.is_due(now) || self.retry.has_failed()
     }
 
-    /// Under a new rule, from its first occurrence. One that is owed is still sent.
-    pub(super) fn under(&self, new: &KnownSchedule, now: Timestamp) -> Self {
-        let fresh = Self::new(new);
-        if self.is_owed(now) { Self { repeats: fresh.repeats, ..self.clone() } } else { fresh }
+    /// Under a new rule, from its first occurrence. Those that are owed are still sent, and one that an operator has
+    /// taken early does not come again.
+    pub(super) fn under(&self, new: &KnownSchedule, now: Timestamp) -> Result<Self> {
+        let taken = self.repeats.taken_early(now).map(|taken| new.schedule.next_after(taken)).transpose()?;
+        let first = taken.unwrap_or_default().max(new.next);
+        let mut changed = Self {
+            repeats: self.repeats.changed_to(&Repeats::new(&new.schedule, first), now, self.due),
+            ..self.clone()
+        };
+        if !self.is_owed(now) {
+            changed.move_to(first);
+        }
+        Ok(changed)
+    }
+
+    /// The occurrence to work on. One that is under way is finished, even if it would be skipped by now.
+    pub fn occurrence(&self, now: Timestamp) -> Result<Scheduled> {
+        self.repeats.occurrence(self.due, if self.reached.is_some() { self.due } else { now })
+    }
+
+    /// Whether an operator should hear of it. A run that keeps going is late once the next occurrence is.
+    pub(super) fn is_stuck(&self, now: Timestamp) -> bool {
+        let is_overtaken = self.repeats.next_after(self.due).is_ok_and(|next| now.since(next) > OVERDUE_AFTER);
+        self.retry.has_failed() || self.retry.is_overdue(now) || is_overtaken
     }
 
     pub(super) fn move_to(&mut self, due: Timestamp) {
@@ -69,8 +97,8 @@ impl TenantSchedule {
 
     /// Leaves out the occurrences up to `time`, or what is left of them.
     pub fn skip_through(&mut self, time: Timestamp) -> Result<()> {
-        self.repeats.start_anew(time)?;
-        self.move_to(self.repeats.first);
+        let next = self.repeats.start_after(time)?;
+        self.move_to(next);
         Ok(())
     }
 

@@ -1,16 +1,17 @@
 //! Giving each tenant a record of each schedule. It is done at a deploy and at each occurrence, so a tick in between
 //! costs nothing, and making a tenant takes no further write.
 
-use super::record::TenantSchedule;
+use super::{record::TenantSchedule, runner::STUCK_SCHEDULE};
 use crate::{
     aws::{Aws, all_of},
     failure::Result,
     handles::Handles,
     progress::{KnownSchedule, Registrar, Registry},
     tenants::{Leases, PerTenant},
+    work::{Concern, Fix},
 };
 use foldbook_core::{
-    Tenant,
+    Tenant, Timestamp,
     erased::{Domain, ScheduleDef},
 };
 use futures::FutureExt;
@@ -36,35 +37,32 @@ impl Roster {
     }
 
     /// The registry is changed last, so a run that is cut short is made again. Code that has been replaced changes nothing.
-    pub async fn attend(&self, registry: &Registry) -> Result<()> {
+    /// Gives the registry if that may have changed.
+    pub async fn attend(&self, registry: &Registry) -> Result<Option<Registry>> {
+        let mut changed = None;
         if !self.registrar.code().leads(registry) {
-            return Ok(());
+            return Ok(changed);
         }
         for def in &self.domain.schedules {
-            let known = registry.schedules.get(def.name);
             let now = self.aws.now();
-            if known.is_none_or(|known| known.schedule != def.schedule || known.next <= now) {
+            let is_current =
+                |known: &KnownSchedule| known.schedule == def.schedule && now < known.next && known.owed_in.is_none();
+            if !registry.schedules.get(def.name).is_some_and(is_current) {
                 self.hand_out(def, &self.start_of(def, registry)?).await?;
-                let next = KnownSchedule { schedule: def.schedule.clone(), next: def.schedule.next_after(now)? };
-                self.note(def.name, Some(next)).await?;
+                changed = Some(self.note(def.name, Some(next_of(def, now)?)).await?);
             }
         }
-        for name in registry.schedules.keys().filter(|name| self.domain.schedule(name).is_none()) {
-            all_of(self.all_tenants().await?.into_iter().map(|tenant| self.take_away(tenant, name).boxed()).collect())
-                .await?;
-            self.note(name, None).await?;
+        for (name, known) in registry.schedules.iter().filter(|(name, _)| self.domain.schedule(name).is_none()) {
+            changed = self.retire(name, known).await?.or(changed);
         }
-        Ok(())
+        Ok(changed)
     }
 
     /// What a tenant gets that has no record of the schedule.
     pub fn start_of(&self, def: &ScheduleDef, registry: &Registry) -> Result<KnownSchedule> {
-        match registry.schedules.get(def.name).filter(|known| known.schedule == def.schedule) {
-            Some(known) => Ok(known.clone()),
-            None => {
-                Ok(KnownSchedule { schedule: def.schedule.clone(), next: def.schedule.next_after(self.aws.now())? })
-            }
-        }
+        let known =
+            registry.schedules.get(def.name).filter(|known| known.schedule == def.schedule && known.owed_in.is_none());
+        known.cloned().map_or_else(|| next_of(def, self.aws.now()), Ok)
     }
 
     /// Those that the schedule runs in. Only the default tenant writes common streams.
@@ -80,8 +78,8 @@ impl Roster {
 
     async fn hand_out(&self, def: &ScheduleDef, start: &KnownSchedule) -> Result<()> {
         let bring_up_to_date = |stored: Option<&TenantSchedule>| match stored {
-            Some(own) => Ok((own.repeats.schedule != start.schedule).then(|| own.under(start, self.aws.now()))),
-            None => Ok(Some(TenantSchedule::new(start))),
+            Some(own) => (own.repeats.schedule != start.schedule).then(|| own.under(start, self.aws.now())).transpose(),
+            None => Ok(Some(TenantSchedule::new(start, &self.aws))),
         };
         let give = async |tenant: Tenant| {
             let Some(owner) = self.tenants.open(&tenant).await? else { return Ok(()) };
@@ -90,17 +88,30 @@ impl Roster {
         all_of(self.tenants_of(def).await?.into_iter().map(|tenant| give(tenant).boxed()).collect()).await.map(drop)
     }
 
-    /// An occurrence that is owed stays, for the code that comes after a rollback.
-    async fn take_away(&self, tenant: Tenant, name: &str) -> Result<()> {
-        let Some(owner) = self.tenants.open(&tenant).await? else { return Ok(()) };
+    /// An occurrence that is owed stays, for the code that comes after a rollback. So does the schedule's name, as a concern.
+    async fn retire(&self, name: &str, known: &KnownSchedule) -> Result<Option<Registry>> {
+        if let Some(tenant) = known.owed_in.clone()
+            && self.take_away(tenant, name).await?.is_some()
+        {
+            return Ok(None);
+        }
+        let all = self.all_tenants().await?.into_iter().map(|tenant| self.take_away(tenant, name).boxed());
+        let owed_in = all_of(all.collect()).await?.into_iter().flatten().min();
+        self.note(name, owed_in.is_some().then(|| KnownSchedule { owed_in, ..known.clone() })).await.map(Some)
+    }
+
+    /// Gives the tenant if it is owed an occurrence.
+    async fn take_away(&self, tenant: Tenant, name: &str) -> Result<Option<Tenant>> {
+        let Some(owner) = self.tenants.open(&tenant).await? else { return Ok(None) };
         let key = &TenantSchedule::key(name);
         match owner.records.get(key).await? {
-            Some(own) if !own.is_owed(self.aws.now()) => owner.records.delete(key).await,
-            _ => Ok(()),
+            Some(own) if own.is_owed(self.aws.now()) => Ok(Some(tenant)),
+            Some(_) => owner.records.delete(key).await.map(|()| None),
+            None => Ok(None),
         }
     }
 
-    async fn note(&self, name: &str, known: Option<KnownSchedule>) -> Result<()> {
+    async fn note(&self, name: &str, known: Option<KnownSchedule>) -> Result<Registry> {
         let note = |registry: &mut Registry| {
             if self.registrar.code().leads(registry) {
                 registry.schedules.remove(name);
@@ -108,6 +119,26 @@ impl Roster {
             }
             Ok(())
         };
-        self.registrar.amend(note).await.map(drop)
+        self.registrar.amend(note).await
     }
+}
+
+fn next_of(def: &ScheduleDef, now: Timestamp) -> Result<KnownSchedule> {
+    Ok(KnownSchedule { schedule: def.schedule.clone(), next: def.schedule.next_after(now)?, owed_in: None })
+}
+
+/// What no tenant's record shows: an occurrence by `time` that new tenants have not got, and a schedule that has
+/// left the code while it owed one.
+pub(crate) fn unrostered(registry: &Registry, time: Timestamp) -> impl Iterator<Item = Concern> {
+    registry.schedules.iter().filter_map(move |(name, known)| match &known.owed_in {
+        Some(tenant) => {
+            let what = format!("the schedule {name} owes an occurrence, and this code lacks it");
+            let fix = Fix::InTenant(&["timers", "cancel", "--reason", "WHY"], &[name]);
+            Some(STUCK_SCHEDULE.concern(tenant, Timestamp::default(), what, fix))
+        }
+        None => (known.next <= time).then(|| {
+            let what = format!("the schedule {name} has not begun for {}", known.next);
+            STUCK_SCHEDULE.concern(&Tenant::default(), known.next, what, Fix::DOCTOR)
+        }),
+    })
 }

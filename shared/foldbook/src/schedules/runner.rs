@@ -11,7 +11,9 @@ use crate::{
     failure::{Failure, Result},
     handles::Handles,
     log::Log,
+    progress::{Job, Registrar, Scope},
     reactions::{OwnerKind, SetBy, TimedCommand, Timer, TimerOwner, Timers},
+    tenants::Leases,
     vault::Vault,
     views::{Select, ViewReader},
     work::{Alarm, Backlog, Concern, ConcernKind, DueWork, Fix, Retry, Survey},
@@ -23,7 +25,8 @@ use foldbook_core::{
 use futures::{FutureExt, future::BoxFuture};
 use std::{sync::Arc, time::Duration};
 
-const STUCK_SCHEDULE: ConcernKind = ConcernKind { name: "stuck-schedule", alarm: Some(Alarm::TimersOverdue) };
+pub(super) const STUCK_SCHEDULE: ConcernKind =
+    ConcernKind { name: "stuck-schedule", alarm: Some(Alarm::TimersOverdue) };
 
 const ROWS_A_PAGE: usize = 100;
 /// A run then leaves the rest, before the next minute's tick would start on it too.
@@ -33,6 +36,8 @@ pub(crate) struct ScheduleRunner {
     aws: Arc<Aws>,
     domain: Arc<Domain>,
     records: Records,
+    leases: Arc<Leases>,
+    registrar: Arc<Registrar>,
     log: Log,
     vault: Arc<Vault>,
     views: ViewReader,
@@ -53,6 +58,8 @@ impl ScheduleRunner {
             aws: handles.aws.clone(),
             domain: handles.domain.clone(),
             records: handles.records.clone(),
+            leases: handles.leases.clone(),
+            registrar: handles.registrar.clone(),
             log: handles.log.clone(),
             vault: handles.vault.clone(),
             views: ViewReader::new(handles),
@@ -68,6 +75,7 @@ impl ScheduleRunner {
             && let Revised { record: Some(mut own), revision } = self.records.get_revised(key).await?
             && own.retry.is_due(self.aws.now())
             && !self.aws.is_paused(Intent::Act).await?
+            && !self.may_lack_rows(key.owner()).await?
         {
             was_due = true;
             if let Err(error) = Box::pin(self.send_a_page(key.owner(), &mut own)).await {
@@ -82,11 +90,23 @@ impl ScheduleRunner {
         Ok(was_due)
     }
 
+    /// After a copy or a pause, and in a reconcile, a job brings the tenant's views up to date. A run must not end before it.
+    async fn may_lack_rows(&self, name: &str) -> Result<bool> {
+        if !self.domain.schedule(name).is_some_and(|def| matches!(def.sends, Sends::ForEach(_))) {
+            return Ok(false);
+        }
+        let covers_it = |job: &Job| match &job.scope {
+            Scope::Tenants(tenants) => tenants.contains(&self.aws.tenant),
+            other => other.is_a_reconcile(),
+        };
+        // The job is added before the entry stops asking for it.
+        let needs_one = self.leases.entry(&self.aws.tenant).await?.is_some_and(|entry| entry.needs_a_job.is_some());
+        Ok(needs_one || self.registrar.read().await?.jobs.values().any(covers_it))
+    }
+
     async fn send_a_page(&self, name: &str, own: &mut TenantSchedule) -> Result<()> {
         let def = self.domain.schedule(name).ok_or_else(|| Failure::fault("this code has no such schedule"))?;
-        // An occurrence that is under way is finished, even if it would be skipped by now.
-        let now = if own.reached.is_some() { own.due } else { self.aws.now() };
-        let occurrence = &own.repeats.occurrence(own.due, now)?;
+        let occurrence = &own.occurrence(self.aws.now())?;
         let run = ScheduledRun { name, occurrence };
         let reached = match &def.sends {
             Sends::One(order) => self.send_one(def, run, order).await.map(|()| None)?,
@@ -140,14 +160,18 @@ impl ScheduleRunner {
         let id = derived_id(&[&occurrence.time.millis().to_be_bytes(), row.as_bytes()]);
         let key = &Timer::key(stream, &format!("schedule:{name}"), &id);
         let trace = &Trace { correlation: Some(format!("{name}@{}", occurrence.time)), ..Trace::default() };
-        let owner =
-            &TimerOwner { kind: OwnerKind::Schedule, name, stream, set_by: SetBy::no_event(occurrence.time), trace };
+        let owner = &TimerOwner {
+            kind: OwnerKind::Schedule,
+            name,
+            stream,
+            set_by: SetBy::no_event(occurrence.time),
+            branch: None,
+            trace,
+        };
         let mut command = TimedCommand::new(order, trace.clone());
         command.scheduled = Some(occurrence.clone());
-        let failure = match self.timers.send(key, &Timer::new(owner, Some(command.clone().at(occurrence.time)))).await {
-            Err(failure) if !failure.is_transient() => failure,
-            sent => return sent.map(drop),
-        };
+        let timer = Timer::new(owner, Some(command.clone().at(occurrence.time)));
+        let Err(failure) = self.timers.send(key, &timer).await else { return Ok(()) };
         self.timers.log_failure(key, &failure);
         self.vault.sealer().seal_history(&mut command.order.command, stream).await?;
         let mut pending = command.at(occurrence.time);
@@ -181,8 +205,7 @@ impl Backlog for ScheduleRunner {
         Box::pin(async move {
             let now = self.aws.now();
             let owed = if self.domain.schedules.is_empty() { Vec::new() } else { self.owed(limit).await? };
-            let (stuck, on_time): (Vec<_>, _) =
-                owed.iter().partition(|(_, own)| own.retry.has_failed() || own.retry.is_overdue(now));
+            let (stuck, on_time): (Vec<_>, _) = owed.iter().partition(|(_, own)| own.is_stuck(now));
             let concerns = |list: Vec<_>| list.into_iter().map(|found| concern(found, now)).collect();
             Ok(Survey::new(concerns(stuck), concerns(on_time), Vec::<TenantSchedule>::new()))
         })

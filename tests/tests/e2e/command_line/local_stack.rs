@@ -252,7 +252,7 @@ async fn a_long_message_costs_no_rewrite_when_handled_and_one_when_erased() {
     }
     assert_eq!(rewrites() - at_first, 0);
 
-    assert_eq!(pay("unknown", "Ada Lovelace ").await, "refused");
+    assert_eq!(pay("unknown", "Ada Lovelace ").await, "pending");
     let erase = || succeeds(folder, "inbox dismiss psp unknown --erase --by me --reason x");
     erase();
     assert_eq!(rewrites() - at_first, 1);

@@ -96,7 +96,8 @@ async fn the_commands_that_status_prints_fix_a_parked_consumer_a_task_and_a_mess
     let data = json!({"account": "late", "amount": 5, "currency": "USD"});
     let id = "--all 'x' $(exit 1); ก";
     let payment = json!({"specversion": "1.0", "source": "psp", "id": id, "type": "payment.received.v1", "data": data});
-    assert_eq!(server.api.post("/dev/inbox", payment).await.ok()["status"], "refused");
+    assert_eq!(server.api.post("/dev/inbox", payment).await.ok()["status"], "pending");
+    server.api.post("/dev/clock", json!({"advance_seconds": 3600})).await.ok();
     server.api.open_account("late", 1).await;
     eventually("it is published", async || !published_in(folder).is_empty()).await;
     // The local topic is a file, so a folder in its place takes it down.

@@ -53,7 +53,7 @@ async fn a_refused_payment_needs_attention_until_it_is_settled_or_dismissed() {
     for message in [payment("1", "a", 5), refused_by_its_handler] {
         InboxAdmin::of(&stack.store).receive(&message.to_string()).await.unwrap();
     }
-    stack.relay().await;
+    crate::processes::pass(&stack, Duration::from_secs(3600)).await;
     assert_eq!(concerns(&stack).await, 2);
     assert!(Health::of(&stack.store).check(Some(before)).await.unwrap().complete);
 

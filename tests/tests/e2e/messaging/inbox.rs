@@ -101,10 +101,13 @@ async fn on_a_standard_queue_a_bad_message_holds_back_none_of_its_group() {
 async fn a_refusal_stands_against_repeats_until_an_operator_retries() {
     let stack = Stack::ledger().await;
     let deliver = async || assert_eq!(receive(&stack, vec![message("m", payment("p", "1", 10))]).await, [""; 0]);
+    let its_hour = async || crate::processes::pass(&stack, std::time::Duration::from_secs(3600)).await;
     deliver().await;
+    its_hour().await;
     let again = InboxAdmin::of(&stack.store).retry_message("/payments", "p").await.unwrap();
-    assert_eq!((again.status, again.round), (InboxStatus::Refused, 1));
+    assert_eq!((again.status, again.round), (InboxStatus::Pending, 1));
     assert!(again.reason.unwrap().contains("not been opened"));
+    its_hour().await;
     stack.api.get("/accounts/1").await.problem(404);
 
     stack.api.open_account("1", 0).await;

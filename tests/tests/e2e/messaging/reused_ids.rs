@@ -50,5 +50,6 @@ async fn a_message_that_is_not_handled_yet_hides_no_other_with_its_id() {
     for amount in [10, 99, 10] {
         send(&stack, &payment("p", "unopened", amount)).await;
     }
+    crate::processes::pass(&stack, std::time::Duration::from_secs(3600)).await;
     assert_eq!(InboxAdmin::of(&stack.store).inbox(InboxStatus::Refused, 9).await.unwrap().len(), 2);
 }

@@ -81,7 +81,10 @@ async fn it_runs_in_each_tenant_and_a_paused_one_catches_up_in_order() {
     admin.close_tenant(&"gone".parse().unwrap(), "sam").await.unwrap();
     mood(&late, "any", "yes").await;
     assert_eq!(waiting(&late).await, ["schedule late/- daily"]);
-    pass(&stack, 2 * DAY).await;
+    stack.relay().await;
+    stack.clock.advance(12 * HOUR);
+    assert!(!Health::of(&late).check(None).await.unwrap().complete);
+    pass(&stack, 36 * HOUR).await;
     assert_eq!(notes(&bolt, "main").await, ["2026-03-11"]);
     admin.resume(&"bolt".parse().unwrap(), false).await.unwrap();
     pass(&stack, MINUTE).await;
@@ -89,7 +92,7 @@ async fn it_runs_in_each_tenant_and_a_paused_one_catches_up_in_order() {
     assert_eq!([notes(&acme, "main").await, notes(&bolt, "main").await], [days.clone(), days.clone()]);
     assert_eq!(notes(&late, "main").await, days[1..]);
     assert_eq!(notes(&store_of(&stack.store, "default"), "main").await, [""; 0]);
-    stack.settle().await;
+    admin.delete_tenant(&"gone".parse().unwrap(), Duration::ZERO).await.unwrap();
     assert_eq!(concerns(&stack.store).await, [""; 0]);
     assert_eq!(waiting(&stack.store).await.len(), 4);
     assert!(stack.scan("state").await.iter().all(|item| !item["pk"].as_s().unwrap().contains("gone")));

@@ -153,6 +153,15 @@ async fn a_long_chain_of_refusals_parks_nothing_and_holds_back_no_timer() {
     assert_eq!((kept.len(), kept[0].step.as_str(), parked(&stack).await), (1, "100", vec![]));
 }
 
+#[tokio::test]
+async fn a_timer_that_two_answers_set_fails_in_plain_sight() {
+    let stack = Stack::new(app).await;
+    send(&stack.store, "hub", fan("remind", &["no1", "no2"])).await;
+    stack.relay().await;
+    let attention = Health::of(&stack.store).status(0).await.unwrap().attention;
+    assert!(attention[0].what.contains("two branches set the timer \"remind\""), "{attention:?}");
+}
+
 #[test]
 fn a_mistake_in_branches_fails_the_test_of_its_saga() {
     struct Mistaken;

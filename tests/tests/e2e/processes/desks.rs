@@ -129,6 +129,9 @@ impl<const EDIT: u8> Saga for Clerk<EDIT> {
             (Do::Chain { length }, Ok(link)) if link + 1 < *length => {
                 return steps.send_internal::<Desk>(&(link + 1).to_string(), &format!("no{}", link + 1), note("chain"));
             }
+            (Do::Fan { text, .. }, _) if text == "remind" => {
+                return steps.set_timer::<Desk>("remind", event.time + HOUR, "a", note(step));
+            }
             _ => format!("{} refused {step}", steps.branch_name().unwrap_or_default()),
         };
         steps.send_internal::<Desk>("refused", event.stream.id(), note(text.trim()));

@@ -122,3 +122,15 @@ async fn a_decision_that_only_steps_may_send_has_no_route() {
     pass(&stack, MINUTE).await;
     assert_eq!(notes(&stack.store, "a").await, ["copied"]);
 }
+
+#[tokio::test]
+async fn a_skip_ends_the_delay_for_the_events_behind_it() {
+    let phone = Phone::new(|_, _| Err(TryAgain::after(7 * HOUR).into()));
+    let stack = calling(&phone).await;
+    send(&stack.store, "a", Do::Call).await;
+    stack.relay().await;
+    let desk = "desk-a".parse().unwrap();
+    ParkedAdmin::of(&stack.store).skip(&desk, "effect:phone", Version::new(1), "sam", "a test").await.unwrap();
+    pass(&stack, MINUTE).await;
+    assert_eq!((phone.attempts(), concerns(&stack.store).await), (vec![1, 1], vec![]));
+}

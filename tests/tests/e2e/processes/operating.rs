@@ -62,8 +62,8 @@ async fn timers_are_listed_cancelled_and_fired_and_the_clock_outlives_a_restart(
     assert!(advance(&start().api, 0).await >= began + 3 * DAY);
 }
 
-fn request<'a>(stream: Option<&'a foldbook_core::StreamId>, name: &'a str) -> TimerRequest<'a> {
-    TimerRequest { stream, name, by: "sam", why: "a test" }
+pub(super) fn request<'a>(stream: Option<&'a foldbook_core::StreamId>, name: &'a str) -> TimerRequest<'a> {
+    TimerRequest { stream, name, by: "sam", why: "a test", is_early: true }
 }
 
 #[tokio::test]
@@ -75,6 +75,8 @@ async fn an_occurrence_is_fired_or_cancelled_early_only_once() {
     send(&stack.store, "daily", every("0 12 * * *")).await;
     stack.relay().await;
     for named in [request(None, "nightly"), request(Some(&desk), "clerk/every")] {
+        let unmeant = admin.fire(TimerRequest { is_early: false, ..named }, deadline()).await.unwrap_err();
+        assert!(unmeant.to_string().contains("give --early"), "{unmeant}");
         admin.fire(named, deadline()).await.unwrap();
         assert!(admin.fire(named, deadline()).await.unwrap_err().to_string().contains("fired or cancelled already"));
     }

@@ -59,14 +59,23 @@ async fn one_that_skips_sends_only_the_latest_and_a_cancelled_one_nothing() {
 }
 
 #[tokio::test]
-async fn a_new_rule_keeps_the_occurrence_that_is_owed_and_invents_none() {
+async fn a_new_rule_keeps_the_occurrences_that_are_owed_and_invents_none() {
     let stack = Stack::new(app).await;
     send(&stack.store, "a", every("0 0 1 * *")).await;
     stack.relay().await;
-    stack.clock.set("2026-04-10T12:00:00Z");
+    stack.clock.set("2026-05-10T12:00:00Z");
     send(&stack.store, "a", every("0 0 * * *")).await;
     pass(&stack, DAY).await;
-    assert_eq!(notes(&stack.store, "a").await, ["2026-04-01", "2026-04-11"]);
+    assert_eq!(notes(&stack.store, "a").await, ["2026-04-01", "2026-05-01", "2026-05-11"]);
+}
+
+#[tokio::test]
+async fn an_occurrence_that_is_told_not_yet_is_seen_through_before_any_is_skipped() {
+    let stack = Stack::new(app).await;
+    mood(&stack.store, "poll", "later").await;
+    send(&stack.store, "poll", Do::Every { rule: "*/5 * * * *".into(), zone: "UTC".into(), skips: true }).await;
+    pass(&stack, 66 * MINUTE).await;
+    assert_eq!(concerns(&stack.store).await, ["refused-step"]);
 }
 
 #[test]

@@ -57,14 +57,28 @@ async fn they_survive_a_pause_that_is_longer_than_their_patience() {
     assert_all_ends_once(&stack, &stack).await;
 }
 
-async fn imported(source: &Stack, pending: PendingWork) -> Stack {
+async fn import(source: &Stack, copy: &Stack, pending: PendingWork) {
     let mut file = Vec::new();
     Copier::of(&source.store).export(true, &mut file).await.unwrap();
+    Copier::of(&copy.store).with_pending_work(pending).import(std::io::Cursor::new(file)).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_night_that_an_import_owes_waits_for_the_rows() {
+    let copy = imported(&with_all_waiting().await, PendingWork::Resume).await;
+    copy.records().await;
+    for _ in 0..3 {
+        copy.tick().await;
+    }
+    assert_eq!(notes(&copy.store, "row").await, ["2026-03-11"]);
+}
+
+async fn imported(source: &Stack, pending: PendingWork) -> Stack {
     let copy = Stack::unstarted(nightly, |_| {}).await;
     // By then the copy has begun the app's schedule by itself, after the night that the source still owes.
     copy.clock.set("2026-03-11T12:00:00Z");
     copy.tick().await;
-    Copier::of(&copy.store).with_pending_work(pending).import(std::io::Cursor::new(file)).await.unwrap();
+    import(source, &copy, pending).await;
     copy
 }
 
@@ -76,6 +90,11 @@ async fn they_survive_an_export_and_wait_for_the_operators_word() {
     assert_eq!([notes(&copy.store, "row").await, notes(&copy.store, "daily").await], [[""; 0]; 2]);
     TenantAdmin::of(&copy.store).resume(&Tenant::default(), false).await.unwrap();
     assert_all_ends_once(&copy, &copy).await;
+    // A second import of the file takes no schedule back, so a newer row gets no earlier night.
+    mood(&copy.store, "newer", "yes").await;
+    import(&source, &copy, PendingWork::Resume).await;
+    pass(&copy, MINUTE).await;
+    assert_eq!(notes(&copy.store, "newer").await, [""; 0]);
 
     let dropped = imported(&source, PendingWork::Drop).await;
     mood(&dropped.store, "b", "gone").await;
@@ -144,4 +163,62 @@ async fn a_changed_rule_counts_from_its_deploy_and_a_removed_schedule_owes_nothi
     pass_on(&stack, &stack.deploy(app().built_from("removed")).await, 400 * DAY).await;
     pass_on(&stack, &stack.deploy(nightly().built_from("again")).await, DAY).await;
     assert_eq!(notes(&stack.store, "row").await, ["2026-03-11", "2026-03-11", "2026-03-13", "2027-04-19"]);
+}
+
+#[tokio::test]
+async fn a_changed_rule_still_sends_all_that_is_owed_and_nothing_that_was_cancelled() {
+    let stack = Stack::new(nightly).await;
+    mood(&stack.store, "row", "yes").await;
+    stack.relay().await;
+    stack.clock.advance(3 * DAY);
+    let changed = stack.deploy(with_nightly("0 4 * * *").built_from("changed")).await;
+    TimerAdmin::of(&changed.store).cancel(operating::request(None, "nightly")).await.unwrap();
+    pass_on(&stack, &stack.deploy(with_nightly("0 4 * 3 *").built_from("again")).await, 2 * DAY).await;
+    assert_eq!(notes(&stack.store, "row").await, ["2026-03-11", "2026-03-12", "2026-03-13", "2026-03-15"]);
+}
+
+#[tokio::test]
+async fn a_rollback_that_lacks_an_owed_schedule_needs_attention_until_that_is_cancelled() {
+    let stack = Stack::new(|| app().built_from("first")).await;
+    stack.deploy(nightly().built_from("second")).await;
+    stack.clock.advance(DAY);
+    let back = stack.deploy(app().built_from("first")).await;
+    assert_eq!((concerns(&back.store).await, back.tick().await.concerns), (vec!["stuck-schedule"], 1));
+    assert!(findings(&stack, nightly()).await.contains("comes back, and sends each occurrence since 2026-03-11T01:30"));
+    TimerAdmin::of(&back.store).cancel(operating::request(None, "nightly")).await.unwrap();
+    assert_eq!((back.tick().await.concerns, concerns(&back.store).await), (0, vec![]));
+}
+
+#[tokio::test]
+async fn a_restore_names_an_effects_timer_that_it_cannot_bring_back_and_repeats_its_branches() {
+    let phone = Phone::new(|call, steps| {
+        steps.set_timer::<Desk>("poll", call.time + DAY, "a", Do::Call);
+        steps.branch("slow", |steps| steps.send_internal::<Desk>("note", "slow", note("slow")));
+        steps.branch("quick", |steps| steps.send_internal::<Desk>("note", "quick", note("quick")));
+        Ok(())
+    });
+    let stack = Stack::new(move || app().effect(phone.clone())).await;
+    mood(&stack.store, "slow", "later").await;
+    send(&stack.store, "a", Do::Call).await;
+    pass(&stack, 10 * MINUTE).await;
+    let backup = Backup::of(&stack, &["events"]).await;
+    mood(&stack.store, "slow", "yes").await;
+    pass(&stack, 10 * MINUTE).await;
+    let stack = backup.restore(stack).await;
+    stack.tick().await;
+    mood(&stack.store, "slow", "yes").await;
+    pass(&stack, HOUR).await;
+    assert_eq!([notes(&stack.store, "slow").await, notes(&stack.store, "quick").await], [["slow"], ["quick"]]);
+
+    mood(&stack.store, "other", "yes").await;
+    pass(&stack, HOUR).await;
+    let backup = Backup::of(&stack, &["events"]).await;
+    pass(&stack, DAY).await;
+    let stack = backup.restore(stack).await;
+    stack.tick().await;
+    let attention = Health::of(&stack.store).status(0).await.unwrap().attention;
+    assert!(
+        attention.iter().any(|concern| concern.what == "desk-a refused restore/phone/poll: timer-lost"),
+        "{attention:?}"
+    );
 }

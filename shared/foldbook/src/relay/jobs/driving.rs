@@ -53,14 +53,14 @@ impl Jobs {
         if self.registrar.code().needed_jobs(&registry, self.aws.now()).is_empty() {
             return Ok(registry);
         }
-        let streams = self.positions.parked(self.aws.now(), PARKED_STREAMS_READ).await?;
+        let streams = self.positions.held_up(self.aws.now(), PARKED_STREAMS_READ).await?;
         let parked: BTreeSet<ConsumerId> =
             streams.into_iter().flat_map(|stream| stream.positions.parked.into_keys()).collect();
         let started = self.registrar.amend(|registry| {
             for scope in self.registrar.code().needed_jobs(registry, self.aws.now()) {
                 let mut terms = JobTerms::default();
                 if let Scope::Generation(generation) = &scope {
-                    // A Scan for a candidate that is parked somewhere would only fail there again.
+                    // A Scan for a candidate that is parked or waits somewhere would only fail there again.
                     if registry.is_candidate(generation) && parked.contains(&generation.clone().into()) {
                         continue;
                     }
