@@ -1,6 +1,10 @@
 //! The line between one simulated process and AWS, where most trouble strikes.
 
-use super::{Trouble, halves, pots::SECRET, world::World};
+use super::{
+    Trouble, halves,
+    pots::SECRET,
+    world::{Story, World},
+};
 use crate::{Fault, Faults, faults::InFlight};
 use aws_smithy_runtime_api::client::{
     http::{HttpClient, HttpConnector, HttpConnectorFuture, HttpConnectorSettings, SharedHttpConnector},
@@ -144,7 +148,11 @@ impl Line {
     fn send(&self, call: Call) -> impl Future<Output = Reply> + use<> {
         let world = &self.world;
         let is_down = self.outage.lock().unwrap().is_some_and(|down| down.0 == call.service && Instant::now() < down.1);
-        let strikes = |trouble: &Trouble| call.can_suffer(*trouble) && world.strikes(*trouble);
+        // A schedule takes a listing as its index has it. That lags by moments, and the rows here are minutes old.
+        let is_spared = |trouble| {
+            trouble == Trouble::StaleRead && world.story == Story::Processes && call.json()["IndexName"] == "listed"
+        };
+        let strikes = |trouble: &Trouble| call.can_suffer(*trouble) && !is_spared(*trouble) && world.strikes(*trouble);
         let in_flight = self.in_flight.enter();
         if self.in_flight.count() > self.most_in_flight {
             world.journal().floods.push(self.process.to_string());

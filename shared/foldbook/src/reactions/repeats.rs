@@ -67,10 +67,15 @@ impl Repeats {
         self.last.map(|(occurrence, _)| occurrence).filter(|occurrence| now < *occurrence)
     }
 
+    /// No occurrence up to this time has been worked on at `horizon` or later.
+    pub fn safe_through(&self, horizon: Timestamp) -> Timestamp {
+        earlier_by(horizon, Duration::from_secs(self.lag))
+    }
+
     /// The first occurrence that can have been worked on at `horizon` or later, if any was. A restore may have lost it.
     pub fn first_in_doubt(&self, horizon: Timestamp) -> Result<Option<Timestamp>> {
         let Some((last, _)) = self.last.filter(|(_, at)| *at >= horizon) else { return Ok(None) };
-        Ok(Some(self.next_after(earlier_by(horizon, Duration::from_secs(self.lag)))?.min(last)))
+        Ok(Some(self.next_after(self.safe_through(horizon))?.min(last)))
     }
 
     /// After an operator has skipped an occurrence, which no restore may bring back. Gives the next.

@@ -5,12 +5,14 @@ use super::repeats::Repeats;
 use crate::{
     aws::{Export, Key, Queue, Record, RecordKind, Table, Waiting},
     commands::Trace,
+    encoding::earlier_by,
     failure::{Failure, Result},
     progress::SentStep,
     work::Retry,
 };
 use foldbook_core::{Refusal, Scheduled, StreamId, Timestamp, Version, erased::Order};
 use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
 pub(super) const UPCOMING: Queue = Queue("timer");
 /// Those that have failed wait apart, or many that are merely upcoming would hide them.
@@ -245,7 +247,7 @@ impl Timer {
     }
 
     /// A schedule that is set again keeps the occurrences which it still owes, as after an outage.
-    pub(super) fn in_place_of(mut self, old: &Self) -> Self {
+    pub fn in_place_of(mut self, old: &Self) -> Self {
         self.first_set = (self.kind == OwnerKind::Effect).then(|| old.first_set.unwrap_or(old.set_by.time));
         if let (Some(new), Some(old)) = (&mut self.pending, &old.pending)
             && let (Some(repeats), Some(earlier)) = (new.repeats_mut(), old.repeats())
@@ -283,6 +285,18 @@ impl Timer {
             }
             None => self.pending = None,
         }
+    }
+
+    /// Moves a schedule that has been worked out from its events past the occurrences that `lost` had sent before `horizon`.
+    pub fn past_what_is_safe(mut self, lost: &Self, horizon: Timestamp) -> Result<Self> {
+        let lost = lost.pending.as_ref().and_then(|lost| Some(lost.repeats()?.safe_through(horizon).min(lost.due)));
+        if let (Some(safe), Some(pending)) = (lost, &mut self.pending)
+            && let Some(repeats) = pending.repeats()
+        {
+            let next = repeats.next_after(earlier_by(safe, Duration::from_millis(1)))?;
+            pending.move_to(next.max(pending.due));
+        }
+        Ok(self)
     }
 
     /// The timer as it was before what it has sent at `horizon` or later, if it has. Keys keep that from counting twice.

@@ -172,9 +172,12 @@ impl<'a> Rewinder<'a> {
                 Ok(())
             })?;
             for reaction in reactions.into_iter().filter(|_| !commit.adopted) {
-                timer = sagas.timer_after(&commit, &reaction, Timer::name_in(key)).await?.or(timer);
+                timer = match (sagas.timer_after(&commit, &reaction, Timer::name_in(key)).await?, timer) {
+                    (Some(new), Some(old)) => Some(new.in_place_of(&old)),
+                    (new, old) => new.or(old),
+                };
             }
         }
-        Ok(timer)
+        timer.map(|timer| timer.past_what_is_safe(lost, self.horizon)).transpose()
     }
 }

@@ -222,3 +222,20 @@ async fn a_restore_names_an_effects_timer_that_it_cannot_bring_back_and_repeats_
         "{attention:?}"
     );
 }
+
+#[tokio::test]
+async fn a_restore_that_loses_a_later_setting_keeps_what_an_earlier_one_owed() {
+    let stack = Stack::new(app).await;
+    for _ in 0..2 {
+        send(&stack.store, "daily", every("0 12 * * *")).await;
+        stack.relay().await;
+        stack.clock.advance(DAY);
+    }
+    let backup = Backup::of(&stack, &["events"]).await;
+    send(&stack.store, "daily", every("0 12 * * *")).await;
+    pass(&stack, HOUR).await;
+    let stack = backup.restore(stack).await;
+    stack.tick().await;
+    pass(&stack, HOUR).await;
+    assert_eq!(notes(&stack.store, "daily").await, ["2026-03-11", "2026-03-12"]);
+}
