@@ -84,11 +84,13 @@ impl<'a> Rewinder<'a> {
         let is_stored = Divergence::new(self.handles).is_in_the_log(stream, at).await?;
         if self.has_crossed && !is_stored {
             // Its versions say nothing of this history's commits.
-            let floor = match positions.stepped.get(consumer).map(Stepped::without_its_versions) {
-                Some(stepped) => self.floor_unless_whole(stream, consumer, &stepped, self.horizon).await?,
+            let stepped = positions.stepped.get(consumer).map(Stepped::without_its_versions);
+            let before = stepped.as_ref().and_then(|own| own.in_doubt_from(self.horizon)).unwrap_or(self.horizon);
+            let floor = match &stepped {
+                Some(stepped) => self.floor_unless_whole(stream, consumer, stepped, before).await?,
                 None => None,
             };
-            return Ok(Some(Kept { at, before: self.horizon, floor: floor.unwrap_or(Version::ZERO) }));
+            return Ok(Some(Kept { at, before, floor: floor.unwrap_or(Version::ZERO) }));
         }
         if let Some(stepped) = positions.stepped.get(consumer)
             && let Some(before) = stepped.in_doubt_from(self.horizon)
