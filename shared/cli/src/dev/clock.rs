@@ -24,6 +24,8 @@ const MAX_BODY_BYTES: usize = 1024;
 const MAX_AHEAD: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
 /// The clock then jumps the rest, so that the request gets its answer. To the stack that is an outage.
 const STEPPING_FOR: Duration = Duration::from_secs(20);
+/// After a jump. The usual ticks do what is left.
+const CATCHING_UP_FOR: Duration = Duration::from_secs(6);
 const POLL_EVERY: Duration = Duration::from_millis(20);
 
 #[derive(Deserialize, JsonSchema)]
@@ -57,8 +59,14 @@ async fn advance(State(own): State<Arc<MovableClock>>, body: Body) -> Result<Res
     if let Some(relay) = &own.relay {
         timeout(STEPPING_FOR, own.step_until(target, relay)).await.unwrap_or(Ok(()))?;
     }
-    own.move_by(target.saturating_sub(own.clock.ahead()))?;
-    Ok(answer(&json!({"now": own.clock.now(), "ahead_seconds": own.clock.ahead().as_secs()})))
+    let jump = target.saturating_sub(own.clock.ahead());
+    own.move_by(jump)?;
+    if let Some(relay) = own.relay.as_ref().filter(|_| !jump.is_zero()) {
+        timeout(CATCHING_UP_FOR, own.settle(relay)).await.unwrap_or(Ok(()))?;
+    }
+    Ok(answer(
+        &json!({"now": own.clock.now(), "ahead_seconds": own.clock.ahead().as_secs(), "jumped_seconds": jump.as_secs()}),
+    ))
 }
 
 impl MovableClock {

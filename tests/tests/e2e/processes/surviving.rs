@@ -239,3 +239,31 @@ async fn a_restore_that_loses_a_later_setting_keeps_what_an_earlier_one_owed() {
     pass(&stack, HOUR).await;
     assert_eq!(notes(&stack.store, "daily").await, ["2026-03-11", "2026-03-12"]);
 }
+
+#[tokio::test]
+async fn a_step_that_came_late_is_sent_again_after_a_second_restore_into_the_first_history() {
+    let phone = Phone::new(|_, steps| {
+        steps.send_internal::<Desk>("result", "b", note("charged"));
+        Ok(())
+    });
+    let stack = Stack::new(move || app().effect(phone.clone())).await;
+    mood(&stack.store, "b", "broken").await;
+    send(&stack.store, "a", Do::Call).await;
+    let mut backups = Vec::new();
+    for text in ["first", "second", "third"] {
+        pass(&stack, 10 * MINUTE).await;
+        send(&stack.store, "a", note(text)).await;
+        stack.relay().await;
+        backups.push(Backup::of(&stack, &["events"]).await);
+    }
+    let mut stack = stack;
+    for backup in &backups[..2] {
+        stack.clock.advance(10 * MINUTE);
+        stack = backup.restore(stack).await;
+        stack.tick().await;
+        send(&stack.store, "a", note("since")).await;
+        mood(&stack.store, "b", "yes").await;
+        pass(&stack, 20 * MINUTE).await;
+        assert_eq!(notes(&stack.store, "b").await, ["charged"]);
+    }
+}
