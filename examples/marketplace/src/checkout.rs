@@ -8,14 +8,8 @@ const TIME_TO_ANSWER: Duration = Duration::from_secs(48 * 60 * 60);
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub enum OrderCommand {
-    Place {
-        sellers: BTreeSet<String>,
-    },
-    /// A seller's answer, or its shop's refusal.
-    Answer {
-        seller: String,
-        accepts: bool,
-    },
+    Place { sellers: BTreeSet<String> },
+    Answer { seller: String, accepts: bool },
 }
 
 #[derive(Serialize, Deserialize)]

@@ -20,6 +20,7 @@ mod refused;
 mod signed;
 mod tasks;
 mod tenants;
+mod timer_reports;
 mod timers;
 mod walk;
 
@@ -48,7 +49,8 @@ pub use refused::{RefusedAdmin, RefusedStep};
 pub use signed::Signed;
 pub use tasks::{TaskAdmin, TaskState};
 pub use tenants::{RemovedTenant, Resumed, TenantAdmin};
-pub use timers::{ListedTimer, TimerAdmin, TimerLogEntry, TimerRequest};
+pub use timer_reports::{ListedTimer, TimerLogEntry};
+pub use timers::{TimerAdmin, TimerRequest};
 pub(crate) use walk::{Visit, Walker};
 
 /// Where this crate was built from, for `foldbook new` to name.

@@ -7,6 +7,7 @@ mod reaction;
 mod refusals;
 mod repeats;
 mod sagas;
+mod set_aside;
 mod slots;
 mod timer;
 mod timers;
