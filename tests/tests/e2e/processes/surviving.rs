@@ -198,15 +198,13 @@ async fn a_restore_names_an_effects_timer_that_it_cannot_bring_back_and_repeats_
         Ok(())
     });
     let stack = Stack::new(move || app().effect(phone.clone())).await;
-    mood(&stack.store, "slow", "later").await;
     send(&stack.store, "a", Do::Call).await;
     pass(&stack, 10 * MINUTE).await;
-    let backup = Backup::of(&stack, &["events"]).await;
-    mood(&stack.store, "slow", "yes").await;
-    pass(&stack, 10 * MINUTE).await;
+    // As at a moment when only the second branch had ended.
+    let mut backup = Backup::of(&stack, &["events"]).await;
+    backup.0[0].1.retain(|commit| commit["s"].as_s().unwrap() != "desk-slow");
     let stack = backup.restore(stack).await;
     stack.tick().await;
-    mood(&stack.store, "slow", "yes").await;
     pass(&stack, HOUR).await;
     assert_eq!([notes(&stack.store, "slow").await, notes(&stack.store, "quick").await], [["slow"], ["quick"]]);
 
@@ -228,7 +226,7 @@ async fn a_restore_that_loses_a_later_setting_keeps_what_an_earlier_one_owed() {
     let stack = Stack::new(app).await;
     for _ in 0..2 {
         send(&stack.store, "daily", every("0 12 * * *")).await;
-        stack.relay().await;
+        stack.relay_without_workers().await;
         stack.clock.advance(DAY);
     }
     let backup = Backup::of(&stack, &["events"]).await;
