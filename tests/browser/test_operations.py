@@ -27,12 +27,15 @@ def test_the_outbox_lists_what_a_stream_published(page, dev):
 
 
 def test_retry_a_refused_message(page, dev):
-    assert dev.pay("p1", "7", 500) == "refused"
+    assert dev.pay("p1", "7", 500) == "pending"
+    dev.post("/dev/clock", advance_seconds=2 * 60 * 60)
     page.goto(f"{dev.console}#/status")
     page.get_by_role("link", name="Inbox refused").click()
     page.get_by_role("button", name="Retry").click()
-    expect(page.get_by_role("status")).to_have_text("p1 is refused.")
+    expect(page.get_by_role("status")).to_have_text("p1 is pending.")
+    dev.post("/dev/clock", advance_seconds=2 * 60 * 60)
     dev.post("/accounts/7/open", currency="EUR")
+    page.reload()
     page.get_by_role("button", name="Retry").click()
     expect(page.get_by_role("status")).to_have_text("p1 is handled.")
     assert dev.get("/accounts/7")["state"]["balance"] == 500

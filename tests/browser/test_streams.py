@@ -166,8 +166,8 @@ def test_stored_markup_stays_text(page, dev):
 
 
 def test_a_direction_override_is_shown_and_not_obeyed(page, dev):
-    assert dev.pay("a\u202eb", "404", 1) == "refused"
-    page.goto(f"{dev.console}#/inbox?status=refused")
+    assert dev.pay("a\u202eb", "404", 1) == "pending"
+    page.goto(f"{dev.console}#/inbox?status=pending")
     expect(page.locator("tbody a")).to_have_text(r"a\u{202e}b")
 
 
