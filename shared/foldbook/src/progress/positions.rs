@@ -381,7 +381,8 @@ impl Positions {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::seeded;
+    use crate::{commands::Wait, seeded};
+    use foldbook_core::TryAgain;
     use proptest::{collection::vec, prelude::*};
     use serde_json::{Value, json};
 
@@ -389,6 +390,17 @@ mod tests {
 
     fn at(version: u64) -> Position {
         Head { version: Version::new(version), ..Head::default() }.into()
+    }
+
+    #[test]
+    fn a_stream_that_only_waits_stands_in_another_queue_than_one_that_fails() {
+        let now = Timestamp::default();
+        let wait = Wait::asked_for(TryAgain::after(OVERDUE_AFTER), "call", Duration::ZERO, now);
+        let mut positions = Positions::default();
+        positions.put_off(&ConsumerId::Effect("poll".into()), &wait.into(), now);
+        assert_eq!(positions.waiting().unwrap().queue.0, PAUSING.0);
+        positions.park(OUTBOX, &"e", now);
+        assert_eq!(positions.waiting().unwrap().queue.0, PARKED.0);
     }
 
     #[test]

@@ -4,15 +4,22 @@ mod any_store;
 mod notes;
 
 use crate::{
+    processes::{concerns, pass},
     tenants::{store_of, with_tenants},
     tickets::{box_office, buying, state},
 };
 use foldbook::{Error, Store, copy::Copier, operate::TenantAdmin};
-use foldbook_core::{App, Caller};
+use foldbook_core::{App, Call, Caller, Effect, EffectError, Personal, Steps, StreamId};
 use foldbook_tests::Stack;
 use notes::{Heard, Note, OldNote};
 use serde_json::{Value, json};
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 const GRACE: Duration = Duration::from_secs(60);
 
@@ -176,4 +183,35 @@ async fn the_app_hears_of_every_subject_of_a_removed_tenant_also_of_one_whose_no
     stack.settle().await;
     assert_eq!(Vec::from_iter(heard.lock().unwrap().clone()), ["acme/customer-ada", "acme/customer-bob"]);
     assert!(!stored(&stack).await.contains("customer-"));
+}
+
+#[tokio::test]
+async fn an_effects_timer_about_a_forgotten_subject_is_refused_and_its_call_is_not_repeated() {
+    #[derive(Clone, Default)]
+    struct Reminder(Arc<AtomicU32>);
+    impl Effect for Reminder {
+        type Source = Note;
+        const NAME: &str = "reminder";
+
+        fn wants(event: &notes::Event) -> bool {
+            matches!(event, notes::Event::Held { .. })
+        }
+
+        async fn run(&self, call: Call<Note>) -> Result<Steps, EffectError> {
+            self.0.fetch_add(1, Relaxed);
+            let mut steps = Steps::default();
+            let text = Personal::new("secret".to_owned()).about("customer-ada".parse::<StreamId>()?);
+            steps.set_timer::<Note>("remind", call.time + GRACE, "n", notes::Command::Write { about: None, text });
+            Ok(steps)
+        }
+    }
+    let reminder = Reminder::default();
+    let calls = reminder.0.clone();
+    let stack = Stack::new(move || notes::app(Heard::default()).effect(reminder.clone())).await;
+    stack.api.post("/notes/n/write", json!({"about": "customer-ada", "text": "hers"})).await.ok();
+    forget(&stack.store, "customer-ada").await.unwrap();
+    stack.api.post("/notes/n/hold", json!({"held": false})).await.ok();
+    pass(&stack, 10 * GRACE).await;
+    assert_eq!((calls.load(Relaxed), concerns(&stack.store).await), (1, vec!["refused-step"]));
+    assert!(!stored(&stack).await.contains("secret"));
 }

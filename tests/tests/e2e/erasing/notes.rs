@@ -35,8 +35,12 @@ impl Aggregate for Note {
     const COLLECTION: &str = "notes";
     const SNAPSHOT_EVERY: u64 = 3;
     type Command = Command;
-    type Internal = ();
+    type Internal = Command;
     type Event = Event;
+
+    fn decide_internal(&self, step: Command, context: &Context<Self>) -> Decision<Event> {
+        self.decide(step, context)
+    }
 
     fn decide(&self, command: Command, context: &Context<Self>) -> Decision<Event> {
         Ok(vec![match command {

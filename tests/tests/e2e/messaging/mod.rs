@@ -6,7 +6,7 @@ mod foreign_messages;
 mod inbox;
 mod lanes;
 mod ledger_sagas;
-mod native_messages;
+pub mod native_messages;
 mod outbox;
 mod parking;
 mod personal_messages;

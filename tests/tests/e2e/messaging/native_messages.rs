@@ -104,7 +104,7 @@ async fn parked(stack: &Stack) -> Vec<String> {
     messages.into_iter().filter_map(|message| message.reason).collect()
 }
 
-fn s3_record(key: &str, sequencer: &str) -> Value {
+pub fn s3_record(key: &str, sequencer: &str) -> Value {
     json!({
         "eventVersion": "2.1", "eventSource": "aws:s3", "eventTime": "2026-03-10T12:00:00.000Z", "eventName": "ObjectCreated:Put",
         "s3": {"bucket": {"name": "scans", "arn": "arn:aws:s3:::scans"}, "object": {"key": key, "size": 3, "sequencer": sequencer}},

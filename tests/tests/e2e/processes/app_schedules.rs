@@ -130,6 +130,24 @@ async fn a_row_that_gives_no_command_stops_the_run_in_plain_sight() {
     );
 }
 
+#[tokio::test]
+async fn a_run_that_gets_on_but_is_overtaken_by_the_next_night_needs_attention() {
+    let stack = Stack::new(nightly).await;
+    for row in 0..150 {
+        mood(&stack.store, &row.to_string(), "yes").await;
+    }
+    stack.relay().await;
+    stack.clock.set("2026-03-12T02:00:00Z");
+    let mut pages = 0;
+    let at_the_second_page = move |call: &foldbook_tests::Call| {
+        pages += usize::from(call.is("Query", "views"));
+        pages == 2
+    };
+    assert!(crashing(&stack, at_the_second_page, stack.tick()).await.is_none());
+    assert_eq!(notes(&stack.store, "0").await, ["2026-03-11"]);
+    assert_eq!(concerns(&stack.store).await, ["stuck-schedule"]);
+}
+
 #[test]
 fn a_bad_schedule_stops_the_start_and_names_the_cause() {
     let over = |listing| {

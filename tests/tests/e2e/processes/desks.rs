@@ -84,7 +84,8 @@ impl Aggregate for Desk {
     }
 }
 
-/// With `EDIT` 1 it has renamed its branches, with 2 a step in them, and with 3 it has another rule.
+/// With `EDIT` 1 it has renamed its branches, with 2 a step in them, with 3 it has another rule,
+/// and with 4 it has no branch for the text `dropped`.
 pub struct Clerk<const EDIT: u8>;
 
 impl<const EDIT: u8> Saga for Clerk<EDIT> {
@@ -94,6 +95,7 @@ impl<const EDIT: u8> Saga for Clerk<EDIT> {
     fn react(event: &Recorded<Do>, _: &Desk, steps: &mut Steps) {
         let id = event.stream.id();
         match &event.data {
+            Do::Fan { text, .. } if EDIT == 4 && text == "dropped" => {}
             Do::Fan { text, desks } => {
                 for desk in desks {
                     steps.branch(&if EDIT == 1 { desk.to_uppercase() } else { desk.clone() }, |steps| {

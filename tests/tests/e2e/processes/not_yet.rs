@@ -2,10 +2,14 @@
 
 use super::{desks::*, *};
 use crate::{
-    messaging::support::{is_complete, parked, payment},
+    messaging::{
+        native_messages::s3_record,
+        support::{is_complete, parked, payment},
+    },
     tickets::{BANK_SECRET, box_office},
 };
 use foldbook::operate::{InboxAdmin, InboxStatus};
+use foldbook_core::{S3Change, prelude::*};
 use foldbook_tests::Api;
 use hmac::{Hmac, KeyInit, Mac};
 
@@ -112,5 +116,29 @@ async fn the_branches_of_a_message_each_wait_their_time() {
     mood(&stack.store, "soon", "yes").await;
     pass(&stack, 30 * MINUTE).await;
     assert_eq!([notes(&stack.store, "quick").await, notes(&stack.store, "soon").await], [["m"], ["m"]]);
+    assert_eq!(concerns(&stack.store).await, ["refused-message"]);
+}
+
+#[tokio::test]
+async fn each_record_of_an_s3_notification_waits_its_time_once() {
+    #[derive(Deserialize, JsonSchema)]
+    struct Uploaded(S3Change);
+    impl Inbox for Uploaded {
+        const TYPE: &str = S3Change::CREATED;
+
+        fn handle(self, _: &Message, steps: &mut Steps) -> Result<(), Refusal> {
+            steps.send_internal::<Desk>("note", &self.0.key, note("uploaded"));
+            Ok(())
+        }
+    }
+    let stack = Stack::new(|| app().inbox::<Uploaded>()).await;
+    for desk in ["a", "b"] {
+        mood(&stack.store, desk, "later").await;
+    }
+    let body = json!({"Records": [s3_record("a", "01"), s3_record("b", "01")]});
+    InboxAdmin::of(&stack.store).receive(&body.to_string()).await.unwrap();
+    pass(&stack, 119 * MINUTE).await;
+    assert_eq!(concerns(&stack.store).await, [""; 0]);
+    pass(&stack, MINUTE).await;
     assert_eq!(concerns(&stack.store).await, ["refused-message"]);
 }

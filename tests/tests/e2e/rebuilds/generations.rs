@@ -1,9 +1,12 @@
 //! Rebuilding a view while it is written and read, and an operator's hold on its generations.
 
-use crate::tally::{self, Command, Everyone, Flags, add, finish, killed_after, rebuild, sum_at, with_total};
+use crate::{
+    processes::pass,
+    tally::{self, Command, Everyone, Flags, add, finish, killed_after, rebuild, sum_at, with_total},
+};
 use aws_sdk_dynamodb::types::AttributeValue::{N, S};
 use foldbook::operate::{BuildAdmin, Built, GenerationAdmin, Rebuild};
-use foldbook_core::{Call, Effect, EffectError, Steps};
+use foldbook_core::{Call, Effect, EffectError, Steps, TryAgain};
 use foldbook_tests::{Item, Stack, assert_views_match_history, deadline};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use std::{
@@ -277,4 +280,34 @@ async fn a_replayable_effect_is_built_from_event_1_and_rebuilt_like_a_view() {
     add(&new.store, "a", 1).await;
     stack.relay_on(&new).await;
     assert_eq!(*index.0.lock().unwrap(), BTreeMap::from([(1, vec![1, 2, 3]), (2, vec![1, 2, 3, 4])]));
+}
+
+#[tokio::test]
+async fn a_rebuild_waits_out_an_effects_delay_and_scans_no_more_meanwhile() {
+    struct Throttled;
+    impl Effect for Throttled {
+        type Source = tally::Tally;
+        const NAME: &'static str = "search";
+        const REPLAYABLE: Option<u32> = Some(1);
+
+        fn wants(_: &tally::Event) -> bool {
+            true
+        }
+
+        async fn run(&self, call: Call<tally::Tally>) -> Result<Steps, EffectError> {
+            let is_throttled = (call.generation, call.attempt) == (2, 1);
+            if is_throttled { Err(TryAgain::after(Duration::from_hours(1)).into()) } else { Ok(Steps::default()) }
+        }
+    }
+    let stack = Stack::new(|| tally::bare().effect(Throttled)).await;
+    add(&stack.store, "a", 1).await;
+    stack.relay().await;
+    let job = BuildAdmin::of(&stack.store).start_rebuild("search", Rebuild::default()).await.unwrap();
+    BuildAdmin::of(&stack.store).advance(&job, deadline()).await.unwrap();
+    stack.faults.take_calls();
+    pass(&stack, Duration::from_mins(30)).await;
+    assert!(stack.faults.take_calls().iter().all(|call| call.operation != "Scan"));
+    assert_eq!(active(&stack, "search").await, Some(1));
+    pass(&stack, Duration::from_mins(40)).await;
+    assert_eq!(active(&stack, "search").await, Some(2));
 }
