@@ -136,9 +136,14 @@ impl TimerAdmin {
         deadline: Instant,
     ) -> Result<(TimerLogEntry, Option<ListedTimer>), Error> {
         self.aws.require_open(Intent::Act).await?;
-        let entry = TimerLogEntry::of(self.intervene(request, TimerAction::Fired).await?);
         let deadline = Deadline::at(deadline);
         let TimerRequest { stream, name, .. } = request;
+        if let Some(stream) = stream
+            && let Some((_, timer)) = self.pending(stream, name).await?
+        {
+            deadline.finish(Box::pin(self.runner.bring_up_to_date(&timer, deadline).map(Ok))).await?;
+        }
+        let entry = TimerLogEntry::of(self.intervene(request, TimerAction::Fired).await?);
         let left = match stream {
             Some(stream) => {
                 deadline.finish(Box::pin(self.runner.fire(Key::new(stream, name), deadline))).await?;
@@ -170,12 +175,16 @@ impl TimerAdmin {
         }
     }
 
+    /// It lists them, since what an operator has typed may be no valid key.
+    async fn pending(&self, stream: &StreamId, name: &str) -> Result<Option<(Key<Timer>, Timer)>> {
+        Ok(self.timers.pending_on(stream).await?.into_iter().find(|(key, _)| key.sort_key() == name))
+    }
+
     async fn on_a_timer(&self, stream: &StreamId, mut made: Intervention, is_early: bool) -> Result<Intervention> {
         let hint =
             format!("`timers list --stream {stream}` has the names, and `parked retry` tries a consumer that waits");
         let missing = || Failure::not_found(format!("{stream} has no pending timer {}: {hint}", quoted(&made.name)));
-        let known = self.timers.pending_on(stream).await?.into_iter().find(|(key, _)| key.sort_key() == made.name);
-        let (key, _) = &known.ok_or_else(missing)?;
+        let (key, _) = &self.pending(stream, &made.name).await?.ok_or_else(missing)?;
         let Revised { record, revision } = self.timers.get(key).await?;
         let mut timer: Timer = record.ok_or_else(missing)?;
         let pending = timer.pending.as_mut().ok_or_else(missing)?;

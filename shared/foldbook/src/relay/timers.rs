@@ -66,6 +66,11 @@ impl TimerRunner {
         Ok(timers)
     }
 
+    /// Lets a timer's saga act on its stream's last events, which may end the timer. If it cannot, `fire` notes why.
+    pub async fn bring_up_to_date(&self, timer: &Timer, deadline: Deadline) {
+        self.catch_up_its_saga(timer, None, deadline).await.ok();
+    }
+
     /// Says whether the timer was still due. The index that names it lags behind the table.
     pub async fn fire(&self, key: Key<Timer>, deadline: Deadline) -> Result<bool> {
         // A timer fires only if it was due before the stream's head was read. Catching up may replace it with one

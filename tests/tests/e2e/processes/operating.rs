@@ -102,3 +102,15 @@ async fn a_cancelled_branch_goes_on_with_its_next_event() {
     pass(&stack, HOUR).await;
     assert_eq!((notes(&stack.store, "b").await, concerns(&stack.store).await), (strings(&["second"]), vec![]));
 }
+
+#[tokio::test]
+async fn a_timer_that_an_unrelayed_event_cancels_is_not_said_to_have_fired() {
+    let stack = Stack::new(app).await;
+    send(&stack.store, "daily", every("0 12 * * *")).await;
+    stack.relay().await;
+    send(&stack.store, "daily", Do::Stop).await;
+    let admin = TimerAdmin::of(&stack.store);
+    let fired = admin.fire(request(Some(&"desk-daily".parse().unwrap()), "clerk/every"), deadline()).await;
+    assert!(fired.unwrap_err().to_string().contains("has no pending timer"));
+    assert_eq!((admin.log(10).await.unwrap().len(), notes(&stack.store, "daily").await), (0, vec![]));
+}
