@@ -18,7 +18,7 @@ use crate::{
     log::Commit,
     progress::{ConsumerId, JobTerms, Positions, Registry, Scope},
     reactions::{Timer, Timers},
-    schedules::TenantSchedule,
+    schedules::{Roster, TenantSchedule},
 };
 use futures::FutureExt;
 use serde::Serialize;
@@ -195,24 +195,12 @@ impl Copier {
             // A saga's position may have moved past the event that set or cancelled this timer again.
             Timers::new(&self.handles).store_if_newer(&record.key(), &record.read()?).await
         } else if TenantSchedule::is_type_of(record) {
-            self.add_schedule(record).await
+            Roster::new(&self.handles).take_over(&record.key(), &record.read()?).await
         } else if UniqueRecord::is_type_of(record) {
             self.handles.unique_values().import(&record.key(), &record.read()?).await
         } else {
             self.handles.records.adopt(Table::State, record).await
         }
-    }
-
-    /// The copy's record replaces one that this store has begun by itself. From then on it only moves forward.
-    async fn add_schedule(&self, record: &Raw) -> Result<bool> {
-        let theirs: TenantSchedule = record.read()?;
-        let mut is_taken = false;
-        let take = |ours: Option<&TenantSchedule>| {
-            is_taken = ours.is_none_or(|ours| ours.id != theirs.id || ours.due < theirs.due);
-            Ok(is_taken.then(|| theirs.clone()))
-        };
-        self.handles.records.update(&record.key(), take).await?;
-        Ok(is_taken)
     }
 
     /// The store's record may exist and lack these consumers, or be behind. Each only ever moves forward.

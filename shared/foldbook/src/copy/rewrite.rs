@@ -20,7 +20,7 @@ use crate::{
     progress::{ConsumerId, Positions},
     reactions::{Timer, Timers},
     relay::Skip,
-    schedules::TenantSchedule,
+    schedules::{Roster, TenantSchedule},
     vault::{Renames, Subject},
 };
 use foldbook_core::{StreamId, Timestamp};
@@ -177,6 +177,8 @@ impl<W: Write> StoreSource<'_, W> {
                     )?;
                     self.totals.timers_pending += 1;
                 }
+            } else if TenantSchedule::is_type_of(&raw) {
+                Roster::new(ours).take_over(&raw.key(), &raw.read()?).await?;
             } else if Received::is_type_of(&raw) || BodyPart::is_type_of(&raw) {
                 // A later run must bring what has been dismissed since. Steps have keys, so none can count twice.
                 Bodies::new(ours).take_over(&raw, &theirs.vault, self.renames()).await?;

@@ -223,7 +223,7 @@ impl TimerAdmin {
         }
         match made.action {
             TimerAction::Cancelled => own.skip_through(made.due)?,
-            TimerAction::Fired => own.retry.reschedule(Some(made.signature.time)),
+            TimerAction::Fired => own.fire(made.due, made.signature.time),
         }
         self.write(self.records.plan_swap(key, &own, revision)?, made).await
     }

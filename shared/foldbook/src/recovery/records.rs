@@ -16,7 +16,7 @@ use crate::{
     progress::{Positions, Registry},
     reactions::Timer,
     relay::{Backfiller, Divergence},
-    schedules::TenantSchedule,
+    schedules::{Roster, TenantSchedule},
     tenants::Heartbeats,
 };
 use foldbook_core::Timestamp;
@@ -66,10 +66,8 @@ impl Recovery {
                     rewinder.rewind_consumers(&raw.key::<Positions>().stream()?.stream, &raw.read()?).await?;
                 } else if Timer::is_type_of(&raw) {
                     rewinder.rewind_timer(&raw).await?;
-                } else if TenantSchedule::is_type_of(&raw)
-                    && let Some(unsent) = raw.read::<TenantSchedule>()?.unsent_if_since(horizon)?
-                {
-                    owner.records.put_over(&raw, &unsent).await?;
+                } else if TenantSchedule::is_type_of(&raw) {
+                    Roster::new(&owner).rewind(&raw, horizon).await?;
                 } else if UniqueRecord::is_type_of(&raw) {
                     self.release_unless_due(&owner, raw.read()?).await?;
                 } else if Received::is_type_of(&raw)

@@ -9,6 +9,7 @@ use crate::{
 };
 use foldbook_core::{Scheduled, Timestamp};
 use serde::{Deserialize, Serialize};
+use std::{ops::RangeInclusive, time::Duration};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct TenantSchedule {
@@ -20,6 +21,9 @@ pub(crate) struct TenantSchedule {
     /// Set while that occurrence is under way.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reached: Option<ListPlace>,
+    /// After a restore to before the rule was changed. Nothing says when it was, so an operator decides on these occurrences.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) in_doubt: Option<RangeInclusive<Timestamp>>,
     #[serde(flatten)]
     pub retry: Retry,
 }
@@ -54,6 +58,7 @@ impl TenantSchedule {
             due: *next,
             repeats: Repeats::new(schedule, *next),
             reached: None,
+            in_doubt: None,
             retry: Retry::at(*next),
         }
     }
@@ -95,18 +100,17 @@ impl TenantSchedule {
         self.retry = Retry::at(due);
     }
 
+    /// An operator's word that the occurrence at `time` is to be sent, and now.
+    pub fn fire(&mut self, time: Timestamp, now: Timestamp) {
+        let after = time + Duration::from_millis(1);
+        self.in_doubt = self.in_doubt.take().map(|doubted| after.max(*doubted.start())..=*doubted.end());
+        self.retry.reschedule(Some(now));
+    }
+
     /// Leaves out the occurrences up to `time`, or what is left of them.
     pub fn skip_through(&mut self, time: Timestamp) -> Result<()> {
         let next = self.repeats.start_after(time)?;
         self.move_to(next);
         Ok(())
-    }
-
-    /// As it was before what it has sent at `horizon` or later, if it has. Keys keep that from counting twice.
-    pub fn unsent_if_since(mut self, horizon: Timestamp) -> Result<Option<Self>> {
-        Ok(self.repeats.first_in_doubt(horizon)?.map(|due| {
-            self.move_to(due.min(self.due));
-            self
-        }))
     }
 }

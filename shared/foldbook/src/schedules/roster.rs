@@ -3,7 +3,7 @@
 
 use super::{record::TenantSchedule, runner::STUCK_SCHEDULE};
 use crate::{
-    aws::{Aws, all_of},
+    aws::{Aws, Key, Raw, Records, all_of},
     failure::Result,
     handles::Handles,
     progress::{KnownSchedule, Registrar, Registry},
@@ -20,6 +20,7 @@ use std::sync::Arc;
 pub(crate) struct Roster {
     aws: Arc<Aws>,
     domain: Arc<Domain>,
+    records: Records,
     leases: Arc<Leases>,
     registrar: Arc<Registrar>,
     tenants: PerTenant<Handles>,
@@ -30,6 +31,7 @@ impl Roster {
         Self {
             aws: handles.aws.clone(),
             domain: handles.domain.clone(),
+            records: handles.records.clone(),
             leases: handles.leases.clone(),
             registrar: handles.registrar.clone(),
             tenants: handles.per_tenant(Handles::clone),
@@ -86,6 +88,44 @@ impl Roster {
             owner.records.update(&TenantSchedule::key(def.name), bring_up_to_date).await.map(drop)
         };
         all_of(self.tenants_of(def).await?.into_iter().map(|tenant| give(tenant).boxed()).collect()).await.map(drop)
+    }
+
+    /// Stores a copy's record, and says whether it did. That replaces one which this store has begun by itself, and from
+    /// then on only moves forward. If this code has another rule, or no such schedule, all is as after a deploy.
+    pub async fn take_over(&self, key: &Key<TenantSchedule>, theirs: &TenantSchedule) -> Result<bool> {
+        let now = self.aws.now();
+        let changed = self.changed_since(key, theirs);
+        let here = changed.map_or(Ok(theirs.clone()), |def| theirs.under(&next_of(def, now)?, now))?;
+        let mut is_taken = false;
+        let take = |ours: Option<&TenantSchedule>| {
+            is_taken = ours.is_none_or(|ours| ours.id != theirs.id || (changed.is_none() && ours.due < theirs.due));
+            Ok(is_taken.then(|| here.clone()))
+        };
+        self.records.update(key, take).await?;
+        if self.domain.schedule(key.owner()).is_none() {
+            let to_retire = KnownSchedule { schedule: here.repeats.schedule, next: here.due, owed_in: None };
+            self.note(key.owner(), Some(to_retire)).await?;
+        }
+        Ok(is_taken)
+    }
+
+    /// After a restore, takes a record back to before what it has sent at `horizon` or later. Keys keep that from counting twice.
+    pub async fn rewind(&self, raw: &Raw, horizon: Timestamp) -> Result<()> {
+        let now = self.aws.now();
+        let mut own: TenantSchedule = raw.read()?;
+        let first_unsent = own.due;
+        if let Some(due) = own.repeats.first_in_doubt(horizon)? {
+            own.move_to(due.min(first_unsent));
+        }
+        if let Some(def) = self.changed_since(&raw.key(), &own) {
+            own = TenantSchedule { in_doubt: Some(first_unsent..=now), ..own.under(&next_of(def, now)?, now)? };
+        }
+        self.records.put_over(raw, &own).await
+    }
+
+    /// This code's schedule, if its rule is not the record's.
+    fn changed_since(&self, key: &Key<TenantSchedule>, own: &TenantSchedule) -> Option<&ScheduleDef> {
+        self.domain.schedule(key.owner()).filter(|def| def.schedule != own.repeats.schedule)
     }
 
     /// An occurrence that is owed stays, for the code that comes after a rollback. So does the schedule's name, as a concern.

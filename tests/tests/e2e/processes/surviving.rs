@@ -4,7 +4,7 @@ use super::{desks::*, *};
 use crate::{messaging::support::is_complete, tables::Backup};
 use foldbook::{
     copy::{Copier, PendingWork},
-    operate::{DeployAdmin, InboxAdmin, TenantAdmin},
+    operate::{DeployAdmin, InboxAdmin, TenantAdmin, TimerRequest},
 };
 use foldbook_core::{App, Tenant};
 
@@ -104,6 +104,30 @@ async fn they_survive_an_export_and_wait_for_the_operators_word() {
 }
 
 #[tokio::test]
+async fn a_copy_into_code_with_another_rule_or_no_such_schedule_is_like_a_deploy() {
+    let source = Stack::new(nightly).await;
+    mood(&source.store, "row", "yes").await;
+    pass(&source, MINUTE).await;
+    let monthly = || with_nightly("0 0 1 * *");
+    let [imported, rewritten, without] = [Stack::new(monthly).await, Stack::new(monthly).await, Stack::new(app).await];
+    for copy in [&imported, &rewritten, &without] {
+        copy.clock.set("2026-03-11T12:00:00Z");
+        copy.tick().await;
+    }
+    import(&source, &imported, PendingWork::Resume).await;
+    import(&source, &without, PendingWork::Resume).await;
+    let rewriter = Copier::of(&rewritten.store).with_pending_work(PendingWork::Resume);
+    let report = rewriter.rewrite(&Copier::of(&source.store), Default::default(), std::io::sink()).await.unwrap();
+    assert_eq!(report.adopted.problems, [""; 0]);
+    for copy in [&imported, &rewritten] {
+        pass(copy, 25 * DAY).await;
+        assert_eq!(notes(&copy.store, "row").await, ["2026-03-11", "2026-04-01"]);
+    }
+    pass(&without, MINUTE).await;
+    assert_eq!(concerns(&without.store).await, ["stuck-schedule"]);
+}
+
+#[tokio::test]
 async fn they_survive_a_restore_of_the_events_or_the_state() {
     for tables in [&["events"][..], &["state"], &["events", "state"]] {
         let stack = with_all_waiting().await;
@@ -118,6 +142,32 @@ async fn they_survive_a_restore_of_the_events_or_the_state() {
         InboxAdmin::of(&stack.store).receive(&letter("message", json!({"desks": ["b"]}))).await.unwrap();
         assert_all_ends_once(&stack, &stack).await;
     }
+}
+
+#[tokio::test]
+async fn a_restore_to_before_a_rule_was_changed_leaves_the_old_rules_occurrences_to_an_operator() {
+    let changed = || with_nightly("0 4 * * *").built_from("changed");
+    let stack = Stack::new(nightly).await;
+    mood(&stack.store, "row", "yes").await;
+    pass(&stack, DAY).await;
+    let backup = Backup::of(&stack, &["state"]).await;
+    pass(&stack, DAY).await;
+    pass_on(&stack, &stack.deploy(changed()).await, DAY).await;
+
+    let stack = backup.restore(stack).await;
+    let new = stack.another_with(changed()).await;
+    new.tick().await;
+    pass_on(&stack, &new, DAY).await;
+    let days = strings(&["2026-03-11", "2026-03-12", "2026-03-13", "2026-03-14"]);
+    assert_eq!(notes(&new.store, "row").await, days[..3]);
+    assert_eq!(concerns(&new.store).await, ["stuck-schedule"]);
+    let admin = TimerAdmin::of(&new.store);
+    let named = TimerRequest { is_early: false, ..operating::request(None, "nightly") };
+    let (_, next) = admin.fire(named, foldbook_tests::deadline()).await.unwrap();
+    assert!(next.unwrap().error.unwrap().contains("2026-03-13T01:30"));
+    admin.cancel(named).await.unwrap();
+    pass_on(&stack, &new, MINUTE).await;
+    assert_eq!((notes(&new.store, "row").await, concerns(&new.store).await), (days, vec![]));
 }
 
 async fn findings(stack: &Stack, app: App) -> String {
@@ -151,6 +201,21 @@ async fn the_check_of_a_deploy_covers_them() {
     stack.clock.advance(DAY);
     assert!(
         findings(&stack, app()).await.contains("Refused: the schedule nightly has not finished for 2026-03-11T01:30")
+    );
+}
+
+#[tokio::test]
+async fn the_check_of_a_deploy_covers_the_later_events_of_a_branch() {
+    let stack = Stack::new(app).await;
+    mood(&stack.store, "b", "later").await;
+    for text in ["kept", "dropped"] {
+        send(&stack.store, "hub", fan(text, &["b"])).await;
+    }
+    pass(&stack, 20 * MINUTE).await;
+    let found = findings(&stack, edited::<4>()).await;
+    assert!(
+        found.contains("Refused: the branch \"clerk@b\" waits on desk-hub") && found.contains("version 2"),
+        "{found}"
     );
 }
 
