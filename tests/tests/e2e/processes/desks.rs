@@ -65,7 +65,9 @@ impl Aggregate for Desk {
 
     fn decide_internal(&self, step: Do, context: &Context<Self>) -> Decision<Do> {
         match self.mood.as_str() {
-            "later" => Err(Refusal::new("busy", "the desk is busy").not_yet(HOUR)),
+            mood if mood == "later" || context.stream.id().starts_with("later") => {
+                Err(Refusal::new("busy", "the desk is busy").not_yet(HOUR))
+            }
             // No commit may hold that many.
             "broken" => Ok(vec![step; 1001]),
             mood if mood == "no" || context.stream.id().starts_with("no") => {

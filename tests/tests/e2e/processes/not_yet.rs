@@ -132,10 +132,8 @@ async fn each_record_of_an_s3_notification_waits_its_time_once() {
         }
     }
     let stack = Stack::new(|| app().inbox::<Uploaded>()).await;
-    for desk in ["a", "b"] {
-        mood(&stack.store, desk, "later").await;
-    }
-    let body = json!({"Records": [s3_record("a", "01"), s3_record("b", "01")]});
+    // These streams have no commit, so the first refusal is stored nowhere but in the message.
+    let body = json!({"Records": [s3_record("later1", "01"), s3_record("later2", "01")]});
     InboxAdmin::of(&stack.store).receive(&body.to_string()).await.unwrap();
     pass(&stack, 119 * MINUTE).await;
     assert_eq!(concerns(&stack.store).await, [""; 0]);
