@@ -141,7 +141,7 @@ impl TimerAdmin {
         if let Some(stream) = stream
             && let Some((_, timer)) = self.pending(stream, name).await?
         {
-            deadline.finish(Box::pin(self.runner.bring_up_to_date(&timer, deadline).map(Ok))).await?;
+            deadline.finish(Box::pin(self.runner.bring_up_to_date(&timer, deadline))).await?;
         }
         let entry = TimerLogEntry::of(self.intervene(request, TimerAction::Fired).await?);
         let left = match stream {
@@ -223,7 +223,7 @@ impl TimerAdmin {
         }
         match made.action {
             TimerAction::Cancelled => own.skip_through(made.due)?,
-            TimerAction::Fired => own.fire(made.due, made.signature.time),
+            TimerAction::Fired => own.retry.reschedule(Some(made.signature.time)),
         }
         self.write(self.records.plan_swap(key, &own, revision)?, made).await
     }

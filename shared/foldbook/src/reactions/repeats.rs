@@ -62,9 +62,13 @@ impl Repeats {
         Ok(self.schedule.next_after(time)?.max(self.first))
     }
 
+    pub fn last_occurrence(&self) -> Option<Timestamp> {
+        self.last.map(|(occurrence, _)| occurrence)
+    }
+
     /// The occurrence that an operator has had sent or skipped early, until its time has come.
     pub fn taken_early(&self, now: Timestamp) -> Option<Timestamp> {
-        self.last.map(|(occurrence, _)| occurrence).filter(|occurrence| now < *occurrence)
+        self.last_occurrence().filter(|occurrence| now < *occurrence)
     }
 
     /// No occurrence up to this time has been worked on at `horizon` or later.

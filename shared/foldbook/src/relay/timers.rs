@@ -66,9 +66,9 @@ impl TimerRunner {
         Ok(timers)
     }
 
-    /// Lets a timer's saga act on its stream's last events, which may end the timer. If it cannot, `fire` notes why.
-    pub async fn bring_up_to_date(&self, timer: &Timer, deadline: Deadline) {
-        self.catch_up_its_saga(timer, None, deadline).await.ok();
+    /// Lets a timer's saga act on its stream's last events, which may end the timer. No event ends a branch.
+    pub async fn bring_up_to_date(&self, timer: &Timer, deadline: Deadline) -> Result<()> {
+        if timer.branch_events().is_empty() { self.catch_up_its_saga(timer, None, deadline).await } else { Ok(()) }
     }
 
     /// Says whether the timer was still due. The index that names it lags behind the table.

@@ -5,8 +5,10 @@
 
 mod record;
 mod roster;
+mod rule_log;
 mod runner;
 
 pub(crate) use record::TenantSchedule;
 pub(crate) use roster::{Roster, unrostered};
+pub(crate) use rule_log::drop_undone_rules;
 pub(crate) use runner::ScheduleRunner;

@@ -7,9 +7,8 @@ use crate::{
     reactions::Repeats,
     work::{OVERDUE_AFTER, Retry},
 };
-use foldbook_core::{Scheduled, Timestamp};
+use foldbook_core::{Schedule, Scheduled, Timestamp};
 use serde::{Deserialize, Serialize};
-use std::{ops::RangeInclusive, time::Duration};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct TenantSchedule {
@@ -21,9 +20,8 @@ pub(crate) struct TenantSchedule {
     /// Set while that occurrence is under way.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reached: Option<ListPlace>,
-    /// After a restore to before the rule was changed. Nothing says when it was, so an operator decides on these occurrences.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) in_doubt: Option<RangeInclusive<Timestamp>>,
+    /// When it was last given a rule.
+    pub(super) ruled_at: Timestamp,
     #[serde(flatten)]
     pub retry: Retry,
 }
@@ -58,7 +56,7 @@ impl TenantSchedule {
             due: *next,
             repeats: Repeats::new(schedule, *next),
             reached: None,
-            in_doubt: None,
+            ruled_at: aws.now(),
             retry: Retry::at(*next),
         }
     }
@@ -68,13 +66,16 @@ impl TenantSchedule {
         self.due <= now || self.reached.is_some() || self.retry.is_due(now) || self.retry.has_failed()
     }
 
-    /// Under a new rule, from its first occurrence. Those that are owed are still sent, and one that an operator has
-    /// taken early does not come again.
-    pub(super) fn under(&self, new: &KnownSchedule, now: Timestamp) -> Result<Self> {
-        let taken = self.repeats.taken_early(now).map(|taken| new.schedule.next_after(taken)).transpose()?;
-        let first = taken.unwrap_or_default().max(new.next);
+    /// Under a rule from `now` on. The occurrences that are owed are still sent, and one that an operator has taken early
+    /// does not come again.
+    pub(super) fn under(&self, rule: &Schedule, now: Timestamp) -> Result<Self> {
+        if self.repeats.schedule == *rule {
+            return Ok(Self { ruled_at: now, ..self.clone() });
+        }
+        let first = rule.next_after(self.repeats.taken_early(now).unwrap_or(now))?;
         let mut changed = Self {
-            repeats: self.repeats.changed_to(&Repeats::new(&new.schedule, first), now, self.due),
+            repeats: self.repeats.changed_to(&Repeats::new(rule, first), now, self.due),
+            ruled_at: now,
             ..self.clone()
         };
         if !self.is_owed(now) {
@@ -98,13 +99,6 @@ impl TenantSchedule {
         self.due = due;
         self.reached = None;
         self.retry = Retry::at(due);
-    }
-
-    /// An operator's word that the occurrence at `time` is to be sent, and now.
-    pub fn fire(&mut self, time: Timestamp, now: Timestamp) {
-        let after = time + Duration::from_millis(1);
-        self.in_doubt = self.in_doubt.take().map(|doubted| after.max(*doubted.start())..=*doubted.end());
-        self.retry.reschedule(Some(now));
     }
 
     /// Leaves out the occurrences up to `time`, or what is left of them.

@@ -1,7 +1,11 @@
 //! Giving each tenant a record of each schedule. It is done at a deploy and at each occurrence, so a tick in between
 //! costs nothing, and making a tenant takes no further write.
 
-use super::{record::TenantSchedule, runner::STUCK_SCHEDULE};
+use super::{
+    record::TenantSchedule,
+    rule_log::{changes_of, log_rule},
+    runner::STUCK_SCHEDULE,
+};
 use crate::{
     aws::{Aws, Key, Raw, Records, all_of},
     failure::Result,
@@ -50,6 +54,7 @@ impl Roster {
             let is_current =
                 |known: &KnownSchedule| known.schedule == def.schedule && now < known.next && known.owed_in.is_none();
             if !registry.schedules.get(def.name).is_some_and(is_current) {
+                log_rule(&self.aws, def).await?;
                 self.hand_out(def, &self.start_of(def, registry)?).await?;
                 changed = Some(self.note(def.name, Some(next_of(def, now)?)).await?);
             }
@@ -80,7 +85,9 @@ impl Roster {
 
     async fn hand_out(&self, def: &ScheduleDef, start: &KnownSchedule) -> Result<()> {
         let bring_up_to_date = |stored: Option<&TenantSchedule>| match stored {
-            Some(own) => (own.repeats.schedule != start.schedule).then(|| own.under(start, self.aws.now())).transpose(),
+            Some(own) => {
+                (own.repeats.schedule != start.schedule).then(|| own.under(&start.schedule, self.aws.now())).transpose()
+            }
             None => Ok(Some(TenantSchedule::new(start, &self.aws))),
         };
         let give = async |tenant: Tenant| {
@@ -90,42 +97,46 @@ impl Roster {
         all_of(self.tenants_of(def).await?.into_iter().map(|tenant| give(tenant).boxed()).collect()).await.map(drop)
     }
 
-    /// Stores a copy's record, and says whether it did. That replaces one which this store has begun by itself, and from
-    /// then on only moves forward. If this code has another rule, or no such schedule, all is as after a deploy.
+    /// Stores a copy's record, and says whether that gives this store anything to do. It replaces one which this store has begun
+    /// by itself, and from then on only moves forward. If the rule here is another, or there is none, all is as after a deploy.
     pub async fn take_over(&self, key: &Key<TenantSchedule>, theirs: &TenantSchedule) -> Result<bool> {
-        let now = self.aws.now();
-        let changed = self.changed_since(key, theirs);
-        let here = changed.map_or(Ok(theirs.clone()), |def| theirs.under(&next_of(def, now)?, now))?;
+        let name = key.owner();
+        let registry = self.registrar.read().await?;
+        // The code that copies may not be the code that is deployed.
+        let rule = registry.schedules.get(name).map_or(&theirs.repeats.schedule, |known| &known.schedule);
+        let here = theirs.under(rule, self.aws.now())?;
+        let is_behind = |ours: &TenantSchedule| {
+            let has_its_rule = ours.repeats.schedule == theirs.repeats.schedule;
+            ours.repeats.last_occurrence() < theirs.repeats.last_occurrence() || (has_its_rule && ours.due < theirs.due)
+        };
         let mut is_taken = false;
         let take = |ours: Option<&TenantSchedule>| {
-            is_taken = ours.is_none_or(|ours| ours.id != theirs.id || (changed.is_none() && ours.due < theirs.due));
+            is_taken = ours.is_none_or(|ours| ours.id != theirs.id || is_behind(ours));
             Ok(is_taken.then(|| here.clone()))
         };
         self.records.update(key, take).await?;
-        if self.domain.schedule(key.owner()).is_none() {
-            let to_retire = KnownSchedule { schedule: here.repeats.schedule, next: here.due, owed_in: None };
-            self.note(key.owner(), Some(to_retire)).await?;
+        if self.domain.schedule(name).is_some() {
+            return Ok(is_taken);
         }
-        Ok(is_taken)
+        let to_retire = KnownSchedule { schedule: here.repeats.schedule, next: here.due, owed_in: None };
+        self.note(name, Some(to_retire)).await.map(|_| false)
     }
 
-    /// After a restore, takes a record back to before what it has sent at `horizon` or later. Keys keep that from counting twice.
+    /// After a restore, takes a record back to before what it has sent at `horizon` or later, and gives it the rules that it
+    /// has missed. Keys keep an occurrence from counting twice.
     pub async fn rewind(&self, raw: &Raw, horizon: Timestamp) -> Result<()> {
-        let now = self.aws.now();
         let mut own: TenantSchedule = raw.read()?;
-        let first_unsent = own.due;
         if let Some(due) = own.repeats.first_in_doubt(horizon)? {
-            own.move_to(due.min(first_unsent));
+            own.move_to(due.min(own.due));
         }
-        if let Some(def) = self.changed_since(&raw.key(), &own) {
-            own = TenantSchedule { in_doubt: Some(first_unsent..=now), ..own.under(&next_of(def, now)?, now)? };
+        if let Some(def) = self.domain.schedule(raw.key::<TenantSchedule>().owner()) {
+            let known_to = own.ruled_at;
+            for change in changes_of(&self.aws, def).await?.iter().filter(|change| known_to < change.at) {
+                own = own.under(&change.schedule, change.at)?;
+            }
+            own = own.under(&def.schedule, self.aws.now())?;
         }
         self.records.put_over(raw, &own).await
-    }
-
-    /// This code's schedule, if its rule is not the record's.
-    fn changed_since(&self, key: &Key<TenantSchedule>, own: &TenantSchedule) -> Option<&ScheduleDef> {
-        self.domain.schedule(key.owner()).filter(|def| def.schedule != own.repeats.schedule)
     }
 
     /// An occurrence that is owed stays, for the code that comes after a rollback. So does the schedule's name, as a concern.

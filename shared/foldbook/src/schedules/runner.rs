@@ -107,12 +107,6 @@ impl ScheduleRunner {
     async fn send_a_page(&self, name: &str, own: &mut TenantSchedule) -> Result<()> {
         let def = self.domain.schedule(name).ok_or_else(|| Failure::fault("this code has no such schedule"))?;
         let occurrence = &own.occurrence(self.aws.now())?;
-        if own.in_doubt.as_ref().is_some_and(|doubted| doubted.contains(&occurrence.time)) {
-            return Err(Failure::fault(format!(
-                "a restore has gone back to before its rule was changed: `timers fire` {} if the old rule still held then, or else `timers cancel` it",
-                occurrence.time
-            )));
-        }
         let run = ScheduledRun { name, occurrence };
         let reached = match &def.sends {
             Sends::One(order) => self.send_one(def, run, order).await.map(|()| None)?,

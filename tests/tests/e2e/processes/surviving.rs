@@ -4,7 +4,7 @@ use super::{desks::*, *};
 use crate::{messaging::support::is_complete, tables::Backup};
 use foldbook::{
     copy::{Copier, PendingWork},
-    operate::{DeployAdmin, InboxAdmin, TenantAdmin, TimerRequest},
+    operate::{DeployAdmin, InboxAdmin, TenantAdmin},
 };
 use foldbook_core::{App, Tenant};
 
@@ -125,6 +125,9 @@ async fn a_copy_into_code_with_another_rule_or_no_such_schedule_is_like_a_deploy
     }
     pass(&without, MINUTE).await;
     assert_eq!(concerns(&without.store).await, ["stuck-schedule"]);
+    TimerAdmin::of(&without.store).cancel(operating::request(None, "nightly")).await.unwrap();
+    import(&source, &without, PendingWork::Pause).await;
+    mood(&without.store, "row", "unpaused").await;
 }
 
 #[tokio::test]
@@ -144,30 +147,64 @@ async fn they_survive_a_restore_of_the_events_or_the_state() {
     }
 }
 
-#[tokio::test]
-async fn a_restore_to_before_a_rule_was_changed_leaves_the_old_rules_occurrences_to_an_operator() {
-    let changed = || with_nightly("0 4 * * *").built_from("changed");
+/// On 12 March at noon, a day after the backup, the nightly rule becomes `rule`. Two days later the tables go back, under the
+/// code of `then`. Gives the days of the occurrences until noon on the 15th.
+async fn days_after_a_restore(tables: &[&'static str], rule: &str, then: &str) -> Vec<String> {
     let stack = Stack::new(nightly).await;
     mood(&stack.store, "row", "yes").await;
     pass(&stack, DAY).await;
-    let backup = Backup::of(&stack, &["state"]).await;
+    let backup = Backup::of(&stack, tables).await;
     pass(&stack, DAY).await;
-    pass_on(&stack, &stack.deploy(changed()).await, DAY).await;
-
+    pass_on(&stack, &stack.deploy(with_nightly(rule).built_from("changed")).await, 2 * DAY).await;
     let stack = backup.restore(stack).await;
-    let new = stack.another_with(changed()).await;
+    let new = stack.another_with(with_nightly(then).built_from("then")).await;
     new.tick().await;
     pass_on(&stack, &new, DAY).await;
-    let days = strings(&["2026-03-11", "2026-03-12", "2026-03-13", "2026-03-14"]);
-    assert_eq!(notes(&new.store, "row").await, days[..3]);
-    assert_eq!(concerns(&new.store).await, ["stuck-schedule"]);
-    let admin = TimerAdmin::of(&new.store);
-    let named = TimerRequest { is_early: false, ..operating::request(None, "nightly") };
-    let (_, next) = admin.fire(named, foldbook_tests::deadline()).await.unwrap();
-    assert!(next.unwrap().error.unwrap().contains("2026-03-13T01:30"));
-    admin.cancel(named).await.unwrap();
-    pass_on(&stack, &new, MINUTE).await;
-    assert_eq!((notes(&new.store, "row").await, concerns(&new.store).await), (days, vec![]));
+    assert_eq!(concerns(&new.store).await, [""; 0]);
+    notes(&new.store, "row").await.iter().map(|date| date[8..].to_owned()).collect()
+}
+
+#[tokio::test]
+async fn a_restore_to_before_a_rule_was_changed_sends_each_rules_occurrences_once() {
+    for tables in [&["state"][..], &["events", "state"]] {
+        assert_eq!(days_after_a_restore(tables, "0 4 * * *", "0 4 * * *").await, ["11", "12", "13", "14", "15"]);
+        assert_eq!(days_after_a_restore(tables, "0 4 14 * *", "0 4 14 * *").await, ["11", "12", "14"]);
+    }
+}
+
+#[tokio::test]
+async fn a_restore_that_undoes_a_mistaken_rule_does_not_send_its_occurrences_again() {
+    let days = days_after_a_restore(&["events", "state"], "0 4,5 * * *", "30 2 * * *").await;
+    assert_eq!(days, ["11", "12", "13", "14", "15"]);
+}
+
+#[tokio::test]
+async fn a_later_export_moves_on_a_schedule_that_has_another_rule_here() {
+    let source = Stack::new(nightly).await;
+    let copy = Stack::new(|| with_nightly("0 4 * * *")).await;
+    mood(&source.store, "row", "yes").await;
+    for _ in 0..2 {
+        pass(&source, DAY).await;
+        copy.clock.advance(DAY);
+        import(&source, &copy, PendingWork::Pause).await;
+    }
+    TenantAdmin::of(&copy.store).resume(&Tenant::default(), false).await.unwrap();
+    pass(&copy, DAY).await;
+    assert_eq!(notes(&copy.store, "row").await, ["2026-03-11", "2026-03-12", "2026-03-13"]);
+}
+
+#[tokio::test]
+async fn an_import_goes_by_the_rule_that_is_deployed_and_not_by_its_own() {
+    let monthly = || with_nightly("0 0 1 * *").built_from("deployed");
+    let (source, copy) = (Stack::new(monthly).await, Stack::new(monthly).await);
+    mood(&source.store, "row", "yes").await;
+    pass(&source, MINUTE).await;
+    let mut file = Vec::new();
+    Copier::of(&source.store).export(true, &mut file).await.unwrap();
+    let laptop = copy.another_with(nightly()).await;
+    Copier::of(&laptop.store).with_pending_work(PendingWork::Resume).import(std::io::Cursor::new(file)).await.unwrap();
+    pass(&copy, 25 * DAY).await;
+    assert_eq!(notes(&copy.store, "row").await, ["2026-04-01"]);
 }
 
 async fn findings(stack: &Stack, app: App) -> String {
