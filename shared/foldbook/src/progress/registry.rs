@@ -85,6 +85,8 @@ pub(crate) struct Registry {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct KnownSchedule {
     pub schedule: Schedule,
+    /// A time at which it had that rule.
+    pub as_of: Timestamp,
     /// At this occurrence, the tenants that are new get it too.
     pub next: Timestamp,
     /// Once the code lacks the schedule: a tenant that is still owed an occurrence.

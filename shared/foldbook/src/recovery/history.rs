@@ -13,7 +13,6 @@ use crate::{
     log::{Commit, Head, NO_END, TenantStream},
     progress::Registry,
     relay::Consumers,
-    schedules::drop_undone_rules,
     tenants::{Pause, Place, StoreEntry, TenantEntry},
 };
 use foldbook_core::{StreamId, Tenant, Timestamp};
@@ -48,9 +47,6 @@ impl Recovery {
         }
         for tenant in half_imported {
             self.pause_for_its_import(&tenant).await?;
-        }
-        for def in &self.handles.domain.schedules {
-            drop_undone_rules(&self.handles.aws, def, progress.events_to).await?;
         }
         let whole_to = self.need.whole_to.into_iter().fold(whole_to, Timestamp::min);
         progress.horizon =

@@ -16,7 +16,7 @@ use crate::{
     progress::{Positions, Registry},
     reactions::Timer,
     relay::{Backfiller, Divergence},
-    schedules::{Roster, TenantSchedule},
+    schedules::{GoneBack, Roster, TenantSchedule},
     tenants::Heartbeats,
 };
 use foldbook_core::Timestamp;
@@ -58,7 +58,11 @@ impl Recovery {
         progress: &RecoveryProgress,
     ) -> Result<PageDone<ItemKey>> {
         let horizon = progress.horizon.unwrap_or_default();
+        let gone_back = GoneBack { horizon, events_to: progress.events_to };
         let registry = &self.handles.registrar.read().await?;
+        if after.is_none() {
+            Box::pin(Roster::new(&self.handles).prepare_to_rewind(registry, gone_back)).await?;
+        }
         let mend = |owner: Handles, raw: Raw| {
             async move {
                 let rewinder = Rewinder::new(&owner, registry, progress);
@@ -67,7 +71,7 @@ impl Recovery {
                 } else if Timer::is_type_of(&raw) {
                     rewinder.rewind_timer(&raw).await?;
                 } else if TenantSchedule::is_type_of(&raw) {
-                    Roster::new(&owner).rewind(&raw, horizon).await?;
+                    Roster::new(&owner).rewind(&raw, gone_back).await?;
                 } else if UniqueRecord::is_type_of(&raw) {
                     self.release_unless_due(&owner, raw.read()?).await?;
                 } else if Received::is_type_of(&raw)

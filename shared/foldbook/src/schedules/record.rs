@@ -1,7 +1,9 @@
 //! How far one of the app's schedules has come in one tenant. Nothing here makes a call.
 
+use super::rule_log::{RuleChange, ends_of};
 use crate::{
     aws::{Aws, Export, Key, Queue, Record, RecordKind, Table, Waiting},
+    encoding::earlier_by,
     failure::Result,
     progress::KnownSchedule,
     reactions::Repeats,
@@ -9,6 +11,7 @@ use crate::{
 };
 use foldbook_core::{Schedule, Scheduled, Timestamp};
 use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct TenantSchedule {
@@ -35,6 +38,15 @@ pub(crate) struct ListPlace {
     pub rows: u64,
 }
 
+/// How far a restore has taken the store back.
+#[derive(Clone, Copy)]
+pub(crate) struct GoneBack {
+    /// Work that was done at this time or later may be lost.
+    pub horizon: Timestamp,
+    /// Up to when the events are whole.
+    pub events_to: Timestamp,
+}
+
 impl Record for TenantSchedule {
     const KIND: RecordKind = RecordKind { table: Table::State, prefix: "schedule", export: Export::Always };
 
@@ -50,13 +62,13 @@ impl TenantSchedule {
         Key::new(name, "schedule")
     }
 
-    pub fn new(KnownSchedule { schedule, next, .. }: &KnownSchedule, aws: &Aws) -> Self {
+    pub fn new(KnownSchedule { schedule, as_of, next, .. }: &KnownSchedule, aws: &Aws) -> Self {
         Self {
             id: u32::from_le_bytes(aws.random()),
             due: *next,
             repeats: Repeats::new(schedule, *next),
             reached: None,
-            ruled_at: aws.now(),
+            ruled_at: *as_of,
             retry: Retry::at(*next),
         }
     }
@@ -74,7 +86,8 @@ impl TenantSchedule {
         }
         let first = rule.next_after(self.repeats.taken_early(now).unwrap_or(now))?;
         let mut changed = Self {
-            repeats: self.repeats.changed_to(&Repeats::new(rule, first), now, self.due),
+            // The old rule stays even if it owes nothing, since a restore may lose what it has sent.
+            repeats: self.repeats.changed_to(&Repeats::new(rule, first), now, Timestamp::default()),
             ruled_at: now,
             ..self.clone()
         };
@@ -82,6 +95,34 @@ impl TenantSchedule {
             changed.move_to(first);
         }
         Ok(changed)
+    }
+
+    /// As it was before what a restore may have lost, with each rule for its time. Keys keep an occurrence from counting twice.
+    pub(super) fn rewound(mut self, changes: &[RuleChange], GoneBack { horizon, events_to }: GoneBack) -> Result<Self> {
+        let (known_to, begun) = (self.ruled_at, self.repeats.next_after(Timestamp::default())?);
+        if let Some(due) = self.repeats.first_in_doubt(horizon)? {
+            self.move_to(due.min(self.due));
+        }
+        for (RuleChange { schedule, at }, end) in changes.iter().zip(ends_of(changes)) {
+            let (is_missed, may_be_undone) = (known_to < *at, events_to < *at);
+            match (schedule.as_ref(), end) {
+                (Some(rule), _) if is_missed => self = self.under(rule, *at)?,
+                (rule, Some(end)) if is_missed || may_be_undone => self.give(*at, end, rule)?,
+                // The record of that time has gone with a removal of the schedule.
+                (rule, Some(end)) if horizon < end && end < begun => self.give(horizon.max(*at), end, rule)?,
+                _ => {}
+            }
+        }
+        Ok(self)
+    }
+
+    /// Puts the occurrences of another rule, or none, in place of those in a past time, and owes them.
+    fn give(&mut self, after: Timestamp, through: Timestamp, rule: Option<&Schedule>) -> Result<()> {
+        self.repeats.replace(after, through, rule)?;
+        if after < self.due {
+            self.move_to(self.repeats.next_after(after)?);
+        }
+        Ok(())
     }
 
     /// The occurrence to work on. One that is under way is finished, even if it would be skipped by now.
@@ -97,13 +138,14 @@ impl TenantSchedule {
 
     pub(super) fn move_to(&mut self, due: Timestamp) {
         self.due = due;
+        self.repeats.trim(due);
         self.reached = None;
         self.retry = Retry::at(due);
     }
 
     /// Leaves out the occurrences up to `time`, or what is left of them.
     pub fn skip_through(&mut self, time: Timestamp) -> Result<()> {
-        let next = self.repeats.start_after(time)?;
+        let next = self.repeats.skip(earlier_by(self.due, Duration::from_millis(1)), time)?;
         self.move_to(next);
         Ok(())
     }

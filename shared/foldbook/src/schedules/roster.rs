@@ -2,8 +2,8 @@
 //! costs nothing, and making a tenant takes no further write.
 
 use super::{
-    record::TenantSchedule,
-    rule_log::{changes_of, log_rule},
+    record::{GoneBack, TenantSchedule},
+    rule_log::{changes_of, log_rule, undo_rules},
     runner::STUCK_SCHEDULE,
 };
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
     work::{Concern, Fix},
 };
 use foldbook_core::{
-    Tenant, Timestamp,
+    Schedule, Tenant, Timestamp,
     erased::{Domain, ScheduleDef},
 };
 use futures::FutureExt;
@@ -54,9 +54,9 @@ impl Roster {
             let is_current =
                 |known: &KnownSchedule| known.schedule == def.schedule && now < known.next && known.owed_in.is_none();
             if !registry.schedules.get(def.name).is_some_and(is_current) {
-                log_rule(&self.aws, def).await?;
+                log_rule(&self.aws, def.name, Some(&def.schedule)).await?;
                 self.hand_out(def, &self.start_of(def, registry)?).await?;
-                changed = Some(self.note(def.name, Some(next_of(def, now)?)).await?);
+                changed = Some(self.note(def.name, Some(next_of(&def.schedule, now)?)).await?);
             }
         }
         for (name, known) in registry.schedules.iter().filter(|(name, _)| self.domain.schedule(name).is_none()) {
@@ -69,7 +69,7 @@ impl Roster {
     pub fn start_of(&self, def: &ScheduleDef, registry: &Registry) -> Result<KnownSchedule> {
         let known =
             registry.schedules.get(def.name).filter(|known| known.schedule == def.schedule && known.owed_in.is_none());
-        known.cloned().map_or_else(|| next_of(def, self.aws.now()), Ok)
+        known.cloned().map_or_else(|| next_of(&def.schedule, self.aws.now()), Ok)
     }
 
     /// Those that the schedule runs in. Only the default tenant writes common streams.
@@ -90,9 +90,17 @@ impl Roster {
             }
             None => Ok(Some(TenantSchedule::new(start, &self.aws))),
         };
+        self.update_all(def, bring_up_to_date).await
+    }
+
+    async fn update_all(
+        &self,
+        def: &ScheduleDef,
+        change: impl Fn(Option<&TenantSchedule>) -> Result<Option<TenantSchedule>> + Sync,
+    ) -> Result<()> {
         let give = async |tenant: Tenant| {
             let Some(owner) = self.tenants.open(&tenant).await? else { return Ok(()) };
-            owner.records.update(&TenantSchedule::key(def.name), bring_up_to_date).await.map(drop)
+            owner.records.update(&TenantSchedule::key(def.name), &change).await.map(drop)
         };
         all_of(self.tenants_of(def).await?.into_iter().map(|tenant| give(tenant).boxed()).collect()).await.map(drop)
     }
@@ -118,25 +126,30 @@ impl Roster {
         if self.domain.schedule(name).is_some() {
             return Ok(is_taken);
         }
-        let to_retire = KnownSchedule { schedule: here.repeats.schedule, next: here.due, owed_in: None };
+        let to_retire =
+            KnownSchedule { schedule: here.repeats.schedule, as_of: here.ruled_at, next: here.due, owed_in: None };
         self.note(name, Some(to_retire)).await.map(|_| false)
     }
 
-    /// After a restore, takes a record back to before what it has sent at `horizon` or later, and gives it the rules that it
-    /// has missed. Keys keep an occurrence from counting twice.
-    pub async fn rewind(&self, raw: &Raw, horizon: Timestamp) -> Result<()> {
-        let mut own: TenantSchedule = raw.read()?;
-        if let Some(due) = own.repeats.first_in_doubt(horizon)? {
-            own.move_to(due.min(own.due));
-        }
-        if let Some(def) = self.domain.schedule(raw.key::<TenantSchedule>().owner()) {
-            let known_to = own.ruled_at;
-            for change in changes_of(&self.aws, def).await?.iter().filter(|change| known_to < change.at) {
-                own = own.under(&change.schedule, change.at)?;
+    /// After a restore, settles which rule counts for which time. A tenant with no record gets one as of the backup, which
+    /// `rewind` then brings up to date like the others.
+    pub async fn prepare_to_rewind(&self, registry: &Registry, gone_back: GoneBack) -> Result<()> {
+        for def in &self.domain.schedules {
+            log_rule(&self.aws, def.name, Some(&def.schedule)).await?;
+            let changes = undo_rules(&self.aws, def.name, &def.schedule, gone_back.events_to).await?;
+            let mut since = changes.iter().filter(|change| gone_back.horizon <= change.at);
+            let added = since.find_map(|change| Some(next_of(change.schedule.as_ref()?, change.at))).transpose()?;
+            let known = registry.schedules.get(def.name).filter(|known| known.owed_in.is_none());
+            if let Some(start) = known.or(added.as_ref()) {
+                self.update_all(def, |own| Ok(own.is_none().then(|| TenantSchedule::new(start, &self.aws)))).await?;
             }
-            own = own.under(&def.schedule, self.aws.now())?;
         }
-        self.records.put_over(raw, &own).await
+        Ok(())
+    }
+
+    pub async fn rewind(&self, raw: &Raw, gone_back: GoneBack) -> Result<()> {
+        let changes = changes_of(&self.aws, raw.key::<TenantSchedule>().owner()).await?;
+        self.records.put_over(raw, &raw.read::<TenantSchedule>()?.rewound(&changes, gone_back)?).await
     }
 
     /// An occurrence that is owed stays, for the code that comes after a rollback. So does the schedule's name, as a concern.
@@ -148,6 +161,9 @@ impl Roster {
         }
         let all = self.all_tenants().await?.into_iter().map(|tenant| self.take_away(tenant, name).boxed());
         let owed_in = all_of(all.collect()).await?.into_iter().flatten().min();
+        if owed_in.is_none() {
+            log_rule(&self.aws, name, None).await?;
+        }
         self.note(name, owed_in.is_some().then(|| KnownSchedule { owed_in, ..known.clone() })).await.map(Some)
     }
 
@@ -174,8 +190,8 @@ impl Roster {
     }
 }
 
-fn next_of(def: &ScheduleDef, now: Timestamp) -> Result<KnownSchedule> {
-    Ok(KnownSchedule { schedule: def.schedule.clone(), next: def.schedule.next_after(now)?, owed_in: None })
+fn next_of(rule: &Schedule, as_of: Timestamp) -> Result<KnownSchedule> {
+    Ok(KnownSchedule { schedule: rule.clone(), as_of, next: rule.next_after(as_of)?, owed_in: None })
 }
 
 /// What no tenant's record shows: an occurrence by `time` that new tenants have not got, and a schedule that has

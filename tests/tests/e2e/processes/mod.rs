@@ -6,6 +6,7 @@ mod desks;
 mod effects;
 mod not_yet;
 mod operating;
+mod restored_rules;
 mod schedules;
 mod surviving;
 

@@ -147,37 +147,6 @@ async fn they_survive_a_restore_of_the_events_or_the_state() {
     }
 }
 
-/// On 12 March at noon, a day after the backup, the nightly rule becomes `rule`. Two days later the tables go back, under the
-/// code of `then`. Gives the days of the occurrences until noon on the 15th.
-async fn days_after_a_restore(tables: &[&'static str], rule: &str, then: &str) -> Vec<String> {
-    let stack = Stack::new(nightly).await;
-    mood(&stack.store, "row", "yes").await;
-    pass(&stack, DAY).await;
-    let backup = Backup::of(&stack, tables).await;
-    pass(&stack, DAY).await;
-    pass_on(&stack, &stack.deploy(with_nightly(rule).built_from("changed")).await, 2 * DAY).await;
-    let stack = backup.restore(stack).await;
-    let new = stack.another_with(with_nightly(then).built_from("then")).await;
-    new.tick().await;
-    pass_on(&stack, &new, DAY).await;
-    assert_eq!(concerns(&new.store).await, [""; 0]);
-    notes(&new.store, "row").await.iter().map(|date| date[8..].to_owned()).collect()
-}
-
-#[tokio::test]
-async fn a_restore_to_before_a_rule_was_changed_sends_each_rules_occurrences_once() {
-    for tables in [&["state"][..], &["events", "state"]] {
-        assert_eq!(days_after_a_restore(tables, "0 4 * * *", "0 4 * * *").await, ["11", "12", "13", "14", "15"]);
-        assert_eq!(days_after_a_restore(tables, "0 4 14 * *", "0 4 14 * *").await, ["11", "12", "14"]);
-    }
-}
-
-#[tokio::test]
-async fn a_restore_that_undoes_a_mistaken_rule_does_not_send_its_occurrences_again() {
-    let days = days_after_a_restore(&["events", "state"], "0 4,5 * * *", "30 2 * * *").await;
-    assert_eq!(days, ["11", "12", "13", "14", "15"]);
-}
-
 #[tokio::test]
 async fn a_later_export_moves_on_a_schedule_that_has_another_rule_here() {
     let source = Stack::new(nightly).await;
