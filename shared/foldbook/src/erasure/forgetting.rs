@@ -120,7 +120,8 @@ impl Eraser {
         let mut tries = self.aws.tries(Limit::ONE_RECORD);
         loop {
             let current = self.vault.current_subject(subject).await?;
-            if let Some(erasure) = current.erased() {
+            if let Some(erasure @ (key_of, forgotten)) = current.erased() {
+                self.tell_again(key_of, forgotten).await?;
                 return Ok(erasure.clone());
             }
             let consents = self.holds.consents(subject, &current.name).await?;
@@ -162,9 +163,12 @@ impl Eraser {
         let mut tries = self.aws.tries(Limit::ONE_RECORD);
         loop {
             let seen = self.vault.subject(subject.as_str()).await?;
-            let earlier = seen.record.as_ref().and_then(|record| record.forgotten.clone());
-            let forgotten = earlier.clone().unwrap_or(Forgotten { by: by.into(), at: self.aws.now() });
-            if earlier.is_some() || self.destroy(subject, &seen, &forgotten, &[]).await? {
+            if let Some(earlier) = seen.record.as_ref().and_then(|record| record.forgotten.as_ref()) {
+                self.tell_again(subject, earlier).await?;
+                return self.finish(subject, earlier).await;
+            }
+            let forgotten = Forgotten { by: by.into(), at: self.aws.now() };
+            if self.destroy(subject, &seen, &forgotten, &[]).await? {
                 return self.finish(subject, &forgotten).await;
             }
             tries.again().await?;
@@ -182,9 +186,12 @@ impl Eraser {
         if is_back && !self.vault.destroy(subject, &seen, forgotten, Vec::new()).await? {
             return Err(Failure::contention());
         }
-        if must_tell
-            && let Some(notice) = self.tasks.plan_erasure_notice(&first_name(subject), subject, forgotten.at).await?
-        {
+        if must_tell { self.tell_again(subject, forgotten).await } else { Ok(()) }
+    }
+
+    /// Leaves the notice unless it is there. A restore may have lost it, and a recovery knows only the erasures that have finished.
+    async fn tell_again(&self, key_of: &StreamId, forgotten: &Forgotten) -> Result<()> {
+        if let Some(notice) = self.tasks.plan_erasure_notice(&first_name(key_of), key_of, forgotten.at).await? {
             self.aws.write(vec![notice]).await.held()?;
         }
         Ok(())

@@ -5,12 +5,13 @@ mod notes;
 
 use crate::{
     processes::{concerns, pass},
+    tables::Backup,
     tenants::{store_of, with_tenants},
     tickets::{box_office, buying, state},
 };
 use foldbook::{Error, Store, copy::Copier, operate::TenantAdmin};
 use foldbook_core::{App, Call, Caller, Effect, EffectError, Personal, Steps, StreamId};
-use foldbook_tests::Stack;
+use foldbook_tests::{Fault, Stack};
 use notes::{Heard, Note, OldNote};
 use serde_json::{Value, json};
 use std::{
@@ -183,6 +184,24 @@ async fn the_app_hears_of_every_subject_of_a_removed_tenant_also_of_one_whose_no
     stack.settle().await;
     assert_eq!(Vec::from_iter(heard.lock().unwrap().clone()), ["acme/customer-ada", "acme/customer-bob"]);
     assert!(!stored(&stack).await.contains("customer-"));
+}
+
+#[tokio::test]
+async fn the_app_hears_of_an_erasure_that_was_cut_short_and_finished_after_a_restore() {
+    let heard = Heard::default();
+    let listener = heard.clone();
+    let stack = Stack::new(move || notes::app(listener.clone())).await;
+    stack.api.post("/notes/n/write", json!({"about": "customer-ada", "text": "x"})).await.ok();
+    stack.settle().await;
+    let backup = Backup::of(&stack, &["state"]).await;
+    stack.faults.always(Fault::Reply(403, String::new()), |call| call.operation == "S3 PUT");
+    forget(&stack.store, "customer-ada").await.unwrap_err();
+    stack.faults.heal();
+    let stack = backup.restore(stack).await;
+    stack.tick().await;
+    forget(&stack.store, "customer-ada").await.unwrap();
+    pass(&stack, GRACE).await;
+    assert_eq!(Vec::from_iter(heard.lock().unwrap().clone()), ["customer-ada"]);
 }
 
 #[tokio::test]
