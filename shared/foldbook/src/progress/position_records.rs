@@ -1,6 +1,9 @@
 //! Reading and writing streams' positions.
 
-use super::positions::{PARKED, Parked, Positions};
+use super::{
+    parked::Parked,
+    positions::{PARKED, Positions},
+};
 use crate::{
     aws::{Key, PlannedWrite, Queue, Records, Revised, Revision, all_of},
     failure::Result,

@@ -1,12 +1,15 @@
 //! How far each consumer has come in one stream. They share one record, and so one write.
 
-use super::{consumer_id::ConsumerId, sent::SentStep, stepped::Stepped};
+use super::{
+    consumer_id::ConsumerId,
+    parked::{Parked, Partly, WaitState},
+    position::Position,
+    stepped::Stepped,
+};
 use crate::{
     aws::{Export, Queue, Record, RecordKind, Table, Waiting},
     encoding::UnknownFields,
     failure::Failure,
-    log::{Commit, Hash, Head},
-    work::{OVERDUE_AFTER, Retry},
 };
 use foldbook_core::{Timestamp, Version};
 use serde::{Deserialize, Serialize};
@@ -17,77 +20,8 @@ pub(crate) const PARKED: Queue = Queue("parked");
 /// Streams whose consumers all wait of their own accord stand apart, or many of them would hide those that fail.
 const PAUSING: Queue = Queue("waiting");
 
-const WAITS: &str = "it waits for a worker";
 /// A worker that has not come by then is asked again, since its message may be lost.
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(60);
-
-/// The end of a commit. Versions recur after a restore, and the time and hash show when that has
-/// happened. In JSON it is a list of three numbers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(into = "(Version, u64, u32)")]
-pub(crate) struct Position {
-    pub version: Version,
-    millis: u64,
-    hash_start: u32,
-}
-
-impl Position {
-    pub fn after(commit: &Commit) -> Self {
-        commit.head().into()
-    }
-
-    pub fn time(self) -> Timestamp {
-        Timestamp::from_millis(self.millis)
-    }
-
-    /// Whether `commit` comes next, in the same history.
-    pub fn leads_to(self, commit: &Commit) -> bool {
-        self.version.next() == commit.version && self.hash_start == start_of(&commit.previous)
-    }
-
-    /// A head that is good for comparing as a position, but has only the start of its hash.
-    pub fn partial_head(self) -> Head {
-        let mut hash = [0; 32];
-        hash[..4].copy_from_slice(&self.hash_start.to_be_bytes());
-        Head { version: self.version, time: self.time(), hash }
-    }
-}
-
-fn start_of(hash: &Hash) -> u32 {
-    u32::from_be_bytes([hash[0], hash[1], hash[2], hash[3]])
-}
-
-impl From<Head> for Position {
-    fn from(head: Head) -> Self {
-        Self { version: head.version, millis: head.time.millis(), hash_start: start_of(&head.hash) }
-    }
-}
-
-impl From<Position> for (Version, u64, u32) {
-    fn from(position: Position) -> Self {
-        (position.version, position.millis, position.hash_start)
-    }
-}
-
-/// How far a consumer has come inside one commit, whose work may be more than one invocation can do.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Partly {
-    pub commit: Position,
-    /// The work of its events up to this one is done.
-    pub through: Version,
-    /// The steps that a saga or an effect has sent for a later event.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub sent: Vec<SentStep>,
-    /// How many of an effect's calls for that event have given no answer.
-    #[serde(default)]
-    pub failed_calls: u32,
-}
-
-impl Partly {
-    pub fn new(commit: Position, through: Version) -> Self {
-        Self { commit, through, sent: Vec::new(), failed_calls: 0 }
-    }
-}
 
 /// What a stream's events have asked of a shared view. Its rows cannot show that, as other streams feed them too.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -102,80 +36,6 @@ pub(crate) struct ViewDigest {
 impl From<ViewDigest> for (Version, u32) {
     fn from(digest: ViewDigest) -> Self {
         (digest.after, digest.sum)
-    }
-}
-
-/// A consumer that waits on a stream: after a failure, or with no attempts yet, for a worker.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Parked {
-    /// The first version that it has not handled.
-    pub version: Version,
-    /// It stays parked until it has handled this version. The relay has acknowledged the stream
-    /// records up to here, so only the parked entry will bring the consumer back to them.
-    pub until: Version,
-    pub since: Timestamp,
-    #[serde(flatten)]
-    pub retry: Retry,
-    /// Until then a worker has it. This spares calls; no promise rests on it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    claimed_until: Option<Timestamp>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    partly: Option<Partly>,
-    #[serde(flatten)]
-    unknown: UnknownFields,
-}
-
-/// How a waiting consumer stands at some time. `relay/waiting.rs` says what follows from each state.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum WaitState {
-    /// A worker has been called for it.
-    Queued,
-    /// That worker has not come, and its message may be lost.
-    Unattended,
-    /// A worker is at it.
-    Claimed,
-    /// It has failed or has to wait, and its next try is not due.
-    BackingOff,
-    /// It has failed, and its next try is due.
-    Due,
-}
-
-impl Parked {
-    pub fn state(&self, now: Timestamp) -> WaitState {
-        match (self.retry.has_failed(), self.retry.is_due(now)) {
-            _ if self.claimed_until.is_some_and(|until| now < until) => WaitState::Claimed,
-            _ if self.waits(now) => WaitState::BackingOff,
-            (false, false) => WaitState::Queued,
-            (false, true) => WaitState::Unattended,
-            (true, false) => WaitState::BackingOff,
-            (true, true) => WaitState::Due,
-        }
-    }
-
-    /// Whether it was told "not yet" or has asked for a delay, and that time has not passed.
-    pub fn waits(&self, now: Timestamp) -> bool {
-        self.retry.last_wait().is_some_and(|wait| now < wait.until)
-    }
-
-    /// What it has failed with or waits for, or else that it waits for a worker.
-    pub fn cause(&self) -> &str {
-        self.retry.reason().unwrap_or(WAITS)
-    }
-
-    /// A worker that gets on has left any failure behind, and is only as late as the event that it has come to.
-    fn note_progress(&mut self, to: Position) {
-        self.version = to.version.next();
-        self.partly = None;
-        if self.claimed_until.is_some() {
-            self.retry = Retry::at(self.retry.next_try().unwrap_or_default());
-            self.since = self.since.max(to.time());
-        }
-    }
-
-    /// Whether an operator should hear of it.
-    pub fn is_stuck(&self, now: Timestamp) -> bool {
-        let expected = self.retry.last_wait().map_or(self.since, |wait| wait.until.max(self.since));
-        self.retry.has_failed() || now.since(expected) > OVERDUE_AFTER
     }
 }
 
@@ -381,7 +241,7 @@ impl Positions {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{commands::Wait, seeded};
+    use crate::{commands::Wait, log::Head, seeded, work::OVERDUE_AFTER};
     use foldbook_core::TryAgain;
     use proptest::{collection::vec, prelude::*};
     use serde_json::{Value, json};
@@ -433,15 +293,6 @@ mod tests {
         positions.park(OUTBOX, &"e", Timestamp::default());
         stored["p"]["outbox"] = parked(2, "1970-01-01T00:00:04.000Z");
         assert_eq!(serde_json::to_string(&positions).unwrap().parse::<Value>().unwrap(), stored);
-    }
-
-    #[test]
-    fn a_position_leads_only_to_the_next_commit_of_its_own_history() {
-        let first = Commit::after(Head::default(), 2);
-        let (position, other_history) = (Position::after(&first), Head { hash: [1; 32], ..first.head() });
-        assert!(position.leads_to(&Commit::after(first.head(), 1)));
-        assert!(!position.leads_to(&Commit::after(other_history, 1)) && !position.leads_to(&first));
-        assert_eq!(Position::from(position.partial_head()), position);
     }
 
     proptest! {
