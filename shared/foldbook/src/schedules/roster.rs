@@ -1,5 +1,6 @@
 //! Giving each tenant a record of each schedule. It is done at a deploy and at each occurrence, so a tick in between
-//! costs nothing, and making a tenant takes no further write.
+//! costs nothing, and making a tenant takes no further write. A record that a copy or a restore brings is given the
+//! rules of this store here too.
 
 use super::{
     record::{GoneBack, TenantSchedule},
