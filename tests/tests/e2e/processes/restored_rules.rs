@@ -17,6 +17,15 @@ async fn days(store: &Store) -> Vec<u8> {
     notes(store, "row").await.iter().map(|date| date[8..].parse().unwrap()).collect()
 }
 
+/// Restores the backup, and runs `app` on it for a day.
+async fn a_day_after(backup: Backup, stack: Stack, app: App) -> (Stack, Instance) {
+    let stack = backup.restore(stack).await;
+    let new = stack.another_with(app).await;
+    new.tick().await;
+    pass_on(&stack, &new, DAY).await;
+    (stack, new)
+}
+
 /// The nightly rule runs until noon on 12 March, a day after the backup. Each of `later` is then deployed for two days. The
 /// tables go back under the code of `then`, which runs for a day.
 async fn days_after_a_restore(tables: &[&'static str], later: Vec<App>, then: &str) -> Vec<u8> {
@@ -28,10 +37,7 @@ async fn days_after_a_restore(tables: &[&'static str], later: Vec<App>, then: &s
     for (app, name) in later.into_iter().zip(["second", "third"]) {
         pass_on(&stack, &stack.deploy(app.built_from(name)).await, 2 * DAY).await;
     }
-    let stack = backup.restore(stack).await;
-    let new = stack.another_with(with_nightly(then).built_from("then")).await;
-    new.tick().await;
-    pass_on(&stack, &new, DAY).await;
+    let (_stack, new) = a_day_after(backup, stack, with_nightly(then).built_from("then")).await;
     assert_eq!(concerns(&new.store).await, [""; 0]);
     days(&new.store).await
 }
@@ -85,10 +91,7 @@ async fn a_schedule_that_is_newer_than_the_backup_counts_from_its_deploy() {
     let backup = Backup::of(&stack, BOTH).await;
     pass(&stack, DAY).await;
     pass_on(&stack, &stack.deploy(nightly().built_from("added")).await, 2 * DAY).await;
-    let stack = backup.restore(stack).await;
-    let new = stack.another_with(nightly().built_from("added")).await;
-    new.tick().await;
-    pass_on(&stack, &new, DAY).await;
+    let (_stack, new) = a_day_after(backup, stack, nightly().built_from("added")).await;
     assert_eq!(days(&new.store).await, [13, 14, 15]);
 }
 
@@ -102,10 +105,7 @@ async fn a_tenant_that_had_no_occurrence_before_the_backup_gets_the_old_rules_to
     pass(&stack, DAY).await;
     let changed = || with_nightly("0 4 * * *").built_from("changed");
     pass_on(&stack, &stack.deploy(changed()).await, DAY).await;
-    let stack = backup.restore(stack).await;
-    let new = stack.another_with(changed()).await;
-    new.tick().await;
-    pass_on(&stack, &new, DAY).await;
+    let (_stack, new) = a_day_after(backup, stack, changed()).await;
     assert_eq!(days(&store_of(&new.store, "acme")).await, [12, 13, 14]);
 }
 

@@ -57,7 +57,7 @@ async fn they_survive_a_pause_that_is_longer_than_their_patience() {
     assert_all_ends_once(&stack, &stack).await;
 }
 
-async fn import(source: &Stack, copy: &Stack, pending: PendingWork) {
+async fn import(source: &Stack, copy: &Instance, pending: PendingWork) {
     let mut file = Vec::new();
     Copier::of(&source.store).export(true, &mut file).await.unwrap();
     Copier::of(&copy.store).with_pending_work(pending).import(std::io::Cursor::new(file)).await.unwrap();
@@ -168,10 +168,8 @@ async fn an_import_goes_by_the_rule_that_is_deployed_and_not_by_its_own() {
     let (source, copy) = (Stack::new(monthly).await, Stack::new(monthly).await);
     mood(&source.store, "row", "yes").await;
     pass(&source, MINUTE).await;
-    let mut file = Vec::new();
-    Copier::of(&source.store).export(true, &mut file).await.unwrap();
     let laptop = copy.another_with(nightly()).await;
-    Copier::of(&laptop.store).with_pending_work(PendingWork::Resume).import(std::io::Cursor::new(file)).await.unwrap();
+    import(&source, &laptop, PendingWork::Resume).await;
     pass(&copy, 25 * DAY).await;
     assert_eq!(notes(&copy.store, "row").await, ["2026-04-01"]);
 }
