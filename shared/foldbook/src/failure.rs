@@ -1,7 +1,7 @@
 //! What goes wrong inside the library. At its edge, a [`Failure`] becomes the public [`Error`].
 
 use crate::{error::Error, secrets::blanked};
-use foldbook_core::{Invalid, Refusal, StreamId, Version};
+use foldbook_core::{Invalid, Refusal, StreamId, Version, erased::limits::MAX_REASON_CHARS};
 use std::{fmt, sync::Arc};
 
 pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
@@ -186,7 +186,7 @@ impl fmt::Display for Failure {
 
 /// An error's text, cut to a size that can be stored beside the work that failed.
 pub(crate) fn brief(error: &impl ToString) -> String {
-    blanked(&error.to_string()).chars().take(500).collect()
+    blanked(&error.to_string()).chars().take(MAX_REASON_CHARS).collect()
 }
 
 #[cfg(test)]

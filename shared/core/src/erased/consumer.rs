@@ -2,7 +2,7 @@
 //!
 //! Each takes an event as a `Recorded` of its source's event type, and that source's state.
 
-use super::{SchemaOf, StepPlan, aggregate::comes_back_equal, cast, guarded, step_in, text};
+use super::{SchemaOf, StepPlan, StepsLeft, aggregate::comes_back_equal, cast, guarded, step_in, text};
 use crate::{
     Aggregate, Call, Effect, EffectError, Erasure, Inbox, Message, Publisher, Recorded, Refusal, Saga, Settings, Steps,
     Timestamp, TryAgain,
@@ -11,6 +11,9 @@ use std::{any::Any, pin::Pin, sync::Arc, time::Duration};
 
 const UNOPENABLE: &str =
     "the state does not come back equal from serde, so its personal values cannot be opened: skip no field of it";
+
+/// How many refusals in a row a saga may answer with further steps. The next is kept for an operator.
+const MAX_COMPENSATIONS: usize = 100;
 
 type RecordedOf<A> = Recorded<<A as Aggregate>::Event>;
 type Follow<T> = fn(&dyn Any, &dyn Any) -> Result<T, String>;
@@ -78,6 +81,23 @@ impl SagaDef {
                 })
             },
         })
+    }
+
+    /// The steps that take the place of those that are left. None if the saga has no answer, or has given too many.
+    pub fn after_refusal(
+        &self,
+        left: &StepsLeft,
+        step: &str,
+        refusal: &Refusal,
+        event: &dyn Any,
+        state: &dyn Any,
+    ) -> Result<Option<StepsLeft>, String> {
+        if left.refused.len() >= MAX_COMPENSATIONS {
+            return Ok(None);
+        }
+        let answer = (self.refused)(left.branch.as_deref(), step, refusal, event, state)?;
+        let refused = left.refused.iter().cloned().chain([(step.into(), refusal.clone())]).collect();
+        Ok(answer.map(|plan| StepsLeft { branch: left.branch.clone(), refused, plan }))
     }
 }
 

@@ -1,6 +1,9 @@
 //! Decisions over several streams behind trait objects.
 
-use super::{Addressed, Command, CommandRoute, Undecided, body_schema, cast, guarded, timers::reread_whole};
+use super::{
+    Addressed, Command, CommandRoute, Undecided, body_schema, cast, guarded, limits::MAX_TRANSACTION_ITEMS,
+    timers::reread_whole,
+};
 use crate::{
     Aggregate, Ask, Caller, Invalid, Joint, JointDecision, Permit, StreamId, Tenant, Timestamp, joint::failed, request,
     stream::is_name,
@@ -10,6 +13,8 @@ use std::{
     any::Any,
     collections::{BTreeMap, BTreeSet},
 };
+
+const MAX_COMMANDS: usize = 100;
 
 /// Reads a body by its schema. The outer error is the caller's fault, the inner the domain's.
 type ParseDecision = fn(&str, &Value) -> Result<Result<Command, String>, Invalid>;
@@ -71,6 +76,23 @@ pub struct Plan {
     pub checked: BTreeSet<StreamId>,
     pub peeked: BTreeSet<StreamId>,
     pub commands: Result<Vec<Addressed>, Undecided>,
+}
+
+impl Plan {
+    pub fn check_size(&self) -> Result<(), String> {
+        let streams = self.checked.union(&self.peeked).count();
+        if streams > MAX_TRANSACTION_ITEMS {
+            return Err(format!(
+                "the decision uses {streams} streams, which is over the limit of {MAX_TRANSACTION_ITEMS}"
+            ));
+        }
+        match self.commands.as_ref().map_or(0, Vec::len) {
+            ..=MAX_COMMANDS => Ok(()),
+            commands => {
+                Err(format!("the decision sends {commands} commands, which is over the limit of {MAX_COMMANDS}"))
+            }
+        }
+    }
 }
 
 /// Some [`JointDecision`].

@@ -6,6 +6,8 @@ mod aggregate;
 pub(crate) mod command;
 pub(crate) mod consumer;
 mod decision;
+mod handover;
+pub mod limits;
 mod panics;
 mod past;
 mod restating;
@@ -32,13 +34,14 @@ pub use consumer::{
     CallFailure, EffectDef, EffectInput, ErasureHandler, InboxDef, PublisherDef, SagaDef, message_data,
 };
 pub use decision::{DecisionDef, KnownStreams, Plan, Planner};
+pub use handover::{TakeOrRelease, holder_after};
 pub(crate) use panics::quietly;
 pub use panics::{guarded, panic_text};
 pub use past::{RawEvent, Transformation};
 pub use restating::Restated;
 pub use rules::{Guarded, Rules};
 pub use schedule::{EachRow, ScheduleDef, Sends};
-pub use steps::{Action, Branch, NamedStep, Order, StepPlan, TimerTime, step_in};
+pub use steps::{Action, Branch, NamedStep, Order, StepPlan, StepsLeft, TimerTime, step_in};
 pub(crate) use timers::FormerTimer;
 pub use timers::UnreadTimer;
 pub use view::{Change, EncodedRow, JoinDef, ListingDef, LookupDef, Merge, PartsDef, RowChange, SharesDef, ViewDef};

@@ -1,6 +1,6 @@
 //! Steps as the store runs them.
 
-use crate::{Schedule, StreamId, Timestamp};
+use crate::{Refusal, Schedule, StreamId, Timestamp};
 use serde::{Deserialize, Serialize};
 
 /// A command for a stream, as JSON.
@@ -68,6 +68,31 @@ impl StepPlan {
 impl From<Vec<NamedStep>> for StepPlan {
     fn from(steps: Vec<NamedStep>) -> Self {
         Self { steps, branches: Vec::new() }
+    }
+}
+
+/// The steps that are left of a reaction, or of one of its branches.
+#[derive(Clone)]
+pub struct StepsLeft {
+    pub branch: Option<String>,
+    /// The steps whose refusals have led here.
+    pub refused: Vec<(String, Refusal)>,
+    pub plan: StepPlan,
+}
+
+impl StepsLeft {
+    pub fn branches(&self) -> impl Iterator<Item = Self> {
+        self.plan.branches.iter().cloned().map(|Branch { name, steps }| Self {
+            branch: Some(name),
+            refused: self.refused.clone(),
+            plan: steps.into(),
+        })
+    }
+}
+
+impl From<StepPlan> for StepsLeft {
+    fn from(plan: StepPlan) -> Self {
+        Self { branch: None, refused: Vec::new(), plan }
     }
 }
 

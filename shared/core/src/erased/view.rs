@@ -1,8 +1,9 @@
 //! Views behind function pointers. Rows and their parts pass as JSON.
 
-use super::{Domain, ListingPlace, SchemaOf, SortKind, cast, guarded, quietly, text};
-use crate::{Aggregate, Caller, Projection, Rows, reading::Form};
+use super::{Domain, ListingPlace, SchemaOf, SortKind, cast, guarded, limits::MAX_TRANSACTION_ITEMS, quietly, text};
+use crate::{Aggregate, Caller, Projection, Rows, StreamId, reading::Form};
 use serde::de::DeserializeOwned;
+use sha2::{Digest, Sha256};
 use std::any::Any;
 
 /// Each is written on every change of a row.
@@ -50,6 +51,15 @@ pub enum Change {
 }
 
 impl Change {
+    /// What it makes of the JSON of the `old` row; none if it removes that. A line gives itself.
+    pub fn apply(self, old: Option<&str>) -> Result<Option<EncodedRow>, String> {
+        match self {
+            Self::Put(new) | Self::Line(new) => new.map(Some),
+            Self::Update(update) => update(old).map(Some),
+            Self::Remove => Ok(None),
+        }
+    }
+
     /// What the change makes of a made-up row, or of none. None for a removal, and where the app's code fails on that.
     pub fn tried_on(self, row: Option<&str>) -> Option<EncodedRow> {
         match self {
@@ -107,6 +117,14 @@ pub struct PartsDef {
 pub struct SharesDef {
     pub count: u8,
     pub merge: Merge,
+}
+
+impl SharesDef {
+    /// The number of the share that a stream changes. Stored rows depend on it.
+    pub fn share_of(&self, stream: &StreamId) -> u16 {
+        let hash = Sha256::digest(stream.as_str());
+        u16::from_be_bytes([hash[0], hash[1]]) % u16::from(self.count)
+    }
 }
 
 pub struct LookupDef {
@@ -187,6 +205,26 @@ impl ViewDef {
             changes.extend((parts.project)(event, state)?);
         }
         Ok(changes)
+    }
+
+    /// The key, as routes have it, of the row that an event of `stream` changes. It fails if this view allows no such change.
+    pub fn key_changed(&self, stream: &StreamId, row: &RowChange) -> Result<String, String> {
+        if self.shares().is_some() && !row.is_of_a_part && !matches!(row.change, Change::Update(_)) {
+            return Err("a view with shares can only update its rows".into());
+        }
+        if matches!(row.change, Change::Line(_)) && (!self.lines || self.shared) {
+            return Err("add_line needs a view with LINES and without SHARED".into());
+        }
+        Ok(match row.key.as_str() {
+            key if self.shared || row.is_of_a_part => key.into(),
+            "" => stream.id().into(),
+            key => format!("{}/{key}", stream.id()),
+        })
+    }
+
+    /// How many shared rows one commit may change. Their transaction also holds a position, and each row's copies.
+    pub fn most_shared_rows(&self) -> usize {
+        (MAX_TRANSACTION_ITEMS - 1) / self.listings.len().max(1)
     }
 
     pub fn parts(&self) -> impl Iterator<Item = &PartsDef> {

@@ -137,17 +137,9 @@ impl<A: Aggregate> Scenario<A> {
         let mut changes = Rows::<P>::new();
         self.history.iter().for_each(|(event, state)| P::project(event, state, &mut changes));
         let mut rows = BTreeMap::<String, String>::new();
-        for row in changes.changes {
-            let old = rows.get(&row.key).map(String::as_str);
-            match row.change {
-                Change::Put(new) => rows.insert(row.key, or_fail(new).json),
-                Change::Update(update) => {
-                    let new = or_fail(update(old));
-                    rows.insert(row.key, new.json)
-                }
-                Change::Remove => rows.remove(&row.key),
-                Change::Line(_) => None,
-            };
+        for row in changes.changes.into_iter().filter(|row| !matches!(row.change, Change::Line(_))) {
+            let new = or_fail(row.change.apply(rows.remove(&row.key).as_deref()));
+            rows.extend(new.map(|new| (row.key, new.json)));
         }
         let read = |json: String| or_fail(serde_json::from_str(&json).map_err(|error| error.to_string()));
         rows.into_iter().map(|(key, json)| (key, read(json))).collect()

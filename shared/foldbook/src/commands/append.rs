@@ -8,10 +8,10 @@ use crate::{
     log::{Commit, Log},
     streams::MAX_AGE,
 };
+use foldbook_core::erased::limits::MAX_TRANSACTION_ITEMS;
 use std::sync::Arc;
 
-/// DynamoDB's limits on a transaction are 100 items and 4 MB.
-const MAX_ITEMS: usize = 100;
+/// DynamoDB's limit on a transaction is 4 MB.
 const MAX_BATCH_BYTES: usize = 3 << 20;
 
 pub(super) struct Appender {
@@ -75,13 +75,13 @@ impl Appender {
             }
         }
         writes.extend(proposal.claims.iter().cloned());
-        if writes.len() > MAX_ITEMS {
+        if writes.len() > MAX_TRANSACTION_ITEMS {
             return Err(Failure::too_large(format!(
-                "the request is over the limit of {MAX_ITEMS} changes, with {}: one for each stream, one for each of \
+                "the request is over the limit of {MAX_TRANSACTION_ITEMS} changes, with {}: one for each stream, one for each of \
                  the unique values that are taken or released, and one more for each stream whose values are personal. \
                  Send fewer commands at a time: {} fit if each takes one value",
                 writes.len(),
-                MAX_ITEMS / 3
+                MAX_TRANSACTION_ITEMS / 3
             )));
         }
         if commits.iter().map(|commit| commit.size()).sum::<usize>() > MAX_BATCH_BYTES {

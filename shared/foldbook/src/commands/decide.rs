@@ -12,13 +12,16 @@ use crate::{
     encoding::json_text,
     error::Error,
     failure::{Failure, Result, brief},
-    log::{Commit, Log, MAX_EVENTS},
+    log::{Commit, Log},
     streams::{Fold, Snapshots, Streams, evolve},
     vault::{Sealer, StreamClaim, Vault, others_in},
 };
 use foldbook_core::{
     Access, Refusal, StreamId, Timestamp, Version,
-    erased::{Addressed, Claimed, Command, Decided, NO_CHANGE, Occasion, REFUSED, StoredEvent, Undecided},
+    erased::{
+        Addressed, Claimed, Command, Decided, NO_CHANGE, Occasion, REFUSED, StoredEvent, Undecided,
+        limits::MAX_COMMIT_EVENTS,
+    },
 };
 use std::sync::Arc;
 
@@ -154,8 +157,8 @@ impl Decider {
         if !fold.exists && !events.is_empty() {
             check_new_id(stream, request)?;
         }
-        if draft.events.len() + events.len() > MAX_EVENTS {
-            return Err(Failure::too_large(format!("a commit may hold at most {MAX_EVENTS} events")));
+        if draft.events.len() + events.len() > MAX_COMMIT_EVENTS {
+            return Err(Failure::too_large(format!("a commit may hold at most {MAX_COMMIT_EVENTS} events")));
         }
         for event in &mut events {
             gathered.sealer.seal(&mut event.data, stream).await?;

@@ -3,12 +3,12 @@
 use super::proposal::{CommandOutcome, Folds, Proposed, Submission};
 use crate::{
     failure::{Failure, Result},
-    log::{Commit, CommitId, FORMAT, MAX_BYTES},
+    log::{Commit, CommitId, FORMAT},
     streams::Fold,
 };
 use foldbook_core::{
     StreamId, Tenant, Timestamp, Version,
-    erased::{Folded, Occurrence, StoredEvent},
+    erased::{Folded, Occurrence, StoredEvent, limits::MAX_COMMIT_BYTES},
 };
 use std::collections::BTreeMap;
 
@@ -109,8 +109,11 @@ impl Draft<'_> {
 }
 
 pub(super) fn hashed(mut proposed: Proposed) -> Result<Proposed> {
-    if proposed.commit.size() > MAX_BYTES {
-        return Err(Failure::too_large(format!("the command's events are over the limit of {} KiB", MAX_BYTES / 1024)));
+    if proposed.commit.size() > MAX_COMMIT_BYTES {
+        return Err(Failure::too_large(format!(
+            "the command's events are over the limit of {} KiB",
+            MAX_COMMIT_BYTES / 1024
+        )));
     }
     proposed.commit.hash = proposed.commit.computed_hash();
     Ok(proposed)

@@ -16,16 +16,13 @@ use crate::{
 };
 use foldbook_core::{
     StreamId, Timestamp,
-    erased::{Addressed, Folded, KnownStreams, Plan},
+    erased::{Addressed, Folded, KnownStreams, Plan, limits::MAX_TRANSACTION_ITEMS},
 };
 use futures::future::try_join_all;
 use std::collections::BTreeMap;
 
-/// Each stream takes one of the 100 items of a transaction.
-const MAX_STREAMS: usize = 100;
-const MAX_COMMANDS: usize = 100;
 /// A run that changes nothing but the streams adds at least one. Further runs follow other requests' writes.
-const MAX_RUNS: usize = 3 * MAX_STREAMS;
+const MAX_RUNS: usize = 3 * MAX_TRANSACTION_ITEMS;
 
 pub(super) enum PlannedRequest {
     /// The home stream alone gives the answer: to a repeat, to a caller who may not, or to a failed precondition.
@@ -66,7 +63,7 @@ impl Planning<'_> {
                 admitted_at = Some(home.head);
             }
             let plan = run(submission, decision, home, &held.folds, &inputs);
-            if let Err(too_large) = check_size(&plan) {
+            if let Err(too_large) = plan.check_size().map_err(Failure::too_large) {
                 return Ok(PlannedRequest::Commands { commands: Err(too_large), now: inputs.now });
             }
             // A run that ends at a peek has not named all its streams, so none is let go for it.
@@ -126,19 +123,4 @@ fn run(
         checked: folds.iter().map(|(stream, fold)| (stream, fold.state.state())).collect(),
         peeked: inputs.peeked.iter().map(|(stream, state)| (stream, state.state())).collect(),
     })
-}
-
-fn check_size(plan: &Plan) -> Result<()> {
-    let streams = plan.checked.union(&plan.peeked).count();
-    if streams > MAX_STREAMS {
-        return Err(Failure::too_large(format!(
-            "the decision uses {streams} streams, which is over the limit of {MAX_STREAMS}"
-        )));
-    }
-    match plan.commands.as_ref().map_or(0, Vec::len) {
-        ..=MAX_COMMANDS => Ok(()),
-        commands => Err(Failure::too_large(format!(
-            "the decision sends {commands} commands, which is over the limit of {MAX_COMMANDS}"
-        ))),
-    }
 }

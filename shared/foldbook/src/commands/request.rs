@@ -2,12 +2,10 @@
 
 use super::trace::Trace;
 use crate::failure::{Failure, Result};
-use foldbook_core::{Caller, Scheduled, Version};
+use foldbook_core::{Caller, Scheduled, Version, erased::limits::check_hops};
 use std::time::Duration;
 
 const MAX_ACTOR_BYTES: usize = 2100;
-/// How many commands may cause one another in a row. Lambda's loop detection cannot see through DynamoDB.
-const MAX_HOPS: u64 = 32;
 
 /// The caller of a command, and its optional terms. In an app's own route, take it from
 /// [`Incoming`](crate::http::Incoming).
@@ -137,12 +135,7 @@ impl Request {
         if self.caller.actor().len() > MAX_ACTOR_BYTES {
             return Err(Failure::too_large(format!("the caller's name is over the limit of {MAX_ACTOR_BYTES} bytes")));
         }
-        if self.trace.hops > MAX_HOPS {
-            return Err(Failure::fault(format!(
-                "over {MAX_HOPS} commands have caused one another in a row: is it a loop?"
-            )));
-        }
-        Ok(())
+        check_hops(self.trace.hops).map_err(Failure::fault)
     }
 }
 
@@ -161,6 +154,7 @@ pub(crate) fn is_token(text: &str) -> bool {
 mod tests {
     use super::*;
     use crate::error::Error;
+    use foldbook_core::erased::limits::MAX_HOPS;
 
     #[test]
     fn if_none_match_holds_exactly_where_if_match_does_not() {

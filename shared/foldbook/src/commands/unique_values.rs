@@ -1,23 +1,24 @@
-//! Values that only one stream may hold, and that are not about a person. Personal values are in `vault`,
-//! and so is the rule for who gets a value of either kind.
+//! Values that only one stream may hold, and that are not about a person. Personal values are in `vault`.
 
 use crate::{
     aws::{Export, Key, PlannedWrite, Record, RecordKind, Records, Revised, Table},
     encoding::derived_id,
     failure::{Failure, Result},
-    vault::{TakeOrRelease, holder_after},
 };
 use foldbook_core::{
     StreamId, Unique,
-    erased::{UniqueChange, is_name, quoted},
+    erased::{
+        TakeOrRelease, UniqueChange, holder_after, is_name,
+        limits::{MAX_TRANSACTION_ITEMS, MAX_UNIQUE_BYTES},
+        quoted,
+    },
 };
 use futures::future::{BoxFuture, try_join_all};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-const MAX_BYTES: usize = 1000;
-/// A transaction has 100 items, and one is the commit.
-const MAX_CHANGED: usize = 99;
+/// One item of the transaction is the commit.
+const MAX_CHANGED: usize = MAX_TRANSACTION_ITEMS - 1;
 
 /// The record of one value. It stays once the value is released, so that a repeat of an import cannot give the
 /// value back.
@@ -140,8 +141,10 @@ fn key_of(Unique { name, within, value, .. }: &Unique) -> Result<Key<UniqueRecor
     if !is_name(name, '-') {
         return Err(Failure::invalid(format!("a unique value's name is 1 to 40 of a-z 0-9 -, not {}", quoted(name))));
     }
-    if value.len().max(within.len()) > MAX_BYTES {
-        return Err(Failure::too_large(format!("a {name}, or its scope, is over the limit of {MAX_BYTES} bytes")));
+    if value.len().max(within.len()) > MAX_UNIQUE_BYTES {
+        return Err(Failure::too_large(format!(
+            "a {name}, or its scope, is over the limit of {MAX_UNIQUE_BYTES} bytes"
+        )));
     }
     Ok(Key::new(derived_id(&[name, within, value].map(|part| part.as_bytes())), "holder"))
 }
@@ -209,8 +212,8 @@ mod tests {
         assert_eq!((key.owner(), key.sort_key()), ("a7fe38cf6ab24b5e49043cd3cbaf92d5", "holder"));
 
         let error = |unique| key_of(&unique).err().map(Error::from);
-        let longest = "x".repeat(MAX_BYTES);
-        let too_long = "x".repeat(MAX_BYTES + 1);
+        let longest = "x".repeat(MAX_UNIQUE_BYTES);
+        let too_long = "x".repeat(MAX_UNIQUE_BYTES + 1);
         assert!(error(Unique::new("sku", &longest).within(&longest)).is_none());
         assert!(matches!(error(Unique::new("sku", &too_long)), Some(Error::TooLarge(_))));
         assert!(matches!(error(Unique::new("sku", "x").within(&too_long)), Some(Error::TooLarge(_))));

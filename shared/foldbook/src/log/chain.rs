@@ -1,15 +1,18 @@
 //! The one check that a commit is sound and follows the one before.
 
-use super::commit::{Commit, FORMAT, Head, MAX_BYTES, MAX_EVENTS};
+use super::commit::{Commit, FORMAT, Head};
 use crate::failure::{Failure, Result};
-use foldbook_core::Version;
+use foldbook_core::{
+    Version,
+    erased::limits::{MAX_COMMIT_BYTES, MAX_COMMIT_EVENTS},
+};
 
 /// What is wrong with a commit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum ChainFlaw {
     #[error("the commit's format {0} is unknown to this code")]
     UnknownFormat(u64),
-    #[error("a commit holds 1 to {MAX_EVENTS} events and at most {} KiB", MAX_BYTES / 1024)]
+    #[error("a commit holds 1 to {MAX_COMMIT_EVENTS} events and at most {} KiB", MAX_COMMIT_BYTES / 1024)]
     WrongSize,
     #[error("the commit does not match its hash")]
     Changed,
@@ -35,7 +38,7 @@ pub(crate) fn check(before: Head, commit: &Commit) -> Result<(), ChainFlaw> {
     if commit.hash != commit.computed_hash() {
         return Err(ChainFlaw::Changed);
     }
-    if !(1..=MAX_EVENTS).contains(&commit.events.len()) || commit.size() > MAX_BYTES {
+    if !(1..=MAX_COMMIT_EVENTS).contains(&commit.events.len()) || commit.size() > MAX_COMMIT_BYTES {
         return Err(ChainFlaw::WrongSize);
     }
     check_link(before, commit)?;

@@ -10,9 +10,6 @@ use serde::{Deserialize, Serialize, Serializer};
 use sha2::{Digest, Sha256};
 
 pub(crate) const FORMAT: u64 = 1;
-/// Leaves room under DynamoDB's 400 KB for attribute names and an import mark.
-pub(crate) const MAX_BYTES: usize = 350 * 1024;
-pub(crate) const MAX_EVENTS: usize = 1000;
 
 pub(crate) type Hash = [u8; 32];
 pub(crate) type CommitId = [u8; 16];

@@ -14,7 +14,7 @@ mod table;
 
 pub(crate) use archive::{objects_of, torn_commits_of};
 pub(crate) use archiver::{Archiver, MinimumAge};
-pub(crate) use commit::{Commit, CommitId, FORMAT, Hash, Head, MAX_BYTES, MAX_EVENTS, Outlined};
+pub(crate) use commit::{Commit, CommitId, FORMAT, Hash, Head, Outlined};
 pub(crate) use item::{CommitKey, PROBE, probe_in};
 pub(crate) use name::TenantStream;
 pub(crate) use pace::{Pace, Read};

@@ -10,14 +10,11 @@ use crate::{
 };
 use foldbook_core::{
     StreamId, Tenant, Timestamp,
-    erased::{self, Domain, Folded, Occurrence, PublisherDef},
+    erased::{self, Domain, Folded, Occurrence, PublisherDef, limits::MAX_MESSAGE_BYTES},
 };
 use serde::Serialize;
 use serde_json::value::RawValue;
 use std::{any::Any, sync::Arc};
-
-/// SNS takes 256 KiB in a call, attributes included.
-pub(super) const MAX_BYTES: usize = 250 * 1024;
 
 #[derive(Serialize)]
 struct CloudEvent<'a> {
@@ -132,8 +129,8 @@ impl Messages {
         };
         // SQS refuses these two characters, but not their JSON escapes.
         let body = erased::text(&envelope)?.replace('\u{fffe}', "\\ufffe").replace('\u{ffff}', "\\uffff");
-        if body.len() > MAX_BYTES {
-            return Err(format!("a {kind} message is over the limit of {} KiB", MAX_BYTES / 1024));
+        if body.len() > MAX_MESSAGE_BYTES {
+            return Err(format!("a {kind} message is over the limit of {} KiB", MAX_MESSAGE_BYTES / 1024));
         }
         Ok(OutgoingMessage { stream: commit.name(), tenant: tenant.cloned(), kind, deduplication_id: id, body })
     }

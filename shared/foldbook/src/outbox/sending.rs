@@ -1,6 +1,6 @@
 //! Sending messages to SNS. Those of different streams share calls.
 
-use super::messages::{MAX_BYTES, OutgoingMessage};
+use super::messages::OutgoingMessage;
 use crate::{
     aws::{Aws, Limit, lock, unbuilt},
     encoding::derived_id,
@@ -12,6 +12,7 @@ use aws_sdk_sns::{
     operation::publish_batch::PublishBatchOutput,
     types::{MessageAttributeValue, PublishBatchRequestEntry},
 };
+use foldbook_core::erased::limits::MAX_MESSAGE_BYTES;
 use std::{
     collections::VecDeque,
     sync::{Arc, Mutex},
@@ -74,7 +75,7 @@ impl Outbox {
         let mut bytes = 0;
         while let Some(Queued { message, .. }) = queue.front()
             && batch.len() < MAX_ENTRIES
-            && bytes + message.body.len() <= MAX_BYTES
+            && bytes + message.body.len() <= MAX_MESSAGE_BYTES
             && batch.iter().all(|other| other.message.stream != message.stream)
         {
             bytes += message.body.len();

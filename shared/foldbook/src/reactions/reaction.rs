@@ -8,12 +8,9 @@ use crate::{
 };
 use foldbook_core::{
     Refusal, StreamId, Version,
-    erased::{Action, Branch, Folded, Occurrence, SagaDef, StepPlan, TimerTime},
+    erased::{Action, Branch, Folded, Occurrence, SagaDef, StepPlan, StepsLeft, TimerTime},
 };
 use std::{any::Any, sync::Arc};
-
-/// How many refusals in a row a saga may answer with further steps. The next is kept for an operator.
-const MAX_COMPENSATIONS: usize = 100;
 
 /// A saga's steps for one event, with what it needs if one is refused.
 pub(crate) struct Reaction<'a> {
@@ -22,25 +19,6 @@ pub(crate) struct Reaction<'a> {
     plan: StepPlan,
     event: Arc<dyn Any + Send + Sync>,
     state: Box<dyn Folded>,
-}
-
-/// The steps that are left of a reaction, or of one of its branches.
-#[derive(Clone)]
-pub(super) struct StepsLeft {
-    pub branch: Option<String>,
-    /// The steps whose refusals have led here.
-    pub refused: Vec<(String, Refusal)>,
-    pub plan: StepPlan,
-}
-
-impl StepsLeft {
-    pub fn branches(&self) -> impl Iterator<Item = Self> {
-        self.plan.branches.iter().cloned().map(|Branch { name, steps }| Self {
-            branch: Some(name),
-            refused: self.refused.clone(),
-            plan: steps.into(),
-        })
-    }
 }
 
 impl<'a> Reaction<'a> {
@@ -60,22 +38,16 @@ impl<'a> Reaction<'a> {
     }
 
     pub(super) fn start(&self) -> StepsLeft {
-        StepsLeft { branch: None, refused: Vec::new(), plan: self.plan.clone() }
+        self.plan.clone().into()
     }
 
-    /// The steps that take the place of those that are left. None if the saga has no answer, or has given too many.
     pub(super) fn after_refusal(
         &self,
         left: &StepsLeft,
         step: &str,
         refusal: &Refusal,
     ) -> Result<Option<StepsLeft>, String> {
-        if left.refused.len() >= MAX_COMPENSATIONS {
-            return Ok(None);
-        }
-        let answer = (self.saga.refused)(left.branch.as_deref(), step, refusal, &*self.event, self.state.state())?;
-        let refused = left.refused.iter().cloned().chain([(step.into(), refusal.clone())]).collect();
-        Ok(answer.map(|plan| StepsLeft { branch: left.branch.clone(), refused, plan }))
+        self.saga.after_refusal(left, step, refusal, &*self.event, self.state.state())
     }
 
     /// Fails unless it has each step that earlier tries have sent for its event.

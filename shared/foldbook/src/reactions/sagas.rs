@@ -5,7 +5,7 @@
 //! branches has ended or is set aside, so whoever runs a later event's branch of that name finds the timer, and waits behind it.
 
 use super::{
-    reaction::{Reaction, StepsLeft, step_identity},
+    reaction::{Reaction, step_identity},
     refusals::Refusals,
     timer::{BranchEvent, OwnerKind, SetBy, Timer, TimerOwner},
     timers::Timers,
@@ -21,7 +21,7 @@ use crate::{
 };
 use foldbook_core::{
     Refusal, StreamId, Version,
-    erased::{Action, SagaDef},
+    erased::{Action, SagaDef, StepsLeft},
 };
 use futures::FutureExt;
 use std::{sync::Arc, time::Duration};

@@ -1,9 +1,8 @@
-//! Taking and releasing personal values that only one stream may hold. `handover.rs` has the rule for who gets one.
+//! Taking and releasing personal values that only one stream may hold. `holder_after` is the rule for who gets one.
 
 use super::{
     cipher::DataKey,
     data_keys::Vault,
-    handover::{TakeOrRelease, holder_after},
     subject::{ClaimRecord, HASH_SUBJECT, Subject, takes_no_personal_data},
 };
 use crate::{
@@ -12,7 +11,7 @@ use crate::{
 };
 use foldbook_core::{
     StreamId,
-    erased::{Take, Taken},
+    erased::{Take, TakeOrRelease, Taken, holder_after},
 };
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;

@@ -4,7 +4,6 @@
 mod cipher;
 mod claiming;
 mod data_keys;
-mod handover;
 mod markers;
 mod mentions;
 mod merging;
@@ -18,7 +17,6 @@ mod texts;
 
 pub(crate) use claiming::StreamClaim;
 pub(crate) use data_keys::Vault;
-pub(crate) use handover::{TakeOrRelease, holder_after};
 pub(crate) use markers::{ClearValue, has_unencrypted, personal_values, subjects_in, withheld};
 pub(crate) use mentions::{Mention, others_in};
 pub(crate) use opener::{OpenFor, Opener};

@@ -10,7 +10,6 @@ use foldbook_core::{
     StreamId, Version,
     erased::{Change, EncodedRow, RowChange, ViewDef},
 };
-use sha2::{Digest, Sha256};
 use std::collections::BTreeMap;
 
 /// A view's generation, as one stream feeds it.
@@ -35,11 +34,7 @@ impl WriteTarget<'_> {
     /// The item that the stream changes for a shared row: its share of the row, if there are shares.
     pub fn shared_item(self, key: &str) -> ItemKey {
         match self.view.shares() {
-            Some(shares) => {
-                let hash = Sha256::digest(self.stream.as_str());
-                let share = u16::from_be_bytes([hash[0], hash[1]]) % u16::from(shares.count);
-                piece_key(self.generation, key, &format!("{share:02}"))
-            }
+            Some(shares) => piece_key(self.generation, key, &format!("{:02}", shares.share_of(self.stream))),
             None => row_key(self.generation, key),
         }
     }
@@ -74,22 +69,12 @@ impl Changes {
         row: RowChange,
     ) -> Result<()> {
         let failed = |cause: String| Failure::inner(cause).at(stream, version);
-        let key = match row.key {
-            key if view.shared || row.is_of_a_part => key,
-            key if key.is_empty() => stream.id().into(),
-            key => format!("{}/{key}", stream.id()),
-        };
-        if view.shares().is_some() && !row.is_of_a_part && !matches!(row.change, Change::Update(_)) {
-            return Err(failed("a view with shares can only update its rows".into()));
-        }
+        let key = view.key_changed(stream, &row).map_err(failed)?;
         let Change::Line(line) = row.change else {
             let edited = if row.is_of_a_part { &mut self.parts } else { &mut self.rows };
             edited.entry(key).or_default().0.push(Edit { version, change: row.change });
             return Ok(());
         };
-        if !view.lines || view.shared {
-            return Err(failed("add_line needs a view with LINES and without SHARED".into()));
-        }
         // The index counts within the event, so that it is the same however commits are batched.
         let index = self.lines.iter().rev().take_while(|earlier| earlier.version == version.get()).count();
         let item = line_key(generation, &key, version, index);
@@ -126,12 +111,8 @@ impl RowEdits {
     pub fn apply(self, old: Option<String>) -> Result<Option<EncodedRow>> {
         let mut row = old.map(|json| EncodedRow { json, places: Vec::new() });
         for Edit { version, change } in self.0 {
-            let changed = match change {
-                Change::Put(new) | Change::Line(new) => Some(new),
-                Change::Update(update) => Some(update(row.as_ref().map(|row| row.json.as_str()))),
-                Change::Remove => None,
-            };
-            row = changed.transpose().map_err(|cause| Failure::inner(format!("version {version}: {cause}")))?;
+            let changed = change.apply(row.as_ref().map(|row| row.json.as_str()));
+            row = changed.map_err(|cause| Failure::inner(format!("version {version}: {cause}")))?;
         }
         Ok(row)
     }

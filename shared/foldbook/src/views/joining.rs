@@ -12,14 +12,13 @@ use crate::{
 };
 use foldbook_core::{
     Caller,
-    erased::{LookupDef, Merge, quoted},
+    erased::{LookupDef, Merge, limits::MAX_LOOKUP_KEYS, quoted},
 };
 use futures::{FutureExt, future::try_join_all};
 use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 
 /// Parts that have been removed count too, since each leaves a tombstone.
 const MAX_PIECES: usize = 10_000;
-const MAX_KEYS: usize = 100;
 /// Each may bring 2 MiB of parts.
 pub(super) const ROWS_AT_ONCE: usize = 16;
 /// What a read counts as against a page's bytes, however little it finds.
@@ -129,10 +128,10 @@ impl<'a> Joiner<'a> {
 
 fn keys_of(row: &JoinedRow, lookup: &LookupDef, own: &ServedView<'_>) -> Result<Vec<String>> {
     let keys = (lookup.keys)(&row.json).map_err(decode_failure(own, own.view.version))?;
-    if keys.len() > MAX_KEYS {
+    if keys.len() > MAX_LOOKUP_KEYS {
         let row = quoted(&row.key);
         let view = lookup.view;
-        return Err(Failure::fault(format!("the row {row} is over the limit of {MAX_KEYS} lookups in {view}")));
+        return Err(Failure::fault(format!("the row {row} is over the limit of {MAX_LOOKUP_KEYS} lookups in {view}")));
     }
     Ok(keys)
 }

@@ -12,11 +12,9 @@ use super::{
 use crate::{aws::ItemKey, encoding::sortable, progress::GenerationId};
 use foldbook_core::{
     Tenant, Version,
-    erased::{EncodedRow, ListingDef, ListingPlace, ViewDef, quoted},
+    erased::{EncodedRow, ListingDef, ListingPlace, ViewDef, limits::MAX_ROW_BYTES, quoted},
 };
 use serde::{Deserialize, Serialize};
-
-const MAX_ROW_BYTES: usize = 350 * 1024;
 
 /// A row, a copy or a piece of one, a line or a tombstone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

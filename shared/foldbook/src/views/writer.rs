@@ -19,8 +19,6 @@ use foldbook_core::{
 use futures::{FutureExt, future::try_join_all};
 use std::{mem::take, sync::Arc};
 
-/// A transaction holds 100 items, and one is the position.
-const MAX_SHARED_ITEMS: usize = 99;
 /// For a stream's positions, which its other consumers write too. Few, since the pass then starts over.
 const RACE_FOR_THE_POSITIONS: Limit = Limit::of(8);
 
@@ -70,7 +68,7 @@ impl ViewWriter {
         let mut gathered = *at;
         for CommitRows { commit, rows, digest } in commits {
             let would_overflow =
-                target.writes_shared_rows() && changes.rows.len() + rows.len() > most_shared_rows(view);
+                target.writes_shared_rows() && changes.rows.len() + rows.len() > view.most_shared_rows();
             if would_overflow && gathered != *at {
                 self.write_changes(target, take(&mut changes), *at, gathered).await?;
                 *at = gathered;
@@ -163,7 +161,7 @@ impl ViewWriter {
         to: Position,
     ) -> Result<(), Stop> {
         let WriteTarget { view, generation, stream } = target;
-        let most = most_shared_rows(view);
+        let most = view.most_shared_rows();
         if changes.rows.len() > most {
             return Err(Failure::fault(format!("one commit may change at most {most} shared rows")).into());
         }
@@ -215,9 +213,4 @@ impl ViewWriter {
         let copies = copies.iter().map(|copy| self.table.plan_put(copy, PutIf::StoredIsOlder));
         copies.chain([self.table.plan_put(&row, PutIf::StoredIsAt(seen))]).collect()
     }
-}
-
-/// A row's copies go in its transaction.
-fn most_shared_rows(view: &ViewDef) -> usize {
-    MAX_SHARED_ITEMS / view.listings.len().max(1)
 }

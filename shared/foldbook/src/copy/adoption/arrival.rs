@@ -4,12 +4,16 @@ use super::report::Flaw;
 use crate::{
     commands::ONCE,
     failure::{Failure, Result},
-    log::{Commit, CommitId, MAX_BYTES, MAX_EVENTS},
+    log::{Commit, CommitId},
     vault::withheld,
 };
 use foldbook_core::{
     StreamId, Tenant, Timestamp, Version,
-    erased::{AggregateDef, Domain, RawEvent, Restated, StoredEvent, quoted},
+    erased::{
+        AggregateDef, Domain, RawEvent, Restated, StoredEvent,
+        limits::{MAX_COMMIT_BYTES, MAX_COMMIT_EVENTS},
+        quoted,
+    },
 };
 use futures::{TryStreamExt, stream::LocalBoxStream};
 use sha2::{Digest, Sha256};
@@ -71,16 +75,16 @@ impl Arrival {
         let place = place.into();
         let after = Version::ZERO;
         let arrival = Self { place, stream, after, time, actor, events, keys, states_once_keys, correlation: None };
-        match arrival.size() <= MAX_BYTES {
+        match arrival.size() <= MAX_COMMIT_BYTES {
             true => Ok(arrival),
-            false => Err(format!("the event is over the limit of {} KiB", MAX_BYTES / 1024)),
+            false => Err(format!("the event is over the limit of {} KiB", MAX_COMMIT_BYTES / 1024)),
         }
     }
 
     fn can_take(&self, next: &Self) -> bool {
         (&self.stream, self.time, &self.actor) == (&next.stream, next.time, &next.actor)
-            && self.events.len() < MAX_EVENTS
-            && self.size() + next.size() <= MAX_BYTES
+            && self.events.len() < MAX_COMMIT_EVENTS
+            && self.size() + next.size() <= MAX_COMMIT_BYTES
     }
 
     /// At least that of its commit.

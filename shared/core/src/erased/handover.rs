@@ -1,17 +1,16 @@
 //! Who holds a unique value after a request. This one rule serves both kinds of value, which differ in how their
 //! records are keyed and stored.
 //!
-//! | Kind | Record's key | Once it is released | Planned in |
+//! | Kind | Record's key | Once it is released | The store plans it in |
 //! |---|---|---|---|
 //! | `Unique` | A hash of name, scope and value | The record stays, with no holder | `commands/unique_values.rs` |
-//! | `Claim::take` | An HMAC of name and value | The record is deleted, as it is personal data | `claiming.rs` |
+//! | `Claim::take` | An HMAC of name and value | The record is deleted, as it is personal data | `vault/claiming.rs` |
 
-use crate::failure::Result;
-use foldbook_core::{Refusal, StreamId};
+use crate::{Refusal, StreamId};
 
 /// What one event does with one value.
 #[derive(Clone, Copy)]
-pub(crate) struct TakeOrRelease<'a> {
+pub struct TakeOrRelease<'a> {
     pub stream: &'a StreamId,
     /// For a take, the answer if another stream holds the value. None releases it.
     pub take_or: Option<&'a Refusal>,
@@ -19,10 +18,10 @@ pub(crate) struct TakeOrRelease<'a> {
 
 impl<'a> TakeOrRelease<'a> {
     /// The value's holder after this change alone.
-    pub(super) fn apply(self, holder: Option<&'a StreamId>) -> Result<Option<&'a StreamId>> {
+    pub fn apply(self, holder: Option<&'a StreamId>) -> Result<Option<&'a StreamId>, Refusal> {
         let other_holder = holder.filter(|holder| *holder != self.stream);
         match self.take_or {
-            Some(refusal) if other_holder.is_some() => Err(refusal.clone().into()),
+            Some(refusal) if other_holder.is_some() => Err(refusal.clone()),
             Some(_) => Ok(Some(self.stream)),
             None => Ok(other_holder),
         }
@@ -33,10 +32,10 @@ impl<'a> TakeOrRelease<'a> {
 ///
 /// A value may pass between the request's own streams in either order, as in a swap. So if its holder's last change
 /// is a release, that release counts first.
-pub(crate) fn holder_after<'a>(
+pub fn holder_after<'a>(
     before: Option<&'a StreamId>,
     changes: &[TakeOrRelease<'a>],
-) -> Result<Option<&'a StreamId>> {
+) -> Result<Option<&'a StreamId>, Refusal> {
     let last_by_holder = changes.iter().rfind(|change| Some(change.stream) == before);
     let is_released = last_by_holder.is_some_and(|change| change.take_or.is_none());
     let first_holder = if is_released { None } else { before };
@@ -46,7 +45,6 @@ pub(crate) fn holder_after<'a>(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use proptest::prelude::*;
 
     /// The holder after changes such as `+a -b`, where `a` takes and `b` releases; or the stream that is refused.
     fn outcome(before: Option<&str>, changes: &str) -> String {
@@ -57,7 +55,7 @@ mod tests {
             parsed.iter().map(|(stream, refusal)| TakeOrRelease { stream, take_or: refusal.as_ref() }).collect();
         match holder_after(before.map(stream).as_ref(), &changes) {
             Ok(holder) => holder.map_or("free", StreamId::id).into(),
-            Err(failure) => format!("{} is refused", failure.refusal().unwrap().detail),
+            Err(refusal) => format!("{} is refused", refusal.detail),
         }
     }
 
@@ -83,22 +81,29 @@ mod tests {
         }
     }
 
-    proptest! {
-        #![proptest_config(crate::seeded())]
+    /// Every list of up to five changes by three streams.
+    fn all_changes() -> Vec<String> {
+        let longer = |lists: &Vec<String>| {
+            let with_each =
+                |list: &String| ["+a", "-a", "+b", "-b", "+c", "-c"].map(|change| format!("{list} {change}"));
+            Some(lists.iter().flat_map(with_each).collect())
+        };
+        std::iter::successors(Some(vec![String::new()]), longer).take(6).flatten().collect()
+    }
 
-        #[test]
-        fn every_stream_that_believes_it_holds_the_value_does(
-            before in proptest::option::of("[abc]"),
-            changes in "([+-][abc] ){0,6}",
-        ) {
-            let believes = |id: &&str| match changes.split_whitespace().rfind(|word| word.ends_with(id)) {
-                Some(last) => last.starts_with('+'),
-                None => before.as_deref() == Some(id),
-            };
-            let believers: Vec<_> = ["a", "b", "c"].into_iter().filter(believes).collect();
-            let outcome = outcome(before.as_deref(), &changes);
-            if !outcome.ends_with("refused") {
-                prop_assert_eq!(believers, Vec::from_iter((outcome != "free").then_some(outcome.as_str())));
+    #[test]
+    fn every_stream_that_believes_it_holds_the_value_does() {
+        for changes in all_changes() {
+            for before in [None, Some("a")] {
+                let believes = |id: &&str| match changes.split_whitespace().rfind(|word| word.ends_with(id)) {
+                    Some(last) => last.starts_with('+'),
+                    None => before == Some(id),
+                };
+                let believers: Vec<_> = ["a", "b", "c"].into_iter().filter(believes).collect();
+                let outcome = outcome(before, &changes);
+                if !outcome.ends_with("refused") {
+                    assert_eq!(believers, Vec::from_iter((outcome != "free").then_some(outcome.as_str())), "{changes}");
+                }
             }
         }
     }
