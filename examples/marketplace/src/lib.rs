@@ -5,7 +5,7 @@ pub mod payouts;
 pub mod rent;
 pub mod seller;
 
-use foldbook_core::{App, Schedule};
+use foldbook_core::App;
 use seller::{Seller, SellerStep};
 
 /// The domain. Only a local run and the app itself may send it commands, since it has no rules of access.
@@ -17,13 +17,12 @@ pub fn app(bank: impl payouts::Bank) -> App {
         .saga::<payouts::Payouts>()
         .effect(payouts::Transfer(bank))
         .projection::<rent::Shop>()
-        .schedule_for_each::<rent::Shop, Seller>(
-            "rent",
-            Schedule::new("30 2 * * *", "Europe/Berlin"),
-            "open",
-            |seller, _| (seller.into(), SellerStep::ChargeRent),
-        )
+        .schedule_for_each::<rent::Shop, Seller>("rent", rent::nights(), "open", |seller, _| {
+            (seller.into(), SellerStep::ChargeRent)
+        })
 }
 
+#[cfg(test)]
+mod explored;
 #[cfg(test)]
 mod tests;

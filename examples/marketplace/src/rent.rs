@@ -3,6 +3,10 @@
 use crate::seller::{Seller, SellerEvent};
 use foldbook_core::prelude::*;
 
+pub fn nights() -> Schedule {
+    Schedule::new("30 2 * * *", "Europe/Berlin")
+}
+
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct Shop {
     pub is_open: bool,
@@ -14,7 +18,7 @@ impl Projection for Shop {
 
     fn project(event: &Recorded<SellerEvent>, seller: &Seller, rows: &mut Rows<Self>) {
         if let SellerEvent::Opened | SellerEvent::Closed = event.data {
-            rows.put("", Shop { is_open: !seller.is_closed });
+            rows.put("", Shop { is_open: seller.closed.is_none() });
         }
     }
 

@@ -55,9 +55,15 @@ pub enum SellerEvent {
 #[derive(Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Seller {
     pub opened: Option<Timestamp>,
-    pub is_closed: bool,
+    pub closed: Option<Timestamp>,
     pub asked_by: BTreeSet<String>,
     pub balance: i64,
+}
+
+impl Seller {
+    pub fn is_open_at(&self, time: Timestamp) -> bool {
+        self.opened.is_some_and(|opened| opened <= time) && self.closed.is_none_or(|closed| time < closed)
+    }
 }
 
 impl Aggregate for Seller {
@@ -70,7 +76,7 @@ impl Aggregate for Seller {
     fn decide(&self, command: SellerCommand, _: &Context<Self>) -> Decision<SellerEvent> {
         match (command, self.opened) {
             (SellerCommand::Open, None) => Ok(vec![SellerEvent::Opened]),
-            (SellerCommand::Close, Some(_)) if !self.is_closed => Ok(vec![SellerEvent::Closed]),
+            (SellerCommand::Close, Some(_)) if self.closed.is_none() => Ok(vec![SellerEvent::Closed]),
             _ => Err(Refusal::new("no-change", "a shop opens once, and closes once")),
         }
     }
@@ -80,12 +86,16 @@ impl Aggregate for Seller {
             (SellerStep::Ask { .. }, _) if self.opened.is_none() => {
                 return Err(Refusal::new("no-shop", "the shop has not opened").not_yet(OPENING_TAKES));
             }
-            (SellerStep::Ask { .. }, _) if self.is_closed => return Err(Refusal::new("closed", "the shop has closed")),
+            (SellerStep::Ask { .. }, _) if self.closed.is_some() => {
+                return Err(Refusal::new("closed", "the shop has closed"));
+            }
             (SellerStep::Ask { order }, _) => SellerEvent::Asked { order },
-            (SellerStep::Settle { order, is_sold }, _) if self.asked_by.contains(&order) => {
+            // A seller can accept an order that has not reached its shop, and is then paid all the same.
+            (SellerStep::Settle { order, is_sold }, _) if is_sold || self.asked_by.contains(&order) => {
                 SellerEvent::Settled { order, earned: if is_sold { EARNINGS } else { 0 } }
             }
-            (SellerStep::ChargeRent, Some(night)) if self.opened.is_some_and(|opened| opened <= night.time) => {
+            // The job's listing can lag, and the job itself can be late.
+            (SellerStep::ChargeRent, Some(night)) if self.is_open_at(night.time) => {
                 SellerEvent::RentCharged { night: night.date.clone(), amount: RENT }
             }
             (SellerStep::PayOut, Some(payday)) if self.balance > 0 => {
@@ -101,7 +111,7 @@ impl Aggregate for Seller {
     fn evolve(&mut self, event: &Recorded<SellerEvent>) {
         match &event.data {
             SellerEvent::Opened => self.opened = Some(event.time),
-            SellerEvent::Closed => self.is_closed = true,
+            SellerEvent::Closed => self.closed = Some(event.time),
             SellerEvent::Asked { order } => drop(self.asked_by.insert(order.clone())),
             SellerEvent::Settled { order, earned } => {
                 self.asked_by.remove(order);

@@ -12,7 +12,7 @@ use foldbook_core::prelude::*;
 #[derive(Deserialize, JsonSchema)]
 pub struct TransferArrived {
     transfer_id: String,
-    order: String,
+    pub order: String,
     amount: u64,
 }
 
@@ -24,6 +24,7 @@ impl Inbox for TransferArrived {
     }
 
     fn handle(self, _: &Message, steps: &mut Steps) -> Result<(), Refusal> {
+        StreamId::of::<Order>(&self.order).map_err(|cause| Refusal::new("no-such-order", cause.to_string()))?;
         let payment = OrderStep::RecordPayment { reference: self.transfer_id, amount: self.amount };
         steps.send_internal::<Order>("pay", &self.order, payment);
         Ok(())

@@ -51,4 +51,6 @@ pub fn app() -> App {
 }
 
 #[cfg(test)]
+mod explored;
+#[cfg(test)]
 mod tests;

@@ -1,5 +1,6 @@
 //! An order: seats are held, paid for, and turned into tickets.
 
+use crate::show::Show;
 use foldbook_core::prelude::*;
 use std::time::Duration;
 
@@ -109,6 +110,9 @@ impl Aggregate for Order {
         match (command, self.status) {
             (OrderCommand::Place { terms, .. }, _) if !(1..=10).contains(&terms.seats) => {
                 Err(Refusal::new("bad-seats", "an order is for 1 to 10 seats"))
+            }
+            (OrderCommand::Place { terms, .. }, _) if StreamId::of::<Show>(&terms.show).is_err() => {
+                Err(Refusal::new("bad-show", "an order names its show by id"))
             }
             (OrderCommand::Place { terms, email }, Status::New) => {
                 let contact = context.caller.own_stream("customer").unwrap_or(context.stream.clone());

@@ -1,7 +1,13 @@
 //! Values that only one stream may hold.
 
-use crate::Refusal;
+use crate::{
+    Refusal,
+    stream::{is_name, quoted},
+};
 use std::{collections::BTreeSet, fmt};
+
+/// Of a [`Unique`] value, and of its scope.
+const MAX_UNIQUE_BYTES: usize = 1000;
 
 /// What an event does to a value that only one stream may hold. [`Claim::take`] is for a person's
 /// value, such as an email address, of which only a keyed hash is stored. [`Unique`] is for any other.
@@ -112,11 +118,26 @@ impl Unique {
     pub fn release(self) -> Claim {
         Claim(Claimed::Unique(UniqueChange { value: self, take_or: None }))
     }
+
+    #[doc(hidden)]
+    pub fn check_name(&self) -> Result<(), String> {
+        if !is_name(&self.name, '-') {
+            return Err(format!("a unique value's name is 1 to 40 of a-z 0-9 -, not {}", quoted(&self.name)));
+        }
+        Ok(())
+    }
+
+    #[doc(hidden)]
+    pub fn check_size(&self) -> Result<(), String> {
+        if self.value.len().max(self.within.len()) > MAX_UNIQUE_BYTES {
+            return Err(format!("a {}, or its scope, is over the limit of {MAX_UNIQUE_BYTES} bytes", self.name));
+        }
+        Ok(())
+    }
 }
 
 impl fmt::Display for Unique {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        use crate::stream::quoted;
         write!(f, "the {} {}", self.name.escape_debug(), quoted(&self.value))?;
         if self.within.is_empty() { Ok(()) } else { write!(f, " within {}", quoted(&self.within)) }
     }

@@ -41,6 +41,15 @@ impl StreamId {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+
+    /// Clients resolve `.` and `..` in a path before they send it, so no URL would reach such a stream.
+    #[doc(hidden)]
+    pub fn check_new(&self) -> Result<(), String> {
+        if [".", ".."].contains(&self.id()) {
+            return Err(format!("a new stream may not have the id {:?}, which no URL reaches", self.id()));
+        }
+        Ok(())
+    }
 }
 
 fn check(aggregate: &str, id: &str) -> Result<(), Invalid> {

@@ -10,6 +10,8 @@ pub mod account;
 mod account_summary;
 mod adopted;
 mod email;
+#[cfg(test)]
+mod explored;
 #[doc(hidden)]
 pub mod fields;
 mod money_moved;

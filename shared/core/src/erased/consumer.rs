@@ -7,6 +7,7 @@ use crate::{
     Aggregate, Call, Effect, EffectError, Erasure, Inbox, Message, Publisher, Recorded, Refusal, Saga, Settings, Steps,
     Timestamp, TryAgain,
 };
+use serde_json::Value;
 use std::{any::Any, pin::Pin, sync::Arc, time::Duration};
 
 const UNOPENABLE: &str =
@@ -116,7 +117,7 @@ pub struct EffectInput {
 }
 
 impl EffectInput {
-    fn into_call<A: Aggregate>(self, settings: Settings) -> Result<Call<A>, String> {
+    pub(crate) fn into_call<A: Aggregate>(self, settings: Settings) -> Result<Call<A>, String> {
         let Self { event, state, unstorable_state, key, generation, attempt, time, traceparent, tracestate } = self;
         // Serde's message could quote a personal value, and this one is stored.
         let unread = |_| "the event or state does not read once it is opened".to_owned();
@@ -227,6 +228,10 @@ type Handle = fn(&Message, &str) -> Result<Result<StepPlan, Refusal>, String>;
 
 pub struct InboxDef {
     pub kind: &'static str,
+    /// Of its data.
+    pub schema: fn() -> Value,
+    /// Fails if some data does not read as its type.
+    pub check: fn(&str) -> Result<(), String>,
     /// Whether its data has a personal field.
     pub personal: fn() -> bool,
     /// Its data with null for whatever may be personal.
@@ -242,6 +247,8 @@ impl InboxDef {
     pub(crate) fn of<I: Inbox>() -> Self {
         Self {
             kind: I::TYPE,
+            schema: || schemars::schema_for!(I).to_value(),
+            check: |json| message_data::<I>(json).map(drop),
             personal: || schemars::schema_for!(I).to_value().to_string().contains("\"x-personal\""),
             without_personal: |json| crate::request::without_personal(json, schemars::schema_for!(I).as_value()).ok(),
             identify: |json| guarded(|| Ok(message_data::<I>(json).ok().and_then(|data| data.identify()))),

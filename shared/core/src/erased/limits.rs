@@ -5,8 +5,6 @@ pub const MAX_COMMIT_BYTES: usize = 350 * 1024;
 pub const MAX_COMMIT_EVENTS: usize = 1000;
 /// DynamoDB's limit on a transaction. Each stream and each unique value takes one.
 pub const MAX_TRANSACTION_ITEMS: usize = 100;
-/// Of a unique value, and of its scope.
-pub const MAX_UNIQUE_BYTES: usize = 1000;
 pub const MAX_ROW_BYTES: usize = 350 * 1024;
 /// The keys that one row looks up in one view.
 pub const MAX_LOOKUP_KEYS: usize = 100;

@@ -35,8 +35,8 @@ pub use consumer::{
 };
 pub use decision::{DecisionDef, KnownStreams, Plan, Planner};
 pub use handover::{TakeOrRelease, holder_after};
-pub(crate) use panics::quietly;
 pub use panics::{guarded, panic_text};
+pub(crate) use panics::{panic_message, quietly, take_panic_place};
 pub use past::{RawEvent, Transformation};
 pub use restating::Restated;
 pub use rules::{Guarded, Rules};

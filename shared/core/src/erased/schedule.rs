@@ -21,7 +21,7 @@ type OrderForRow = Box<dyn Fn(&str, &str) -> Result<Order, String> + Send + Sync
 
 pub struct EachRow {
     pub view: &'static str,
-    version: u32,
+    pub(crate) version: u32,
     pub listing: &'static str,
     pub order_for: OrderForRow,
 }

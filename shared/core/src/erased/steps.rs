@@ -1,7 +1,9 @@
 //! Steps as the store runs them.
 
-use crate::{Refusal, Schedule, StreamId, Timestamp};
+use super::command::StoredDecision;
+use crate::{Refusal, Schedule, StreamId, Timestamp, codec::split_variant};
 use serde::{Deserialize, Serialize};
+use std::fmt;
 
 /// A command for a stream, as JSON.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -9,6 +11,21 @@ pub struct Order {
     pub stream: StreamId,
     pub internal: bool,
     pub command: String,
+}
+
+impl Order {
+    /// The name of its variant or decision, and the JSON of that one's fields.
+    pub(crate) fn name_and_fields(&self) -> Result<(String, String), String> {
+        match serde_json::from_str::<StoredDecision>(&self.command) {
+            Ok(StoredDecision::Named(name, body)) => Ok((name, body.get().into())),
+            Err(_) => split_variant(&self.command),
+        }
+    }
+
+    /// The same for a story. An internal command need not be an enum.
+    pub(crate) fn told(&self) -> (String, String) {
+        self.name_and_fields().unwrap_or_else(|_| ("Internal".into(), self.command.clone()))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,6 +58,21 @@ impl NamedStep {
     }
 }
 
+/// It shows all that can differ between two steps.
+impl fmt::Display for NamedStep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = &self.name;
+        let (time, order) = match &self.action {
+            Action::Send(order) => (String::new(), order),
+            Action::SetTimer(TimerTime::At(due), order) => (format!("at {due}, "), order),
+            Action::SetTimer(TimerTime::Every(schedule), order) => (format!("at each {schedule}, "), order),
+            Action::CancelTimer => return write!(f, "{name}: cancel the timer"),
+        };
+        let internal = if order.internal { " (internal)" } else { "" };
+        write!(f, "{name}: {time}send {} to {}{internal}", order.command, order.stream)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Branch {
     pub name: String,
@@ -48,7 +80,7 @@ pub struct Branch {
 }
 
 /// Steps that run in order. If none is refused, the branches follow.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct StepPlan {
     pub steps: Vec<NamedStep>,
     pub branches: Vec<Branch>,

@@ -1,10 +1,7 @@
 //! Reading the command of a timer that an earlier build has set.
 
 use super::{AggregateDef, Order, command::StoredDecision, guarded, text};
-use crate::{
-    codec::{edited, split_variant},
-    reading::lost_places,
-};
+use crate::{codec::edited, reading::lost_places};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
 
@@ -31,7 +28,7 @@ impl AggregateDef {
         let mut order = stored.clone();
         let mut unused = Vec::from_iter(&self.former_timers);
         while let Err(cause) = self.require_whole(&order) {
-            let (name, fields) = name_and_fields(&order).unwrap_or_default();
+            let (name, fields) = order.name_and_fields().unwrap_or_default();
             let unread = |cause| UnreadTimer { command: name.clone(), cause };
             let former = unused.iter().position(|former| former.from == name).ok_or_else(|| unread(cause))?;
             let former = unused.remove(former);
@@ -46,7 +43,7 @@ impl AggregateDef {
         let lost = if order.internal {
             lost_places(&order.command, &self.reread_internal)?
         } else {
-            let (name, fields) = name_and_fields(order)?;
+            let (name, fields) = order.name_and_fields()?;
             let decision = self.decision(&name).ok_or_else(|| format!("the decision {name} is not registered"))?;
             lost_places(&fields, &decision.reread)?
         };
@@ -61,13 +58,6 @@ impl AggregateDef {
         // A variant with no braces is written as its name alone.
         let whole = format!("{{{}:{data}}}", Value::from(name));
         Ok(if self.decode(true, &whole).is_ok() { whole } else { Value::from(name).to_string() })
-    }
-}
-
-fn name_and_fields(order: &Order) -> Result<(String, String), String> {
-    match serde_json::from_str::<StoredDecision>(&order.command) {
-        Ok(StoredDecision::Named(name, body)) => Ok((name, body.get().into())),
-        Err(_) => split_variant(&order.command),
     }
 }
 

@@ -1,5 +1,7 @@
 //! Given, when, then: tests of a domain with no database.
 //!
+//! [`explore`] tries a whole app in many orders, and finds its races.
+//!
 //! Events pass through their stored form, as they do in the store, so a serde mistake fails here.
 //!
 //! ```
@@ -19,6 +21,7 @@
 //! given::<Door>([Event::Opened]).when(Command::Open).then_refused("already-open");
 //! ```
 
+mod explore;
 mod failing;
 mod planned;
 mod recorded;
@@ -26,6 +29,9 @@ mod rules;
 mod scenario;
 mod together;
 
+#[doc(hidden)]
+pub use explore::trace;
+pub use explore::{Exploration, Explored, World, explore};
 pub use planned::{Planned, received, received_as};
 pub use recorded::assert_events_still_read;
 pub use rules::{Allowed, allowed};

@@ -3,7 +3,7 @@
 use super::failing::{or_fail, parsed};
 use crate::{
     Aggregate, Inbox, JointDecision, Message, Refusal, Schedule, Steps,
-    erased::{Action, Branch, NamedStep, StepPlan, TimerTime, consumer::message_data},
+    erased::{Branch, NamedStep, StepPlan, consumer::message_data},
 };
 
 /// Gives an inbox handler a message's data, read as the inbox reads it.
@@ -115,14 +115,14 @@ impl Planned {
     fn next_is(self, add: impl FnOnce(&mut Steps)) -> Self {
         let mut expected = Steps::of_branch(self.branch.as_deref());
         add(&mut expected);
-        self.compare(or_fail(expected.finish()).steps.first().map(shown));
+        self.compare(or_fail(expected.finish()).steps.first().map(NamedStep::to_string));
         Self { checked: self.checked + 1, ..self }
     }
 
     #[track_caller]
     fn compare(&self, expected: Option<String>) {
         let branches = self.plan.branches.iter().map(|Branch { name, .. }| branch_shown(name));
-        let steps = Vec::from_iter(self.plan.steps.iter().map(shown).chain(branches));
+        let steps = Vec::from_iter(self.plan.steps.iter().map(NamedStep::to_string).chain(branches));
         let all: String = (1..).zip(&steps).map(|(number, step)| format!("\n    {number}. {step}")).collect();
         assert!(
             steps.get(self.checked) == expected.as_ref(),
@@ -136,16 +136,4 @@ impl Planned {
 
 fn branch_shown(name: &str) -> String {
     format!("the branch {name}")
-}
-
-/// It shows all that can differ between two steps.
-fn shown(NamedStep { name, action }: &NamedStep) -> String {
-    let (time, order) = match action {
-        Action::Send(order) => (String::new(), order),
-        Action::SetTimer(TimerTime::At(due), order) => (format!("at {due}, "), order),
-        Action::SetTimer(TimerTime::Every(schedule), order) => (format!("at each {schedule}, "), order),
-        Action::CancelTimer => return format!("{name}: cancel the timer"),
-    };
-    let internal = if order.internal { " (internal)" } else { "" };
-    format!("{name}: {time}send {} to {}{internal}", order.command, order.stream)
 }

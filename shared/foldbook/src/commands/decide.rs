@@ -272,12 +272,8 @@ fn outcome_of_a_decision(home: &StreamId, drafts: &Drafts<'_>) -> Result<Command
         .ok_or_else(no_home_event)
 }
 
-/// Clients resolve `.` and `..` in a path before they send it, so no URL would reach such a stream.
 fn check_new_id(stream: &StreamId, request: &Request) -> Result<()> {
-    if ![".", ".."].contains(&stream.id()) {
-        return Ok(());
-    }
-    let cause = format!("a new stream may not have the id {:?}, which no URL reaches", stream.id());
+    let Err(cause) = stream.check_new() else { return Ok(()) };
     // A saga can answer a refusal, where an error would park it permanently.
     Err(if request.is_step { Refusal::new("invalid-id", cause).into() } else { Failure::invalid(cause) })
 }

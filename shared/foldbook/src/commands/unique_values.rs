@@ -7,11 +7,7 @@ use crate::{
 };
 use foldbook_core::{
     StreamId, Unique,
-    erased::{
-        TakeOrRelease, UniqueChange, holder_after, is_name,
-        limits::{MAX_TRANSACTION_ITEMS, MAX_UNIQUE_BYTES},
-        quoted,
-    },
+    erased::{TakeOrRelease, UniqueChange, holder_after, limits::MAX_TRANSACTION_ITEMS},
 };
 use futures::future::{BoxFuture, try_join_all};
 use serde::{Deserialize, Serialize};
@@ -137,15 +133,9 @@ impl UniqueValues {
     }
 }
 
-fn key_of(Unique { name, within, value, .. }: &Unique) -> Result<Key<UniqueRecord>> {
-    if !is_name(name, '-') {
-        return Err(Failure::invalid(format!("a unique value's name is 1 to 40 of a-z 0-9 -, not {}", quoted(name))));
-    }
-    if value.len().max(within.len()) > MAX_UNIQUE_BYTES {
-        return Err(Failure::too_large(format!(
-            "a {name}, or its scope, is over the limit of {MAX_UNIQUE_BYTES} bytes"
-        )));
-    }
+fn key_of(unique @ Unique { name, within, value, .. }: &Unique) -> Result<Key<UniqueRecord>> {
+    unique.check_name().map_err(Failure::invalid)?;
+    unique.check_size().map_err(Failure::too_large)?;
     Ok(Key::new(derived_id(&[name, within, value].map(|part| part.as_bytes())), "holder"))
 }
 
