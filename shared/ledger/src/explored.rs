@@ -10,20 +10,21 @@ fn money_is_conserved_and_no_command_passes_an_overdraft_limit() {
             assert!(account.status == AccountStatus::Open || account.balance == 0, "a closed account has money");
         })
         .at_rest(move |world| {
-            let mut paid_in = std::collections::BTreeMap::new();
+            let mut paid = std::collections::BTreeMap::new();
             for foldbook_core::Recorded { stream, version, data, .. } in world.events::<Account>() {
                 match data {
-                    Deposited { .. } | Withdrew { .. } => drop(paid_in.insert((stream, version), data.change())),
-                    DepositReversed { deposit_version, .. } => drop(paid_in.remove(&(stream, deposit_version))),
+                    Deposited { .. } | Withdrew { .. } => drop(paid.insert((stream, version), data.change())),
+                    DepositReversed { deposit_version, .. } => drop(paid.remove(&(stream, deposit_version))),
                     _ => {}
                 }
             }
-            let money: i64 = paid_in.values().sum();
-            assert_eq!(money, world.states::<Account>().values().map(|own| own.balance + own.unsettled).sum::<i64>());
-            assert_eq!(money, world.rows::<AccountSummary>().values().map(|row| row.balance).sum::<i64>());
-            assert_eq!(money, world.published::<MoneyMoved>().iter().map(|moved| moved.amount).sum::<i64>());
+            assert_eq!(paid.values().sum::<i64>(), world.states::<Account>().values().map(|a| a.balance).sum::<i64>());
             let may_overdraw = world.events::<Account>().any(|event| matches!(event.data, DepositReversed { .. }));
-            assert!(may_overdraw || world.states::<Account>().into_values().all(is_within_its_limit));
+            for (id, account @ &Account { balance, .. }) in world.states::<Account>() {
+                let moved = world.published::<MoneyMoved>().into_iter().filter(|moved| moved.account == id);
+                assert_eq!([world.rows::<AccountSummary>()[id].balance, moved.map(|m| m.amount).sum()], [balance; 2]);
+                assert!(may_overdraw || is_within_its_limit(account), "{id} is past its limit");
+            }
         })
         .run();
 }

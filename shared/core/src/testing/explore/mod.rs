@@ -10,7 +10,7 @@
 //! | What a store would hold | `world`, `streams`, `deciding`, `holders`, `sealing`, `readers` |
 //! | What a store would have yet to do | `backlog`, `timers` |
 //! | Making a move | `moves`, `run`, `playing`, `stepping`, `resting` |
-//! | Picking one | `picker`, `inputs`, `shape`, `values`, `random` |
+//! | Picking one | `picker`, `outside`, `inputs`, `shape`, `values`, `random` |
 //! | What comes of it | `fault`, `shrink`, `story`, `coverage`, `diagram`, `trace` |
 
 mod backlog;
@@ -22,6 +22,7 @@ mod fault;
 mod holders;
 mod inputs;
 mod moves;
+mod outside;
 mod picker;
 mod playing;
 mod random;

@@ -80,7 +80,7 @@ impl<'a> Search<'a> {
     pub fn seed(&mut self, seed: u64) -> Result<Run<'a>, String> {
         let mut run = Run::start(self.setup).map_err(|fault| fault.detail)?;
         let mut picker = Picker::new(&run, &self.inputs, seed);
-        let so_far = (0..self.moves).try_for_each(|_| picker.go_on(&mut run, &mut self.coverage));
+        let so_far = picker.make_moves(&mut run, self.moves, &mut self.coverage);
         finish(run, so_far).map_err(|failed| {
             report(
                 &shrink(self.setup, *failed),

@@ -29,6 +29,16 @@ pub(super) enum Target {
     },
 }
 
+impl Target {
+    /// None for a message, which may go to any.
+    pub fn aggregate(&self) -> Option<&'static str> {
+        match self {
+            Self::Command { aggregate, .. } | Self::Internal { aggregate, .. } => Some(aggregate),
+            Self::Message { .. } => None,
+        }
+    }
+}
+
 pub(super) struct Example {
     pub target: Target,
     /// An internal command's whole JSON, and the fields of any other.

@@ -221,7 +221,7 @@ impl Maker<'_> {
 /// Numbers.
 impl Maker<'_> {
     fn number(&mut self, field: &str, Bounds { least, most }: Bounds) -> f64 {
-        let small = (1 + self.random.below(self.style.small)) as f64;
+        let small = if self.random.percent(4) { 0.0 } else { (1 + self.random.below(self.style.small)) as f64 };
         let sources = [
             (15, self.examples.of_field(field)),
             (30, &self.state.numbers),
@@ -231,7 +231,7 @@ impl Maker<'_> {
         let known = sources.into_iter().find_map(|(chance, values)| self.random.maybe(chance, values)?.as_f64());
         let mut number = known.map(f64::abs).filter(|known| *known != 0.0).unwrap_or(small);
         if self.is_odd() {
-            let large = small * 10_f64.powi(self.random.one_of([1, 2, 3, 4, 6]));
+            let large = small.max(1.0) * 10_f64.powi(self.random.one_of([1, 2, 3, 4, 6]));
             number = self.random.one_of([0.0, -small, large, large, least.unwrap_or(large), most.unwrap_or(large)]);
         } else if least.is_some_and(|least| least < 0.0) && self.random.percent(50) {
             number = -number;
