@@ -12,6 +12,7 @@ mod decisions;
 mod doctor;
 mod emulator;
 mod erasing;
+mod exploring;
 mod feed;
 mod fuzzed;
 mod gateway;

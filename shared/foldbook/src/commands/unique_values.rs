@@ -202,8 +202,8 @@ mod tests {
         assert_eq!((key.owner(), key.sort_key()), ("a7fe38cf6ab24b5e49043cd3cbaf92d5", "holder"));
 
         let error = |unique| key_of(&unique).err().map(Error::from);
-        let longest = "x".repeat(MAX_UNIQUE_BYTES);
-        let too_long = "x".repeat(MAX_UNIQUE_BYTES + 1);
+        let longest = "x".repeat(1000);
+        let too_long = "x".repeat(1001);
         assert!(error(Unique::new("sku", &longest).within(&longest)).is_none());
         assert!(matches!(error(Unique::new("sku", &too_long)), Some(Error::TooLarge(_))));
         assert!(matches!(error(Unique::new("sku", "x").within(&too_long)), Some(Error::TooLarge(_))));

@@ -78,10 +78,13 @@ impl Wait {
         self.waited + until.since(self.tried)
     }
 
+    pub fn has_moved(&self, streams: &Streams) -> bool {
+        streams.entries_of(&self.stream).len() > self.seen
+    }
+
     /// When a further try can have another answer.
     fn next_try(&self, streams: &Streams) -> Timestamp {
-        let has_moved = streams.entries_of(&self.stream).len() > self.seen;
-        if has_moved { self.tried } else { self.tried + self.patience.saturating_sub(self.waited) }
+        if self.has_moved(streams) { self.tried } else { self.tried + self.patience.saturating_sub(self.waited) }
     }
 }
 

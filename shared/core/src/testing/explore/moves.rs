@@ -109,7 +109,7 @@ impl fmt::Display for WorkId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { sender, on, timer, branch } = self;
         match (sender, timer, branch) {
-            (Sender::Schedule(_), Some(occurrence), _) => return write!(f, "{sender}, for {occurrence},"),
+            (Sender::Schedule(_), Some(occurrence), _) => return write!(f, "{sender} for {occurrence}"),
             (Sender::Schedule(_), ..) => return sender.fmt(f),
             (_, Some(timer), _) => write!(f, "the timer {timer} of ")?,
             (_, _, Some(branch)) => write!(f, "the branch {branch} of ")?,

@@ -28,8 +28,8 @@ pub struct TracedMove {
     /// The work that has sent a command in this move.
     pub by: Option<WorkId>,
     pub entries: Vec<TracedEntry>,
-    /// The work that waits after it, as it was told "not yet".
-    pub waiting: Vec<WorkId>,
+    /// The work that has been told "not yet" after it, and whether its stream has stood still since.
+    pub waiting: BTreeMap<WorkId, bool>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -57,7 +57,10 @@ impl Trace {
                 kind: entry.stored.kind.clone(),
                 data: run.world.streams.sealed.shown(&entry.stored.data),
             });
-            let waiting = run.backlog.heads().filter(|(_, task)| task.wait.is_some()).map(|(id, _)| id.clone());
+            let waiting = run
+                .backlog
+                .heads()
+                .filter_map(|(id, task)| Some((id.clone(), !task.wait.as_ref()?.has_moved(&run.world.streams))));
             let by = played.sent.as_ref().and_then(|sent| sent.by.clone());
             moves.push(TracedMove {
                 made: played.made.clone(),

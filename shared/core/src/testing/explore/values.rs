@@ -35,6 +35,8 @@ impl Scalars {
         match value {
             Value::Array(items) => return items.iter().for_each(|item| self.add(field, item)),
             Value::Object(fields) => return self.add_fields(fields),
+            // A time would do for an id, and make a story hard to read.
+            Value::String(text) if text.ends_with('Z') && text.parse::<Timestamp>().is_ok() => {}
             Value::String(_) => self.texts.push(value.clone()),
             Value::Number(_) => self.numbers.push(value.clone()),
             Value::Null | Value::Bool(_) => return,
