@@ -3,6 +3,7 @@
 use crate::{
     checkout::{Order, OrderEvent},
     payouts::{Bank, Transfer},
+    rent::nights,
     seller::{EARNINGS, Seller, SellerEvent, SellerStep},
 };
 use foldbook_core::{
@@ -32,7 +33,7 @@ fn exploration() -> Exploration {
         .answer::<Transfer<NoBank>>("given up", note(false))
         .at_rest(each_order_ends_once)
         .at_rest(each_seller_has_what_it_has_earned)
-        .at_rest(no_rent_is_charged_for_a_night_after_closing)
+        .after_each::<Seller>(no_rent_is_charged_for_a_night_after_closing)
 }
 
 fn each_order_ends_once(world: &World) {
@@ -62,17 +63,44 @@ fn each_seller_has_what_it_has_earned(world: &World) {
     }
 }
 
-fn no_rent_is_charged_for_a_night_after_closing(world: &World) {
-    for closing in world.events::<Seller>().filter(|event| matches!(event.data, SellerEvent::Closed)) {
-        let next = crate::rent::nights().next_after(closing.time).unwrap().to_string();
-        for event in world.events::<Seller>().filter(|event| event.stream == closing.stream) {
-            let is_late = matches!(&event.data, SellerEvent::RentCharged { night, .. } if night[..] >= next[..10]);
-            assert!(!is_late, "{} has closed at {}, and pays for a later night", event.stream, closing.time);
-        }
+fn no_rent_is_charged_for_a_night_after_closing(event: &Recorded<SellerEvent>, seller: &Seller) {
+    if let (SellerEvent::RentCharged { night, .. }, Some(closed)) = (&event.data, seller.closed) {
+        let first_free = nights().next_after(closed).unwrap().to_string();
+        assert!(night[..] < first_free[..10], "{} has closed at {closed}, and pays for {night}", event.stream);
     }
 }
 
 #[test]
 fn no_order_of_events_loses_a_sale_or_overcharges_a_seller() {
     exploration().run();
+}
+
+#[test]
+fn a_shop_that_has_just_closed_pays_no_rent() {
+    let story = exploration().replay(
+        r#"
+        {"send":{"by":"jwt:ada","to":"seller-a","command":"Open","body":{}}}
+        {"fall-behind":"seller-a"}
+        {"send":{"by":"jwt:bob","to":"seller-a","command":"Close","body":{}}}
+        {"due":{"schedule":"rent"}}
+        "#,
+    );
+    assert!(story.ends_with("sends ChargeRent to seller-a\n       nothing changes\n"), "{story}");
+}
+
+#[test]
+fn a_seller_who_accepts_and_closes_before_it_is_asked_is_paid() {
+    let story = exploration().replay(
+        r#"
+        {"send":{"by":"jwt:ada","to":"seller-a","command":"Open","body":{}}}
+        {"send":{"by":"jwt:bob","to":"order-a","command":"Place","body":{"sellers":["a"]}}}
+        {"send":{"by":"jwt:ada","to":"order-a","command":"Answer","body":{"seller":"a","accepts":true}}}
+        {"send":{"by":"jwt:ada","to":"seller-a","command":"Close","body":{}}}
+        {"step":{"saga":"checkout","on":"order-a","branch":"a"}}
+        {"step":{"saga":"checkout","on":"order-a","branch":"a"}}
+        {"step":{"saga":"checkout","on":"order-a","branch":"a"}}
+        {"wait":"2030-01-01T00:00:00Z"}
+        "#,
+    );
+    assert!(story.contains(r#"PayoutStarted {"month":"2030-01","amount":5000}"#), "{story}");
 }

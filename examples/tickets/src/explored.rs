@@ -52,3 +52,14 @@ fn nobody_pays_without_a_seat(world: &World) {
 fn no_order_of_events_loses_a_seat_or_a_payment() {
     exploration().run();
 }
+
+#[test]
+fn an_id_that_cannot_be_one_parks_nothing() {
+    let story = exploration().replay(
+        r#"
+        {"send":{"by":"jwt:bob","to":"order-b","command":"Place","body":{"email":"a","terms":{"seats":1,"show":"","total":1,"venue":"a"}}}}
+        {"message":{"type":"bank.transfer-arrived","id":"1","data":{"amount":1,"order":" a","transfer_id":"a"}}}
+        "#,
+    );
+    assert_eq!(story, "");
+}

@@ -1,6 +1,6 @@
 //! Messages from other services.
 
-use crate::{Refusal, Steps, Tenant};
+use crate::{Refusal, Steps, Tenant, erased::limits::MAX_MESSAGE_NAME_BYTES};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -88,5 +88,13 @@ impl Message {
     /// A message with this source and id.
     pub fn new(source: impl Into<String>, id: impl Into<String>) -> Self {
         Self { source: source.into(), id: id.into(), tenant: Tenant::default() }
+    }
+
+    #[doc(hidden)]
+    pub fn check_names(&self) -> Result<(), String> {
+        if [&self.source, &self.id].iter().all(|name| (1..=MAX_MESSAGE_NAME_BYTES).contains(&name.len())) {
+            return Ok(());
+        }
+        Err(format!("a message's source and id must each be 1 to {MAX_MESSAGE_NAME_BYTES} bytes"))
     }
 }

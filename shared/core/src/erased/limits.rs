@@ -10,6 +10,8 @@ pub const MAX_ROW_BYTES: usize = 350 * 1024;
 pub const MAX_LOOKUP_KEYS: usize = 100;
 /// SNS takes 256 KiB in a call, attributes included.
 pub const MAX_MESSAGE_BYTES: usize = 250 * 1024;
+/// Of an incoming message's source, id and type.
+pub const MAX_MESSAGE_NAME_BYTES: usize = 1000;
 /// What is stored of a refusal's detail, or of an error.
 pub const MAX_REASON_CHARS: usize = 500;
 /// How many commands may cause one another in a row. Lambda's loop detection cannot see through DynamoDB.

@@ -12,9 +12,6 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use std::collections::BTreeSet;
 
-/// Of a source, an id or a type.
-pub(super) const MAX_NAME_BYTES: usize = 1000;
-
 /// The type of what `foldbook doctor` sends, here or in a service that this one subscribes to. No inbox keeps it.
 pub(crate) const PROBE_TYPE: &str = "foldbook.probe";
 
@@ -98,7 +95,7 @@ impl Delivery {
                        and no handler's `identify` takes it"
                 .into()),
             [(kind, message)] => {
-                check_names(message)?;
+                message.check_names()?;
                 Ok(InboundEvent::new(message.source.clone(), message.id.clone(), (*kind).into(), Ok(json)).into())
             }
             [(first, _), (second, _), ..] => {
@@ -106,11 +103,6 @@ impl Delivery {
             }
         }
     }
-}
-
-fn check_names(Message { source, id, .. }: &Message) -> Result<(), String> {
-    let is_sound = [source, id].iter().all(|name| (1..=MAX_NAME_BYTES).contains(&name.len()));
-    if is_sound { Ok(()) } else { Err(format!("a message's source and id must each be 1 to {MAX_NAME_BYTES} bytes")) }
 }
 
 /// The body under which a message is kept that did not come through the queue.
@@ -123,6 +115,6 @@ pub(super) fn as_cloud_event(MessageId { source, id }: MessageId<'_>, kind: &str
         r#type: &'a str,
         data: Box<RawValue>,
     }
-    check_names(&Message::new(source, id)).map_err(Failure::invalid)?;
+    Message::new(source, id).check_names().map_err(Failure::invalid)?;
     json_text(&CloudEvent { specversion: "1.0", source, id, r#type: kind, data: raw_json(data)? })
 }

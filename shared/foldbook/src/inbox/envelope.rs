@@ -1,12 +1,12 @@
 //! Finding out what a queue message holds: a CloudEvent, an event of AWS's own, or plain JSON.
 
 use super::{
-    delivery::{Delivery, InboundEvent, MAX_NAME_BYTES},
+    delivery::{Delivery, InboundEvent},
     s3_notification,
 };
 use crate::commands::is_token;
 use base64::{Engine, prelude::BASE64_STANDARD};
-use foldbook_core::erased::{Fields, body_text};
+use foldbook_core::erased::{Fields, body_text, limits::MAX_MESSAGE_NAME_BYTES};
 use serde_json::value::RawValue;
 
 /// As in EventBridge to SNS to SQS, with one to spare.
@@ -70,8 +70,8 @@ impl<'a> Object<'a> {
 
     /// A field that names the message. `whose` is for the error.
     fn name(&self, whose: &str, field: &str) -> Result<String, String> {
-        let text = self.text(field).filter(|text| (1..=MAX_NAME_BYTES).contains(&text.len()));
-        text.ok_or_else(|| format!("the {whose}'s {field} must be one string of 1 to {MAX_NAME_BYTES} bytes"))
+        let text = self.text(field).filter(|text| (1..=MAX_MESSAGE_NAME_BYTES).contains(&text.len()));
+        text.ok_or_else(|| format!("the {whose}'s {field} must be one string of 1 to {MAX_MESSAGE_NAME_BYTES} bytes"))
     }
 
     fn event_bridge_event(&self, data: String) -> Result<InboundEvent, String> {

@@ -5,7 +5,10 @@
 use foldbook_core::testing::trace::TracedEntry;
 use foldbook_tests::{Call, Fault, Stack};
 use serde_json::Value;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, MutexGuard},
+};
 
 /// An entry as the table has it. Its data is none if that has a sealed value, which is compared at the end.
 #[derive(Debug, PartialEq)]
@@ -38,6 +41,8 @@ pub struct Turn {
 #[derive(Clone)]
 pub struct Gate {
     turn: Arc<Mutex<Turn>>,
+    /// Each stream's version.
+    heads: Arc<Mutex<BTreeMap<String, u64>>>,
     events_table: String,
     views_table: String,
 }
@@ -46,6 +51,7 @@ impl Gate {
     pub fn new(stack: &Stack) -> Self {
         Self {
             turn: Arc::default(),
+            heads: Arc::default(),
             events_table: stack.table("events").into(),
             views_table: stack.table("views").into(),
         }
@@ -63,21 +69,20 @@ impl Gate {
             return Some(denied);
         }
         let written = self.entries_in(call);
-        if written.is_empty() {
+        // The table itself refuses a write where a stream has moved on, and the store then decides again.
+        let mut heads = self.heads.lock().unwrap();
+        if written.is_empty()
+            || written.iter().any(|own| heads.get(&own.stream).is_some_and(|head| own.version <= *head))
+        {
             return None;
         }
         if written.len() == turn.entries.len() && written.iter().zip(&turn.entries).all(|(one, other)| one.is(other)) {
             turn.entries.clear();
+            heads.extend(written.into_iter().map(|own| (own.stream, own.version)));
             return None;
         }
         turn.stopped.push(written);
         Some(denied)
-    }
-
-    /// Whether a call would write where the stream has moved on.
-    pub fn is_stale(&self, call: &Call) -> bool {
-        let written = self.entries_in(call);
-        written.first().zip(self.turn().entries.first()).is_some_and(|(own, next)| own.version < next.version.get())
     }
 
     /// What a call would add to the events table.

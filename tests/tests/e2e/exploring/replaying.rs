@@ -68,6 +68,7 @@ impl Waited {
 
 /// Every app here waits an hour. After this much of it, the next try that is late enough is the last.
 const MOST_OF_THE_HOUR: Duration = Duration::from_secs(2810);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(15 * 60);
 /// The marketplace's effect gives up at its 13th call.
 const MOST_TRIES: usize = 14;
 
@@ -175,7 +176,12 @@ impl Replay {
             }
             Move::Step(id) => match self.in_flight.remove(id) {
                 Some(firing) => firing.await,
-                None => self.try_work(id).await,
+                None => {
+                    if traced.waiting.contains_key(id) && !self.waits.contains_key(id) {
+                        self.end_any_backoff(id).await;
+                    }
+                    self.try_work(id).await
+                }
             },
             Move::Due(WorkId { sender: Sender::Schedule(_), .. }) => {
                 self.gate.turn().are_views_behind = !self.behind.is_empty();
@@ -248,8 +254,6 @@ impl Replay {
         let gate = self.gate.clone();
         instance.faults.rule(move |call| match stall.take_if(|_| !gate.entries_in(call).is_empty()) {
             Some(stall) => stall.send(()).ok().map(|()| Fault::dynamodb("ThrottlingException")),
-            // The write that has stalled is stale, and the table itself refuses it.
-            None if gate.is_stale(call) => None,
             None => gate.check(call),
         });
         let mut firing = async move { fire(&instance, &stream, &name).await }.boxed_local();
@@ -271,6 +275,16 @@ impl Replay {
             self.note_try(&id);
         }
         self.stack.clock.set(&until.to_string());
+    }
+
+    /// A saga that the gate has stopped backs off, and until that is over the store does not note a "not yet".
+    async fn end_any_backoff(&self, id: &WorkId) {
+        if id.timer.is_none() && id.branch.is_none() && matches!(id.sender, Sender::Saga(_)) {
+            let now = self.stack.clock.now();
+            self.stack.clock.advance(LONGEST_BACKOFF);
+            self.try_work(id).await;
+            self.stack.clock.set(&now.to_string());
+        }
     }
 
     fn note_try(&mut self, id: &WorkId) {
@@ -361,7 +375,9 @@ impl Replay {
                 let path = Vec::from_iter(
                     key.split('/').map(|segment| String::from_iter(segment.bytes().map(|byte| format!("%{byte:02X}")))),
                 );
-                let served = self.stack.api.get(&format!("/views/{view}/{}", path.join("/"))).await;
+                let mut served = self.stack.api.get(&format!("/views/{view}/{}", path.join("/"))).await;
+                // An exploration keeps no lines.
+                served.json["data"].as_object_mut().map(|fields| fields.remove("lines"));
                 assert_eq!(
                     served.json["data"],
                     row.parse::<Value>().unwrap(),

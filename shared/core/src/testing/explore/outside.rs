@@ -197,6 +197,7 @@ impl<'a> Outside<'a> {
             examples: &self.inputs.scalars,
             events: &self.events,
             state,
+            version: stream.map_or(0, |stream| run.world.streams.entries_of(stream).len()),
             streams: &self.streams,
         };
         maker.like(&input.examples, input.shape.as_ref(), "")

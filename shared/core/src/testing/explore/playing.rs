@@ -177,6 +177,9 @@ fn receive(run: &mut Run<'_>, made: &Move, kind: &str, id: &str, data: &RawValue
     run.begin(made);
     let failed = Fault::in_part("the handler of", inbox.kind);
     let message = (inbox.identify)(data.get()).map_err(&failed)?.unwrap_or_else(|| Message::new(SOURCE, id));
+    if let Err(cause) = message.check_names() {
+        return Ok(Attempt::Unreadable(cause));
+    }
     if run.messages.contains_key(id) || run.message_names.contains(&(message.source.clone(), message.id.clone())) {
         return Ok(Attempt::Impossible);
     }

@@ -90,8 +90,9 @@ pub(super) struct Maker<'a> {
     pub now: Timestamp,
     pub examples: &'a Scalars,
     pub events: &'a Scalars,
-    /// That of the stream which the body is for.
+    /// These two are of the stream that the body is for.
     pub state: &'a Scalars,
+    pub version: usize,
     /// The streams that have events, by aggregate, the oldest first.
     pub streams: &'a BTreeMap<&'static str, Vec<StreamId>>,
 }
@@ -102,6 +103,9 @@ impl Maker<'_> {
         match shape {
             Shape::Nothing => Value::Null,
             Shape::Values(values) => self.random.pick(values).cloned().unwrap_or_default(),
+            Shape::Integer(_) if field.ends_with("version") && self.random.percent(80) => {
+                (1 + self.random.below(self.version)).into()
+            }
             Shape::Integer(bounds) => (self.number(field, *bounds).round() as i64).into(),
             Shape::Number(bounds) => self.fraction(field, *bounds).into(),
             Shape::Text(format, length) => self.formatted(format, field, length).into(),
