@@ -45,3 +45,6 @@ mod world;
 pub use exploration::{Exploration, explore};
 pub use searching::Explored;
 pub use world::World;
+
+#[cfg(test)]
+mod tests;

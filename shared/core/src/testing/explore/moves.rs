@@ -80,6 +80,7 @@ impl fmt::Display for Sender {
 
 /// Names work that keeps its order. Between two of these, Foldbook promises none.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct WorkId {
     #[serde(flatten)]
     pub sender: Sender,

@@ -105,6 +105,9 @@ pub(super) fn replay(setup: &Setup, moves: &str) -> Result<String, String> {
     setup.require_answers()?;
     let moves: Result<Vec<Move>, _> = serde_json::Deserializer::from_str(moves).into_iter().collect();
     let moves = moves.map_err(|error| format!("the moves do not read: {error}"))?;
+    if moves.is_empty() {
+        return Err("there are no moves to replay".into());
+    }
     let mut run = Run::start(setup).map_err(|fault| fault.detail)?;
     let mut so_far = Ok(());
     for (number, next) in (1..).zip(&moves) {
