@@ -54,6 +54,12 @@ fn no_order_of_events_loses_a_seat_or_a_payment() {
 }
 
 #[test]
+fn the_readme_has_its_diagram() {
+    let diagram = exploration().seeds(0..200).run().diagram();
+    assert!(include_str!("../README.md").contains(&diagram), "the README should show\n{diagram}");
+}
+
+#[test]
 fn an_id_that_cannot_be_one_parks_nothing() {
     let story = exploration().replay(
         r#"

@@ -168,10 +168,11 @@ fn the_docs_quote_the_example_as_it_is() {
     let read = |path| std::fs::read_to_string(path).unwrap();
     let squeezed = |text: &str| text.split_whitespace().collect::<String>();
     let folder = |example| std::fs::read_dir(root.join(format!("examples/{example}/src"))).unwrap();
-    let sources = folder("tickets").chain(folder("decisions"));
+    let sources = ["tickets", "decisions", "marketplace"].into_iter().flat_map(folder);
     let source: String = sources.map(|file| squeezed(&read(file.unwrap().path()))).collect();
-    let pages =
-        ["tutorial", "testing-your-app", "decisions"].map(|page| read(root.join(format!("docs/{page}.md")))).concat();
+    let pages = ["tutorial", "testing-your-app", "exploring", "decisions"]
+        .map(|page| read(root.join(format!("docs/{page}.md"))))
+        .concat();
     let quotes: Vec<_> = pages.split("```rust\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
     assert!(quotes.len() > 5);
     for quote in quotes {
