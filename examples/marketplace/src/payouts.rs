@@ -18,11 +18,10 @@ impl Saga for Payouts {
     const NAME: &str = "payouts";
 
     fn react(event: &Recorded<SellerEvent>, seller: &Seller, steps: &mut Steps) {
-        let is_done = seller.closed.is_some() && seller.asked_by.is_empty() && seller.balance <= 0;
+        let is_shut = !seller.is_open_at(event.time);
         // A shop that is not open may have no payday any more, or none yet.
-        let earns_while_shut =
-            matches!(event.data, SellerEvent::Settled { earned: 1.., .. }) && !seller.is_open_at(event.time);
-        if is_done {
+        let earns_while_shut = is_shut && matches!(event.data, SellerEvent::Settled { earned: 1.., .. });
+        if is_shut && seller.asked_by.is_empty() && seller.balance <= 0 {
             steps.cancel_timer("payday");
         } else if earns_while_shut || matches!(event.data, SellerEvent::Opened) {
             steps.set_schedule::<Seller>("payday", paydays(), event.stream.id(), SellerStep::PayOut)

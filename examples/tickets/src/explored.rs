@@ -67,5 +67,5 @@ fn an_id_that_cannot_be_one_parks_nothing() {
         {"message":{"type":"bank.transfer-arrived","id":"1","data":{"amount":1,"order":" a","transfer_id":"a"}}}
         "#,
     );
-    assert_eq!(story, "");
+    assert!(story.contains("refused, bad-show") && story.contains("refused, no-such-order"), "{story}");
 }

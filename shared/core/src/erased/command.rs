@@ -1,7 +1,7 @@
 //! A command of any aggregate, or a decision over several streams.
 
 use super::{Planner, cast, guarded, text};
-use crate::{Aggregate, JointDecision, Needs, Refusal, StreamId, Version};
+use crate::{Aggregate, JointDecision, Needs, Refusal, StreamId, Version, codec::split_variant};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use std::any::Any;
@@ -45,6 +45,14 @@ pub(super) enum StoredDecision<B = Box<RawValue>> {
 
 pub(crate) fn decision_json<D: JointDecision>(decision: &D) -> Result<String, String> {
     text(&StoredDecision::Named(D::NAME.into(), decision))
+}
+
+/// The name of the variant or decision in a step's command, and the JSON of its fields.
+pub(crate) fn name_and_fields(command: &str) -> Result<(String, String), String> {
+    match serde_json::from_str::<StoredDecision>(command) {
+        Ok(StoredDecision::Named(name, body)) => Ok((name, body.get().into())),
+        Err(_) => split_variant(command),
+    }
 }
 
 impl Command {

@@ -1,7 +1,6 @@
 //! Steps as the store runs them.
 
-use super::command::StoredDecision;
-use crate::{Refusal, Schedule, StreamId, Timestamp, codec::split_variant};
+use crate::{Refusal, Schedule, StreamId, Timestamp};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -11,21 +10,6 @@ pub struct Order {
     pub stream: StreamId,
     pub internal: bool,
     pub command: String,
-}
-
-impl Order {
-    /// The name of its variant or decision, and the JSON of that one's fields.
-    pub(crate) fn name_and_fields(&self) -> Result<(String, String), String> {
-        match serde_json::from_str::<StoredDecision>(&self.command) {
-            Ok(StoredDecision::Named(name, body)) => Ok((name, body.get().into())),
-            Err(_) => split_variant(&self.command),
-        }
-    }
-
-    /// The same for a story. An internal command need not be an enum.
-    pub(crate) fn told(&self) -> (String, String) {
-        self.name_and_fields().unwrap_or_else(|_| ("Internal".into(), self.command.clone()))
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,6 +1,10 @@
 //! Reading the command of a timer that an earlier build has set.
 
-use super::{AggregateDef, Order, command::StoredDecision, guarded, text};
+use super::{
+    AggregateDef, Order,
+    command::{StoredDecision, name_and_fields},
+    guarded, text,
+};
 use crate::{codec::edited, reading::lost_places};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
@@ -28,7 +32,7 @@ impl AggregateDef {
         let mut order = stored.clone();
         let mut unused = Vec::from_iter(&self.former_timers);
         while let Err(cause) = self.require_whole(&order) {
-            let (name, fields) = order.name_and_fields().unwrap_or_default();
+            let (name, fields) = name_and_fields(&order.command).unwrap_or_default();
             let unread = |cause| UnreadTimer { command: name.clone(), cause };
             let former = unused.iter().position(|former| former.from == name).ok_or_else(|| unread(cause))?;
             let former = unused.remove(former);
@@ -43,7 +47,7 @@ impl AggregateDef {
         let lost = if order.internal {
             lost_places(&order.command, &self.reread_internal)?
         } else {
-            let (name, fields) = order.name_and_fields()?;
+            let (name, fields) = name_and_fields(&order.command)?;
             let decision = self.decision(&name).ok_or_else(|| format!("the decision {name} is not registered"))?;
             lost_places(&fields, &decision.reread)?
         };

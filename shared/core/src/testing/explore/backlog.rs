@@ -37,6 +37,8 @@ pub(super) struct Task {
     pub chain: Chain,
     pub scheduled: Option<Scheduled>,
     pub wait: Option<Wait>,
+    /// Whether it is the command of a timer that has been cancelled or set again since it was picked up.
+    pub is_superseded: bool,
 }
 
 impl Task {
@@ -51,6 +53,7 @@ impl Task {
             chain,
             scheduled: None,
             wait: None,
+            is_superseded: false,
         }
     }
 
@@ -117,6 +120,14 @@ impl Backlog {
             self.0.remove(id);
         }
         task
+    }
+
+    /// A timer's command that is on its way is still sent, once. One that was told "not yet" is not sent again.
+    pub fn supersede(&mut self, timer: &WorkId) {
+        match self.first_mut(timer) {
+            Some(task) if task.wait.is_none() => task.is_superseded = true,
+            _ => drop(self.pop(timer)),
+        }
     }
 
     fn may_go_on(&self, id: &WorkId, task: &Task) -> bool {

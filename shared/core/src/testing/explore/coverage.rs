@@ -1,6 +1,13 @@
 //! What all runs have reached. An exploration that gets nowhere would pass every invariant, so it fails here.
 
-use super::{inputs::Inputs, moves::Move, playing::Attempt, run::Run, setup::Setup};
+use super::{
+    inputs::Inputs,
+    moves::{Move, Sender},
+    playing::Attempt,
+    run::Run,
+    setup::Setup,
+};
+use crate::Refusal;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// What has become of one kind of command or message.
@@ -63,6 +70,8 @@ impl Coverage {
         };
         let tally = &mut self.inputs[input].1;
         match attempt {
+            // What becomes of a message shows at the end of its run.
+            Attempt::Made if matches!(made, Move::Message { .. }) => {}
             Attempt::Made | Attempt::Unchanged => tally.accepted += 1,
             Attempt::Impossible => tally.left_out += 1,
             Attempt::Refused(refusal) => tally.refuse(&refusal.code, &refusal.detail, body.get()),
@@ -76,15 +85,26 @@ impl Coverage {
         let events = run.world.streams.entries.iter().filter(|entry| entry.event.is_some());
         let kinds = BTreeSet::from_iter(events.map(|entry| (entry.stream.aggregate(), entry.kind())));
         self.events.extend(kinds.into_iter().map(|(aggregate, kind)| format!("{aggregate}/{kind}")));
-        for sent in run.played.iter().filter_map(|played| played.sent.as_ref()).filter(|sent| sent.by.is_some()) {
+        for (kind, _) in run.world.handled.values() {
+            self.input_named(kind).into_iter().for_each(|tally| tally.accepted += 1);
+        }
+        for sent in run.played.iter().filter_map(|played| played.sent.as_ref()) {
+            let Some(by) = &sent.by else { continue };
             let tally = self.steps.entry(format!("{}/{}", sent.stream.aggregate(), sent.name)).or_default();
-            match &sent.refusal {
-                Some(refusal) => {
-                    tally.refuse(&refusal.code, &refusal.detail, &run.world.streams.sealed.shown(&sent.fields))
-                }
-                None => tally.accepted += 1,
+            let Some(Refusal { code, detail, .. }) = &sent.refusal else {
+                tally.accepted += 1;
+                continue;
+            };
+            let body = &run.world.streams.sealed.shown(&sent.fields);
+            tally.refuse(code, detail, body);
+            if let Sender::Message(kind) = &by.sender {
+                self.input_named(kind).into_iter().for_each(|tally| tally.refuse(code, detail, body));
             }
         }
+    }
+
+    fn input_named(&mut self, name: &str) -> Option<&mut Tally> {
+        self.inputs.iter_mut().find(|(own, _)| own == name).map(|(_, tally)| tally)
     }
 
     /// Every name that `unreached` may be given.

@@ -62,7 +62,7 @@ pub(super) fn aggregate_of<'a>(domain: &'a Domain, stream: &StreamId) -> Result<
 }
 
 /// Decides a request, and stores nothing.
-pub(super) fn decide(streams: &Streams, request: Request<'_>, basis: Basis) -> Result<Verdict, String> {
+pub(super) fn propose(streams: &Streams, request: Request<'_>, basis: Basis) -> Result<Verdict, String> {
     let deciding = Deciding {
         streams,
         request,

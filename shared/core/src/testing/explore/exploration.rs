@@ -1,6 +1,7 @@
 //! What a test says: its examples, its effects' answers and its invariants.
 
 use super::{
+    moves::command_parts,
     sealing::unmarked,
     searching::{Explored, Search, replay},
     setup::{Answer, Example, Setup, Target},
@@ -9,7 +10,6 @@ use super::{
 };
 use crate::{
     Aggregate, App, Call, Caller, Effect, Inbox, JointDecision, Recorded, Settings, Steps,
-    codec::split_variant,
     erased::{Command, Domain, EffectInput, guarded, message_data, quietly, text},
     testing::failing::or_fail,
 };
@@ -18,7 +18,7 @@ use std::{any::Any, collections::BTreeSet, env, ops::Range};
 const DEFAULT_SEEDS: u64 = 500;
 const DEFAULT_MOVES: usize = 30;
 const MAX_MOVES: usize = 100_000;
-/// It names a number of seeds, which takes the place of the test's own.
+/// It names another number of seeds, for the tests that set none.
 const SEEDS_VARIABLE: &str = "FOLDBOOK_SEEDS";
 
 /// Tries an app in many orders, with no database, and fails with the shortest story that it finds of something going wrong.
@@ -47,7 +47,7 @@ const SEEDS_VARIABLE: &str = "FOLDBOOK_SEEDS";
 /// ```
 #[track_caller]
 pub fn explore(app: App) -> Exploration {
-    Exploration { setup: Setup::new(or_fail(Domain::of(app))), seeds: 0..DEFAULT_SEEDS, moves: DEFAULT_MOVES }
+    Exploration { setup: Setup::new(or_fail(Domain::of(app))), seeds: None, moves: DEFAULT_MOVES }
 }
 
 /// An app, and what is to be tried on it and hold of it. From [`explore`].
@@ -56,7 +56,7 @@ pub fn explore(app: App) -> Exploration {
 #[must_use = "end it with `run` or `replay`"]
 pub struct Exploration {
     setup: Setup,
-    seeds: Range<u64>,
+    seeds: Option<Range<u64>>,
     moves: usize,
 }
 
@@ -65,7 +65,7 @@ impl Exploration {
     /// Adds a command whose values a schema cannot make. It is sent as it is, and with some of them changed.
     #[track_caller]
     pub fn example<A: Aggregate>(self, command: A::Command) -> Self {
-        let (name, fields) = or_fail(text(&command).and_then(|json| split_variant(&json)));
+        let (name, fields) = command_parts(&or_fail(text(&command)));
         self.add_example(Target::Command { aggregate: A::NAME, name }, &fields)
     }
 
@@ -74,7 +74,7 @@ impl Exploration {
     pub fn internal_example<A: Aggregate>(self, command: A::Internal) -> Self {
         self.require_aggregate::<A>();
         let json = or_fail(text(&command));
-        let name = split_variant(&json).map_or_else(|_| "Internal".into(), |(name, _)| name);
+        let (name, _) = command_parts(&json);
         self.add_example(Target::Internal { aggregate: A::NAME, name }, &json)
     }
 
@@ -174,7 +174,8 @@ impl Exploration {
         self
     }
 
-    /// Checks the world at the end of each run, when every step is done, every timer has fired and every view is current.
+    /// Checks the world at the end of each run, when every step is done, every view is current, and only schedules and
+    /// endless timers are still set.
     pub fn at_rest(mut self, invariant: impl Fn(&World) + 'static) -> Self {
         self.setup.at_rest.push(Box::new(invariant));
         self
@@ -217,9 +218,10 @@ impl Exploration {
 
 /// Running.
 impl Exploration {
-    /// Sets the seeds, which are 0 to 499 by default. Each gives the same run every time. The variable `FOLDBOOK_SEEDS` takes their place with a count.
+    /// Sets the seeds. Each gives the same run every time. By default they are the first 500, or as many as the variable
+    /// `FOLDBOOK_SEEDS` says.
     pub fn seeds(self, seeds: Range<u64>) -> Self {
-        Self { seeds, ..self }
+        Self { seeds: Some(seeds), ..self }
     }
 
     /// Sets how many moves a seed picks before the work comes to rest: 30 by default, and at most 100,000.
@@ -232,14 +234,15 @@ impl Exploration {
     /// Runs every seed, and panics with the story of the first that fails.
     #[track_caller]
     pub fn run(self) -> Explored {
-        let seeds = or_fail(env::var(SEEDS_VARIABLE).map_or(Ok(self.seeds), |count| first_seeds(&count)));
+        let seeds = or_fail(self.seeds.map_or_else(default_seeds, Ok));
         assert!(!seeds.is_empty(), "an exploration needs a seed");
         or_fail(quietly(|| Search::new(&self.setup, self.moves)?.through(seeds)))
     }
 
     /// Makes the moves that a failure has printed, lets the work come to rest, and panics if a check fails. It gives the story.
     ///
-    /// A move that a fix has made impossible is passed over. One that names what the app no longer has fails the test.
+    /// A move that a fix has made impossible is passed over, and the story says so. One that names what the app no
+    /// longer has fails the test.
     #[track_caller]
     pub fn replay(self, moves: &str) -> String {
         or_fail(quietly(|| replay(&self.setup, moves)))
@@ -252,7 +255,8 @@ impl Exploration {
     }
 }
 
-fn first_seeds(count: &str) -> Result<Range<u64>, String> {
+fn default_seeds() -> Result<Range<u64>, String> {
+    let Ok(count) = env::var(SEEDS_VARIABLE) else { return Ok(0..DEFAULT_SEEDS) };
     count
         .trim()
         .parse()

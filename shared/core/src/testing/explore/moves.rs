@@ -2,7 +2,7 @@
 
 #![allow(missing_docs)]
 
-use crate::{StreamId, Timestamp};
+use crate::{StreamId, Timestamp, erased::command::name_and_fields};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use std::fmt;
@@ -118,4 +118,9 @@ impl fmt::Display for WorkId {
         }
         if let Sender::Message(_) = sender { write!(f, "message {on}") } else { write!(f, "{sender} on {on}") }
     }
+}
+
+/// A command's name and fields, as a story has them. An internal command need not be an enum.
+pub(super) fn command_parts(json: &str) -> (String, String) {
+    name_and_fields(json).unwrap_or_else(|_| ("Internal".into(), json.into()))
 }

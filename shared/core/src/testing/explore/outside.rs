@@ -111,6 +111,14 @@ impl<'a> Outside<'a> {
         recent(&self.touched)
     }
 
+    /// The next that a caller would start.
+    pub fn unused_stream(&self, aggregate: &str) -> Option<StreamId> {
+        let known = self.streams.get(aggregate)?.len();
+        // The first ids are those that bodies name most, and a step may have left a gap among them.
+        let ids = (0..known.min(3)).chain(known..).map(nth_id);
+        ids.filter_map(|id| StreamId::new(aggregate, &id).ok()).find(|stream| !self.states.contains_key(stream))
+    }
+
     /// Says whether it has found a command or a message that changes something.
     ///
     /// While the store `is_busy`, it often goes for a stream that the last moves were about, since a race would be there.
@@ -175,11 +183,7 @@ impl<'a> Outside<'a> {
         let known = self.streams.get(aggregate)?;
         let most = self.most_streams.get(aggregate)? + run.played.len() / MOVES_A_STREAM;
         if known.is_empty() || (known.len() < most && self.random.percent(50)) {
-            // The first ids are those that bodies name most, and a step may have left a gap among them.
-            let ids = (0..known.len().min(3)).chain(known.len()..).map(nth_id);
-            return ids
-                .filter_map(|id| StreamId::new(aggregate, &id).ok())
-                .find(|stream| !self.states.contains_key(stream));
+            return self.unused_stream(aggregate);
         }
         let latest = recent(&self.touched).iter().rfind(|stream| stream.aggregate() == aggregate);
         latest.filter(|_| self.random.percent(40)).or_else(|| self.random.pick(recent(known))).cloned()

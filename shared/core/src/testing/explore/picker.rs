@@ -12,7 +12,7 @@ use super::{
     run::Run,
     timers::MAX_OCCURRENCES,
 };
-use crate::{StreamId, Timestamp};
+use crate::Timestamp;
 use std::time::Duration;
 
 /// With this much work ready, some of it goes first.
@@ -89,6 +89,10 @@ impl<'a> Picker<'a> {
 
     fn work(&mut self, run: &Run<'_>, takes_the_slow: bool) -> Option<Move> {
         let mut ready = Vec::from_iter(ready(run).take(4 * MAX_READY));
+        // What was told "not yet" can be waiting for a time, or for another stream than its own.
+        if self.random.percent(10) {
+            ready = run.backlog.heads().take(4 * MAX_READY).collect();
+        }
         ready.retain(|(id, _)| takes_the_slow || self.habits.slow.as_ref() != Some(&id.sender));
         let (id, task) = self.random.pick(&ready)?;
         Some(move_for(run, id, task, self.random.below(usize::MAX)))
@@ -99,9 +103,16 @@ impl<'a> Picker<'a> {
         if self.random.percent(30 * behind.len()) {
             return behind.keys().nth(self.random.below(behind.len())).cloned().map(Move::CatchUp);
         }
-        let has_views = |stream: &&StreamId| run.setup.domain.views.iter().any(|view| view.follows(stream.aggregate()));
-        let streams = Vec::from_iter(self.outside.recent_streams().iter().filter(has_views));
-        self.random.pick(&streams).map(|stream| Move::FallBehind((*stream).clone()))
+        let domain = &run.setup.domain;
+        let is_followed = |aggregate: &str| {
+            domain.views.iter().any(|view| view.follows(aggregate))
+                || domain.publishers.iter().any(|own| own.source == aggregate)
+        };
+        // They can also be behind on a stream's first commit.
+        let unused = domain.aggregates.iter().filter_map(|aggregate| self.outside.unused_stream(aggregate.name));
+        let mut streams = Vec::from_iter(self.outside.recent_streams().iter().cloned().chain(unused));
+        streams.retain(|stream| is_followed(stream.aggregate()));
+        self.random.pick(&streams).cloned().map(Move::FallBehind)
     }
 
     fn time(&mut self, run: &Run<'_>) -> Option<Move> {

@@ -4,14 +4,14 @@ use super::{
     backlog::{Chain, Task},
     deciding::{Basis, Request, aggregate_of},
     fault::Fault,
-    moves::{Move, Sender, WorkId},
+    moves::{Move, Sender, WorkId, command_parts},
     run::{Run, Sent},
-    setup::check,
+    setup::run_closure,
     stepping::{answer, pick_up, send_next},
 };
 use crate::{
     Message, Refusal, StreamId,
-    erased::{Command, Order, take_panic_place},
+    erased::{Command, take_panic_place},
 };
 use serde_json::value::RawValue;
 
@@ -38,9 +38,11 @@ pub(super) fn play(run: &mut Run<'_>, made: &Move) -> Result<Attempt, Fault> {
     let before = run.played.len();
     let attempt = try_move(run, made);
     match attempt {
-        Ok(Attempt::Made) => {
-            run.setup.always.iter().try_for_each(|invariant| check("on the way", || invariant(&run.world)))?
-        }
+        Ok(Attempt::Made) => run
+            .setup
+            .always
+            .iter()
+            .try_for_each(|invariant| run_closure("an invariant fails on the way", || invariant(&run.world)))?,
         Ok(_) => run.played.truncate(before),
         Err(_) => {}
     }
@@ -114,10 +116,10 @@ enum Asked<'a> {
 }
 
 impl Asked<'_> {
-    fn name_and_fields(self, stream: &StreamId) -> (String, String) {
+    fn parts(self) -> (String, String) {
         match self {
             Self::Public { name, body } => (name.into(), body.get().into()),
-            Self::Internal(json) => Order { stream: stream.clone(), internal: true, command: json.get().into() }.told(),
+            Self::Internal(json) => command_parts(json.get()),
         }
     }
 
@@ -142,7 +144,7 @@ fn send(run: &mut Run<'_>, made: &Move, by: &str, stream: &StreamId, asked: Aske
     let Some(caller) = setup.callers.iter().find(|caller| caller.actor() == by) else {
         return Ok(Attempt::Unknown(format!("caller {by}")));
     };
-    let (name, fields) = asked.name_and_fields(stream);
+    let (name, fields) = asked.parts();
     run.begin(made);
     run.note_sent(Sent { by: None, stream: stream.clone(), name: name.clone(), fields, refusal: None, waits: false });
     let command = &match asked.read(run, stream) {
@@ -152,7 +154,7 @@ fn send(run: &mut Run<'_>, made: &Move, by: &str, stream: &StreamId, asked: Aske
         Err(attempt) => return Ok(attempt),
     };
     let mut filters = setup.filters.iter().filter(|(aggregate, _)| *aggregate == stream.aggregate());
-    if !filters.all(|(_, allows)| allows(&run.world, stream.id(), command)) {
+    if !run_closure("`only_if` panics", || filters.all(|(_, allows)| allows(&run.world, stream.id(), command)))? {
         return Ok(Attempt::Impossible);
     }
     let caller = &setup.domain.caller(caller);

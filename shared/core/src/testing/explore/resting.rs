@@ -6,7 +6,7 @@ use super::{
     moves::{Move, WorkId},
     playing::play,
     run::Run,
-    setup::check,
+    setup::run_closure,
 };
 use crate::Timestamp;
 use std::collections::BTreeSet;
@@ -32,7 +32,10 @@ fn check_at_rest(run: &Run<'_>) -> Result<(), Fault> {
     for view in domain.views.iter().filter(|view| view.has_pieces() || view.lookups().next().is_some()) {
         run.world.readers.rows(domain, view, None).map_err(Fault::in_part("the view", view.name))?;
     }
-    run.setup.at_rest.iter().try_for_each(|invariant| check("at rest", || invariant(&run.world)))
+    run.setup
+        .at_rest
+        .iter()
+        .try_for_each(|invariant| run_closure("an invariant fails at rest", || invariant(&run.world)))
 }
 
 fn next_move(run: &Run<'_>) -> Option<Move> {
@@ -41,7 +44,7 @@ fn next_move(run: &Run<'_>) -> Option<Move> {
     }
     if let Some((id, task)) = ready(run).next() {
         // The answers take turns, so that one which asks again does not go on for ever.
-        return Some(move_for(run, id, task, run.calls.get(id).copied().unwrap_or(0)));
+        return Some(move_for(run, id, task, run.calls.get(&id.sender).copied().unwrap_or(0)));
     }
     let due = |(time, id): &(Timestamp, WorkId)| (*time, Move::Due(id.clone()));
     let waits = end_of_the_first_wait(run).map(|time| (time, Move::Wait(time)));

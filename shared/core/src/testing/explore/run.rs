@@ -2,10 +2,10 @@
 
 use super::{
     backlog::{Backlog, Chain, Task},
-    deciding::{Basis, Proposal, Request, Verdict, commit, decide},
+    deciding::{Basis, Proposal, Request, Verdict, commit, propose},
     fault::Fault,
     moves::{Move, Sender, WorkId},
-    setup::{Setup, check},
+    setup::{Setup, run_closure},
     streams::{Entry, Evolved},
     timers::{SetBy, Setting, Timers},
     world::{START, World},
@@ -61,8 +61,8 @@ pub(super) struct Run<'a> {
     pub played: Vec<Played>,
     /// Each event that a saga or an effect has had work for.
     pub reactions: Vec<(Rc<Entry>, Sender)>,
-    /// How many calls each effect has had answered on each stream.
-    pub calls: BTreeMap<WorkId, usize>,
+    /// How many calls each effect has had answered.
+    pub calls: BTreeMap<Sender, usize>,
     /// By id, the type and data of each message that has come. Those are none once it is handled or refused.
     pub messages: BTreeMap<String, Option<(String, Box<RawValue>)>>,
     /// The source and id that each has been handled under.
@@ -84,8 +84,14 @@ impl<'a> Run<'a> {
         for def in &setup.domain.schedules {
             let id = WorkId::new(Sender::Schedule(def.name.into()), "");
             let time = TimerTime::Every(def.schedule.clone());
-            let setting =
-                Setting { time, order: None, actor: format!("schedule:{}", def.name), chain: 0, is_endless: false };
+            let setting = Setting {
+                time,
+                order: None,
+                branch: None,
+                actor: format!("schedule:{}", def.name),
+                chain: 0,
+                is_endless: false,
+            };
             let set_by = SetBy { time: START, ..SetBy::default() };
             timers.set(&id, set_by, Some(setting)).map_err(|cause| Fault::of_work(&id, cause))?;
         }
@@ -128,7 +134,7 @@ impl Run<'_> {
     /// `name` is that of the command.
     pub fn decide(&self, request: Request<'_>, name: &str, basis: Basis) -> Result<Verdict, Fault> {
         let failed = |cause| Fault::new(format!("the command {}/{name} fails", request.stream.aggregate()), cause);
-        decide(&self.world.streams, request, basis).map_err(failed)
+        propose(&self.world.streams, request, basis).map_err(failed)
     }
 
     /// Decides again, as after a conflict or in another process, and fails unless that gives the `first` verdict.
@@ -165,7 +171,9 @@ impl Run<'_> {
         }
         for (event, twin) in commits.iter().flat_map(|(_, events)| events).zip(again.events()) {
             for invariant in &self.setup.after_each {
-                check("after an event", || invariant(event.entry.recorded(), event.state.state()))?;
+                run_closure("an invariant fails after an event", || {
+                    invariant(event.entry.recorded(), event.state.state())
+                })?;
             }
             self.react(event, twin, Chain { hops: chain.hops + 1, ..chain })?;
         }
@@ -253,19 +261,23 @@ impl Run<'_> {
         if let Action::SetTimer(time, mut order) = action {
             let sealed = self.world.streams.sealed.seal(&order.command, &order.stream);
             order.command = sealed.map_err(|cause| Fault::of_work(id, cause))?;
+            let branch = task.left.branch.clone().filter(|_| matches!(owner.sender, Sender::Saga(_)));
+            if branch.as_ref().is_some_and(|branch| self.timers.is_set_by_a_sibling(id, set_by, branch)) {
+                return Err(Fault::of_work(id, format!("two branches set {id}: give each a name of its own")));
+            }
             setting = Some(Setting {
                 time,
                 order: Some(order),
                 actor: timer_actor(task),
+                branch,
                 chain: task.chain.timers,
                 is_endless,
             });
         }
         let keeps_what_is_owed = matches!(setting, Some(Setting { time: TimerTime::Every(_), .. }));
         let is_latest = self.timers.set(id, set_by, setting).map_err(|cause| Fault::of_work(id, cause))?;
-        // A command that was told "not yet" has gone back to its timer, and so ends with that.
-        if is_latest && !keeps_what_is_owed && self.backlog.first(id).is_some_and(|task| task.wait.is_some()) {
-            self.backlog.pop(id);
+        if is_latest && !keeps_what_is_owed {
+            self.backlog.supersede(id);
         }
         Ok(())
     }

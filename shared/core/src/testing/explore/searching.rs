@@ -10,7 +10,7 @@ use super::{
     playing::{Attempt, play},
     run::Run,
     setup::Setup,
-    shrink::{Failed, finish, shrink},
+    shrink::{finish, shrink},
     story::{printable, report, tell},
 };
 use std::{fmt, ops::Range};
@@ -109,18 +109,35 @@ pub(super) fn replay(setup: &Setup, moves: &str) -> Result<String, String> {
         return Err("there are no moves to replay".into());
     }
     let mut run = Run::start(setup).map_err(|fault| fault.detail)?;
+    let mut passed_over = String::new();
     let mut so_far = Ok(());
     for (number, next) in (1..).zip(&moves) {
-        match play(&mut run, next) {
-            Ok(Attempt::Unknown(what)) => return Err(format!("move {number} is out of date: there is no {what}")),
-            Ok(Attempt::Unreadable(cause)) => return Err(format!("move {number} is out of date: {cause}")),
-            Ok(_) => {}
+        let attempt = match play(&mut run, next) {
+            Ok(attempt) => attempt,
             Err(fault) => {
                 so_far = Err(fault);
                 break;
             }
-        }
+        };
+        let out_of_date = |cause| format!("move {number} is out of date: {cause}");
+        let cause = why_not_made(attempt, next, &run, passed_over.is_empty()).map_err(out_of_date)?;
+        passed_over.extend(cause.map(|cause| printable(&format!("Move {number} was passed over, {cause}")) + "\n"));
     }
-    let run = finish(run, so_far).map_err(|failed: Box<Failed<'_>>| report(&failed, "The moves went as follows:"))?;
-    Ok(tell(&run, usize::MAX))
+    let run = finish(run, so_far).map_err(|failed| report(&failed, "The moves went as follows:"))?;
+    Ok(tell(&run, usize::MAX) + &passed_over)
+}
+
+/// It fails if no fix of the app explains it. A timer that was never set has been renamed, unless an earlier move is missing.
+fn why_not_made(attempt: Attempt, made: &Move, run: &Run<'_>, is_the_first: bool) -> Result<Option<String>, String> {
+    match (attempt, made) {
+        (Attempt::Made, _) => Ok(None),
+        (Attempt::Unknown(what), _) => Err(format!("there is no {what}")),
+        (Attempt::Unreadable(cause), _) => Err(cause),
+        (Attempt::Impossible, Move::Due(id)) if is_the_first && !run.timers.knows(id) => {
+            Err(format!("nothing has set {id}"))
+        }
+        (Attempt::Impossible, _) => Ok(Some("as it cannot be made".into())),
+        (Attempt::Unchanged, _) => Ok(Some("as it changes nothing".into())),
+        (Attempt::Refused(refusal), _) => Ok(Some(format!("as it is refused, {refusal}"))),
+    }
 }

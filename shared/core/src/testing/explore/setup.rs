@@ -114,8 +114,7 @@ impl Setup {
     }
 }
 
-/// Runs one of the test's invariants. `when` is as in `at rest`.
-pub(super) fn check(when: &str, invariant: impl FnOnce()) -> Result<(), Fault> {
-    catch_unwind(AssertUnwindSafe(invariant))
-        .map_err(|panic| Fault::new(format!("an invariant fails {when}"), panic_message(&*panic)))
+/// Runs a closure of the test's own. `headline` is for its panic.
+pub(super) fn run_closure<T>(headline: &str, closure: impl FnOnce() -> T) -> Result<T, Fault> {
+    catch_unwind(AssertUnwindSafe(closure)).map_err(|panic| Fault::new(headline, panic_message(&*panic)))
 }

@@ -3,7 +3,7 @@
 use super::{fault::Fault, moves::Move, playing::play, resting::come_to_rest, run::Run, setup::Setup};
 
 /// For all tries together, so that even a very long run is soon reported.
-const MAX_MOVES_TRIED: usize = 200_000;
+const MAX_MOVES_TRIED: usize = 100_000;
 /// Up to this length, each two moves are also dropped together, such as a deposit and its withdrawal.
 const MAX_FOR_PAIRS: usize = 30;
 

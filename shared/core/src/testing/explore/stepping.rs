@@ -4,7 +4,7 @@ use super::{
     backlog::{Chain, Task, Wait},
     deciding::{Basis, Request, aggregate_of, record},
     fault::Fault,
-    moves::{Sender, WorkId},
+    moves::{Sender, WorkId, command_parts},
     run::{Run, Sent},
     setup::Answer,
     world::Answered,
@@ -30,6 +30,7 @@ pub(super) fn send_next(run: &mut Run<'_>, id: &WorkId) -> Result<(), Fault> {
     {
         match send(run, id, &task, &order)? {
             Outcome::Accepted => task = Task { next: task.next + 1, wait: None, ..task },
+            Outcome::NotYet(_) if task.is_superseded => task.next += 1,
             Outcome::NotYet(wait) => task.wait = Some(wait),
             Outcome::Refused(refusal) => {
                 task = Task { left: after_refusal(run, id, &task, &name, &refusal)?, next: 0, wait: None, ..task };
@@ -45,7 +46,7 @@ pub(super) fn send_next(run: &mut Run<'_>, id: &WorkId) -> Result<(), Fault> {
 }
 
 fn send(run: &mut Run<'_>, id: &WorkId, task: &Task, order: &Order) -> Result<Outcome, Fault> {
-    let (name, fields) = order.told();
+    let (name, fields) = command_parts(&order.command);
     let stream = &order.stream;
     let sent = |refusal, waits| Sent {
         by: Some(id.clone()),
@@ -154,7 +155,7 @@ pub(super) fn answer(run: &mut Run<'_>, id: &WorkId, answer: &Answer) -> Result<
     run.world.answered.push(Answered { effect: answer.effect, with: answer.name, cause: cause.entry.clone() });
     task.left = (answer.steps)(call).map_err(failed)?.into();
     task.is_unanswered = false;
-    *run.calls.entry(id.clone()).or_default() += 1;
+    *run.calls.entry(id.sender.clone()).or_default() += 1;
     run.advance(id)?;
     send_next(run, id)
 }

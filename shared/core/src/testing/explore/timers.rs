@@ -26,6 +26,8 @@ pub(super) struct Setting {
     pub order: Option<Order>,
     /// As in `timer:holds`.
     pub actor: String,
+    /// The saga's branch that sets it.
+    pub branch: Option<String>,
     /// The timers that have led to this one.
     pub chain: usize,
     /// Whether it is a timer that the test has said may be set again for ever.
@@ -72,6 +74,8 @@ impl Pending {
 #[derive(Default)]
 struct Timer {
     set_by: Option<SetBy>,
+    /// The branch that has last set it, unless it has been cancelled since.
+    set_in: Option<String>,
     pending: Option<Pending>,
     /// Its last occurrence that has been picked up. None counts twice, even if the schedule is set again.
     last_occurrence: Timestamp,
@@ -95,6 +99,19 @@ impl Timers {
         timer.pending.as_ref().filter(|pending| !pending.recurs() || timer.fired < MAX_OCCURRENCES)
     }
 
+    /// Whether any step has set or cancelled it.
+    pub fn knows(&self, id: &WorkId) -> bool {
+        self.by_id.contains_key(id)
+    }
+
+    /// Whether another branch of the same event has set it. Only their answers to refusals can do that unseen.
+    pub fn is_set_by_a_sibling(&self, id: &WorkId, set_by: SetBy, branch: &str) -> bool {
+        self.by_id.get(id).is_some_and(|timer| {
+            timer.set_by.is_some_and(|old| old.version == set_by.version)
+                && timer.set_in.as_ref().is_some_and(|other| other != branch)
+        })
+    }
+
     /// Sets a timer, or with no `setting` cancels it. Says whether this is its latest word.
     pub fn set(&mut self, id: &WorkId, set_by: SetBy, setting: Option<Setting>) -> Result<bool, Invalid> {
         if self.by_id.get(id).is_some_and(|timer| timer.set_by >= Some(set_by)) {
@@ -102,6 +119,7 @@ impl Timers {
         }
         self.change(id, |timer| {
             timer.set_by = Some(set_by);
+            timer.set_in = setting.as_ref().and_then(|setting| setting.branch.clone());
             let old = timer.pending.take();
             timer.pending =
                 setting.map(|setting| pending(setting, set_by.time, timer.last_occurrence, old)).transpose()?;

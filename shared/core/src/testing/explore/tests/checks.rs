@@ -1,9 +1,12 @@
 use super::{
     assert_has,
-    desk::{self, Desk, Done, Event, Flaw, Load, Printer, with},
+    desk::{self, Command, Desk, Done, Event, Flaw, Load, Printer, with},
     failure, failure_of, moves_in,
 };
-use crate::testing::{World, explore};
+use crate::{
+    Personal,
+    testing::{World, explore},
+};
 
 #[test]
 fn a_sound_app_passes() {
@@ -30,6 +33,7 @@ fn each_check_that_needs_no_code_finds_its_flaw_in_few_moves() {
         (Flaw::SagaLoops, 6, &["does not come to rest", "over 32 commands have caused one another", "And so on."]),
         (Flaw::SagaSpreads, 6, &["does not come to rest", "still going after", "And so on."]),
         (Flaw::TimerLoops, 10, &["does not come to rest", r#"`.endless("checks", "limit")`"#]),
+        (Flaw::BranchesShareATimer, 3, &["the saga checks fails", "two branches set the timer retry"]),
         (Flaw::ViewPanics, 1, &["the view load fails", "a row"]),
         (Flaw::RowIsTooLarge, 1, &["the view load fails", "over the limit of 350 KiB"]),
         (Flaw::JoinPanics, 3, &["the view load fails", "a lookup"]),
@@ -116,4 +120,27 @@ fn invariants_see_events_answers_and_messages_in_their_types() {
     );
     let no_third_page = with(Flaw::None).after_each::<Desk>(|_, desk| assert_ne!(desk.pages, 3));
     assert_has(&failure(no_third_page), &["fails after an event", r#"Taken {"pages":3,"#]);
+}
+
+#[test]
+fn views_can_be_behind_on_a_streams_first_commit() {
+    let has_a_row = |world: &World| {
+        let firsts = world
+            .events::<Desk>()
+            .filter(|event| event.version.get() == 1 && matches!(event.data, Event::Taken { .. }));
+        firsts.for_each(|event| assert!(world.rows::<Load>().contains_key(event.stream.id())));
+    };
+    assert_eq!(moves_in(&failure(with(Flaw::None).always(has_a_row))).len(), 2);
+}
+
+#[test]
+fn at_rest_an_effects_answers_take_turns_over_all_streams() {
+    let hands_it_on = explore(desk::app()).answer::<Printer>("jammed", |call, steps| {
+        let again = Command::Take { pages: 1, author: Personal::new("Ada".into()) };
+        steps.send::<Desk>("again", &format!("{}x", call.event.stream.id()), again);
+    });
+    let story = hands_it_on
+        .answer::<Printer>("printed", |_, _| {})
+        .replay(r#"{"send":{"by":"jwt:ada","to":"desk-a","command":"Take","body":{"author":"Ada","pages":1}}}"#);
+    assert_has(&story, &[r#"on desk-a is answered "jammed""#, r#"on desk-ax is answered "printed""#]);
 }

@@ -31,6 +31,9 @@ pub enum Flaw {
     MessageIsTooLarge,
     CommitIsTooLarge,
     NothingIsTaken,
+    BranchesShareATimer,
+    /// No flaw: a timer that comes when its job is done is told "not yet".
+    IdleTimerWaits,
 }
 
 thread_local! {
@@ -122,6 +125,7 @@ impl Aggregate for Desk {
             Step::Drop if self.is_busy || has(Flaw::DropsWhatIsPrinted) || has(Flaw::TimerLoops) => {
                 Ok(vec![Event::Dropped])
             }
+            Step::Drop if has(Flaw::IdleTimerWaits) => Err(Refusal::new("idle", "it has no job").not_yet(HOUR)),
             Step::Drop if has(Flaw::TimerIsRefused) => Err(Refusal::new("idle", "it has no job")),
             _ => Ok(Vec::new()),
         }
@@ -156,6 +160,11 @@ impl Saga for Checks {
                 steps.set_timer::<Desk>("limit", event.time + HOUR + lateness, id, Step::Drop);
                 steps.send_internal::<Desk>("check", "b", Step::Check);
             }
+            Event::Opened if has(Flaw::BranchesShareATimer) => {
+                ["x", "y"].into_iter().for_each(|name| {
+                    steps.branch(name, |steps| steps.send_internal::<Desk>("check", name, Step::Check))
+                });
+            }
             Event::Printed { .. } => steps.cancel_timer("limit"),
             Event::Checked if has(Flaw::SagaLoops) => steps.send_internal::<Desk>("again", id, Step::Check),
             Event::Checked if has(Flaw::SagaSpreads) => {
@@ -168,7 +177,10 @@ impl Saga for Checks {
         }
     }
 
-    fn refused(_: &str, _: &Refusal, _: &Recorded<Event>, _: &Desk, steps: &mut Steps) {
+    fn refused(_: &str, _: &Refusal, event: &Recorded<Event>, _: &Desk, steps: &mut Steps) {
+        if steps.branch_name().is_some() {
+            steps.set_timer::<Desk>("retry", event.time + HOUR, "a", Step::Drop);
+        }
         if !has(Flaw::RefusalIsUnanswered) {
             steps.accept_refusal();
         }

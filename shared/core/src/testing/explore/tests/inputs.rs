@@ -185,6 +185,25 @@ fn callers_and_a_filter_limit_what_is_sent() {
     );
     let unfilled = with_examples(app()).only_if::<Form>(|_, _, command| !matches!(command, Command::Fill(_)));
     assert_has(&failure(unfilled), &["no run has reached form/Filled\n"]);
+    let careless = with_examples(app()).only_if::<Form>(|world, id, _| world.states::<Form>()[id].registrar.is_none());
+    assert_has(&failure(careless), &["`only_if` panics, at ", "Seed 0 has found it"]);
+}
+
+#[test]
+fn a_message_whose_command_is_always_refused_is_not_reached() {
+    #[derive(Deserialize, JsonSchema)]
+    struct Nudged {}
+
+    impl Inbox for Nudged {
+        const TYPE: &str = "nudged";
+
+        fn handle(self, _: &Message, steps: &mut Steps) -> Result<(), Refusal> {
+            steps.send::<Form>("approve", "nobody", Command::Approve);
+            Ok(())
+        }
+    }
+    let failure = failure(with_examples(app().inbox::<Nudged>()).accept_refusals("nudged", ["four-eyes"]));
+    assert_has(&failure, &["no run has reached nudged\n", "nudged was never accepted", "four-eyes"]);
 }
 
 #[test]

@@ -68,8 +68,14 @@ fn a_timer_waits_for_its_saga_and_one_that_is_cancelled_does_not_fire() {
     let lines = Vec::from_iter(RACE.trim().lines());
     for order in [[0, 2, 1, 3], [0, 1, 3, 2]] {
         let story = ends_each_job_once(Flaw::DropsWhatIsPrinted).replay(&order.map(|index| lines[index]).concat());
-        assert!(!story.contains("comes due"), "{story}");
+        assert!(!story.contains("comes due") && story.contains("was passed over, as it cannot be made"), "{story}");
     }
+}
+
+#[test]
+fn a_timer_that_is_cancelled_on_its_way_is_tried_only_once() {
+    let story = with(Flaw::IdleTimerWaits).replay(RACE);
+    assert!(story.ends_with("sends Drop to desk-a\n       not yet, idle: it has no job\n"), "{story}");
 }
 
 #[test]
@@ -83,6 +89,7 @@ fn kept_moves_that_are_out_of_date_or_damaged_fail() {
         ("\"printed\"", "\"jammed\"", "move 4 is out of date: there is no answer \"jammed\""),
         ("\"timer\"", "\"timr\"", "the moves do not read"),
         ("\"due\"", "due", "the moves do not read: key must be a string at line 4"),
+        ("limit", "lapse", "move 3 is out of date: nothing has set the timer lapse"),
         (RACE, " ", "there are no moves"),
     ] {
         assert_has(&failure_of(|| with(Flaw::None).replay(&RACE.replace(old, new))), &[expected]);
