@@ -1,5 +1,6 @@
 //! An exploration has no store, and must not drift from one. So its runs are made again on the real parts, in the same order.
 
+mod comparing;
 mod gate;
 mod replaying;
 mod workshop;

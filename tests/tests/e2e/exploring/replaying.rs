@@ -1,15 +1,20 @@
-//! Making one explored run on a stack, move by move, and comparing all that is stored.
+//! Making one explored run on a stack, move by move.
 
-use super::gate::Gate;
-use foldbook::operate::{InboxAdmin, InboxStatus, ParkedAdmin, TimerAdmin, TimerRequest};
+use super::{
+    comparing::{assert_the_same, entries_by_stream},
+    gate::Gate,
+};
+use foldbook::{
+    Error,
+    operate::{InboxAdmin, InboxStatus, ParkedAdmin, TimerAdmin, TimerRequest},
+};
 use foldbook_core::{
     App, Message, StreamId, Timestamp,
-    erased::{NO_CHANGE, REFUSED, UNCHANGED},
-    testing::trace::{Move, START, Sender, Trace, TracedEntry, TracedMove, WorkId},
+    testing::trace::{Move, START, Sender, Trace, TracedMove, WorkId},
 };
 use foldbook_tests::{Fault, Instance, Stack, deadline};
 use futures::{FutureExt, future::LocalBoxFuture};
-use serde_json::{Value, json};
+use serde_json::json;
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     sync::{Arc, Mutex},
@@ -136,10 +141,28 @@ impl Replay {
             self.note_waits(traced);
         }
         self.assert_at_rest(trace).await;
-        self.assert_the_same_events(trace).await;
-        self.assert_the_same_rows(trace).await;
-        self.assert_the_same_messages(trace);
+        self.seen.extend(assert_the_same(&self.stack, trace, self.seed).await);
         self.seen
+    }
+
+    /// The store has nothing more to write, and no timer that the run has not fired.
+    async fn assert_at_rest(&self, trace: &Trace) {
+        *self.gate.turn() = Default::default();
+        for stream in entries_by_stream(trace).keys() {
+            self.relay(stream).await;
+        }
+        self.stack.tick().await;
+        let stopped = std::mem::take(&mut self.gate.turn().stopped);
+        assert!(stopped.is_empty(), "seed {}: the store goes on with {stopped:#?}", self.seed);
+        let timers = TimerAdmin::of(&self.stack.store).timers(10_000).await.unwrap();
+        let left = Vec::from_iter(
+            timers.iter().filter(|timer| timer.kind != "schedule" || timer.due <= self.stack.clock.now()),
+        );
+        assert!(left.is_empty(), "seed {}: the store still has {left:#?}", self.seed);
+        for status in [InboxStatus::Pending, InboxStatus::Parked] {
+            let open = InboxAdmin::of(&self.stack.store).inbox(status, 10).await.unwrap();
+            assert!(open.is_empty(), "seed {}: the store still has {open:#?}", self.seed);
+        }
     }
 
     async fn make(&mut self, traced: &TracedMove, later: &[TracedMove]) {
@@ -202,7 +225,9 @@ impl Replay {
     async fn relay(&self, stream: &StreamId) {
         self.answers.0.lock().unwrap().stream = stream.to_string();
         self.gate.turn().are_views_behind = self.behind.contains(stream);
-        ParkedAdmin::of(&self.stack.store).retry_parked(stream, deadline()).await.unwrap();
+        let outcome = ParkedAdmin::of(&self.stack.store).retry_parked(stream, deadline()).await;
+        // Views can fall behind, and catch up, on a stream that has no commit yet.
+        assert!(matches!(outcome, Ok(_) | Err(Error::NotFound(_))), "{outcome:?}");
     }
 
     async fn try_work(&self, id: &WorkId) {
@@ -212,14 +237,16 @@ impl Replay {
             }
             (Sender::Saga(_), None, None) | (Sender::Effect(_), None, _) => self.relay(&id.on.parse().unwrap()).await,
             _ => {
-                let (stream, name) = self.stored_timer(id).await;
-                fire(&self.stack, &stream, &name).await;
+                // A tick can end one with a refusal that writes nothing. If a write was due, its lack fails the move.
+                if let Some((stream, name)) = self.stored_timer(id).await {
+                    fire(&self.stack, &stream, &name).await;
+                }
             }
         }
     }
 
     /// The stream and the name of a timer, of a branch that is set aside, or of a schedule's command that has failed.
-    async fn stored_timer(&self, id: &WorkId) -> (StreamId, String) {
+    async fn stored_timer(&self, id: &WorkId) -> Option<(StreamId, String)> {
         let owner = id.sender.name();
         let all = TimerAdmin::of(&self.stack.store).timers(10_000).await.unwrap();
         let found = all.iter().find(|own| {
@@ -235,9 +262,7 @@ impl Replay {
                 (_, _, branch) => is_on_its_stream && own.name == format!("{owner}@{}", branch.as_ref().unwrap()),
             }
         });
-        let found =
-            found.unwrap_or_else(|| panic!("seed {}: the store has nothing for {id}, only {all:#?}", self.seed));
-        (found.stream.clone().unwrap(), found.name.clone())
+        found.map(|own| (own.stream.clone().unwrap(), own.name.clone()))
     }
 
     /// If its stream moves before its command is sent, another process gets as far as the write now, and stalls there.
@@ -247,7 +272,8 @@ impl Replay {
             return;
         }
         self.seen.insert("overtaken timer".into());
-        let (stream, name) = self.stored_timer(id).await;
+        let (stream, name) =
+            self.stored_timer(id).await.unwrap_or_else(|| panic!("seed {}: the store lacks {id}", self.seed));
         let instance = self.stack.another().await;
         let (stall, stalled) = tokio::sync::oneshot::channel();
         let mut stall = Some(stall);
@@ -310,114 +336,4 @@ impl Replay {
 async fn fire(instance: &Instance, stream: &StreamId, name: &str) {
     let request = TimerRequest { stream: Some(stream), name, by: "the test", why: "it is its turn", is_early: false };
     TimerAdmin::of(&instance.store).fire(request, deadline()).await.unwrap();
-}
-
-/// Comparing.
-impl Replay {
-    /// The store has nothing more to write, and no timer that the run has not fired.
-    async fn assert_at_rest(&self, trace: &Trace) {
-        *self.gate.turn() = Default::default();
-        for stream in entries_by_stream(trace).keys() {
-            self.relay(stream).await;
-        }
-        self.stack.tick().await;
-        let stopped = std::mem::take(&mut self.gate.turn().stopped);
-        assert!(stopped.is_empty(), "seed {}: the store goes on with {stopped:#?}", self.seed);
-        let timers = TimerAdmin::of(&self.stack.store).timers(10_000).await.unwrap();
-        let left = Vec::from_iter(
-            timers.iter().filter(|timer| timer.kind != "schedule" || timer.due <= self.stack.clock.now()),
-        );
-        assert!(left.is_empty(), "seed {}: the store still has {left:#?}", self.seed);
-        for status in [InboxStatus::Pending, InboxStatus::Parked] {
-            let open = InboxAdmin::of(&self.stack.store).inbox(status, 10).await.unwrap();
-            assert!(open.is_empty(), "seed {}: the store still has {open:#?}", self.seed);
-        }
-    }
-
-    async fn assert_the_same_events(&mut self, trace: &Trace) {
-        let mut count = 0;
-        for (stream, entries) in entries_by_stream(trace) {
-            let collection = self.stack.store.domain().aggregate(stream.aggregate()).unwrap().collection;
-            count += entries.len();
-            // The API shows no stream that has only records of steps. The gate has compared all of those.
-            if entries.iter().all(|entry| entry.kind == REFUSED) {
-                continue;
-            }
-            let stored = self.stack.api.items(&format!("/{collection}/{}/events", stream.id())).await;
-            let told =
-                |event: &Value| json!([event["version"], event["time"], event["actor"], event["type"], event["data"]]);
-            let explored = entries.iter().map(|entry| {
-                let data: Value = entry.data.parse().unwrap();
-                let (kind, data) =
-                    if data["code"] == NO_CHANGE { (UNCHANGED, json!({})) } else { (&*entry.kind, data) };
-                self.seen.insert(kind.into());
-                json!([entry.version, entry.time, entry.actor, kind, data])
-            });
-            assert_eq!(
-                Vec::from_iter(stored.iter().map(told)),
-                Vec::from_iter(explored),
-                "seed {}: {stream}",
-                self.seed
-            );
-        }
-        let commits = self.stack.scan("events").await;
-        assert_eq!(
-            commits.iter().map(|commit| commit["e"].as_l().unwrap().len()).sum::<usize>(),
-            count,
-            "seed {}",
-            self.seed
-        );
-    }
-
-    async fn assert_the_same_rows(&self, trace: &Trace) {
-        for (view, rows) in &trace.rows {
-            for (key, row) in rows {
-                let path = Vec::from_iter(
-                    key.split('/').map(|segment| String::from_iter(segment.bytes().map(|byte| format!("%{byte:02X}")))),
-                );
-                let mut served = self.stack.api.get(&format!("/views/{view}/{}", path.join("/"))).await;
-                // An exploration keeps no lines.
-                served.json["data"].as_object_mut().map(|fields| fields.remove("lines"));
-                assert_eq!(
-                    served.json["data"],
-                    row.parse::<Value>().unwrap(),
-                    "seed {}: {view} {key:?}: {}",
-                    self.seed,
-                    served.text
-                );
-            }
-        }
-        let items = self.stack.scan("views").await;
-        let stored = items.iter().filter(|item| item["sk"].as_s().unwrap().starts_with("r/") && item.contains_key("b"));
-        assert_eq!(
-            stored.count(),
-            trace.rows.values().map(Vec::len).sum::<usize>(),
-            "seed {}: the number of rows",
-            self.seed
-        );
-    }
-
-    /// Each stream's are in order. The local topic has dropped repeats, as SNS does.
-    fn assert_the_same_messages(&self, trace: &Trace) {
-        let mut sent = Vec::from_iter(
-            self.stack.published().iter().map(|event| json!([event["subject"], event["type"], event["data"]])),
-        );
-        let mut explored = Vec::from_iter(
-            trace.published.iter().map(|(stream, kind, data)| json!([stream, kind, data.parse::<Value>().unwrap()])),
-        );
-        for messages in [&mut sent, &mut explored] {
-            messages.sort_by_key(|message| message[0].to_string());
-        }
-        assert_eq!(sent, explored, "seed {}", self.seed);
-    }
-}
-
-fn entries_by_stream(trace: &Trace) -> BTreeMap<&StreamId, Vec<&TracedEntry>> {
-    let mut by_stream = BTreeMap::<_, Vec<_>>::new();
-    trace
-        .moves
-        .iter()
-        .flat_map(|traced| &traced.entries)
-        .for_each(|entry| by_stream.entry(&entry.stream).or_default().push(entry));
-    by_stream
 }
