@@ -20,11 +20,12 @@ const INPUTS_TRIED: usize = 4;
 const BODIES_TRIED: usize = 2;
 /// Each aggregate may have a further stream after this many moves.
 const MOVES_A_STREAM: usize = 20;
+/// After this many, the quotas are drawn again.
 const MOVES_A_ROUND: usize = 30;
 
-/// How one input has fared in this run.
+/// How one input has fared in this round.
 struct Odds {
-    /// How often it may be accepted in a round. Without that, whatever is always accepted would crowd out the rest.
+    /// How often it may be accepted. Without that, whatever is always accepted would crowd out the rest.
     quota: usize,
     accepted: usize,
     /// Since it was last accepted.
@@ -32,9 +33,13 @@ struct Odds {
 }
 
 impl Odds {
+    fn drawn(random: &mut Random) -> Self {
+        Self { quota: random.one_of([0, 1, 2, 4, 8]), accepted: 0, refused: 0 }
+    }
+
     /// What keeps being refused is tried less, except in a race.
-    fn weight(&self, rounds: usize, extra: usize, is_a_race: bool) -> usize {
-        let left = (self.quota * rounds + extra).saturating_sub(self.accepted);
+    fn weight(&self, extra: usize, is_a_race: bool) -> usize {
+        let left = (self.quota + extra).saturating_sub(self.accepted);
         let refused = if is_a_race { 0 } else { self.refused.min(6) };
         24 * left.min(4) / (2 + refused)
     }
@@ -65,11 +70,7 @@ impl<'a> Outside<'a> {
         Self {
             inputs,
             style: Style::new(&mut random),
-            odds: inputs
-                .all
-                .iter()
-                .map(|_| Odds { quota: random.one_of([0, 1, 2, 4, 8]), accepted: 0, refused: 0 })
-                .collect(),
+            odds: inputs.all.iter().map(|_| Odds::drawn(&mut random)).collect(),
             most_streams: aggregates().map(|name| (name, random.one_of([1, 2, 2, 3, 5]))).collect(),
             random,
             extra: 0,
@@ -91,6 +92,10 @@ impl<'a> Outside<'a> {
                 self.events.add("", &entry.stored.data.parse().unwrap_or_default());
                 self.learn_state(run, &entry.stream);
             }
+        }
+        if self.learnt / MOVES_A_ROUND < run.played.len() / MOVES_A_ROUND {
+            self.odds.fill_with(|| Odds::drawn(&mut self.random));
+            self.extra = 0;
         }
         self.learnt = run.played.len();
     }
@@ -127,7 +132,7 @@ impl<'a> Outside<'a> {
         let raced = self.random.maybe(if is_busy { 60 } else { 0 }, latest).cloned();
         let odds = |(input, odds): (&Input, &Odds)| match &raced {
             Some(stream) if input.target.aggregate().is_some_and(|own| own != stream.aggregate()) => 0,
-            _ => odds.weight(1 + run.played.len() / MOVES_A_ROUND, self.extra, raced.is_some()),
+            _ => odds.weight(self.extra, raced.is_some()),
         };
         let mut weights = Vec::from_iter(self.inputs.all.iter().zip(&self.odds).map(odds));
         for _ in 0..INPUTS_TRIED {

@@ -214,7 +214,15 @@ impl Maker<'_> {
             (5, recent(&self.events.texts)),
         ];
         let known = sources.into_iter().find_map(|(chance, values)| self.random.maybe(chance, values)?.as_str());
-        known.map_or_else(|| nth_id(self.random.below(self.style.ids)), String::from)
+        known.map_or_else(|| self.id(), String::from)
+    }
+
+    /// One of the latest streams of some aggregate, or one of the first few ids.
+    fn id(&mut self) -> String {
+        let streams = self.streams.values().nth(self.random.below(self.streams.len())).map_or(&[][..], Vec::as_slice);
+        let latest = &streams[streams.len().saturating_sub(self.style.ids)..];
+        let first = nth_id(self.random.below(self.style.ids));
+        self.random.maybe(70, latest).map_or(first, |stream| stream.id().into())
     }
 
     fn stream(&mut self) -> String {
