@@ -46,6 +46,18 @@ pub enum Move {
     CatchUp(StreamId),
 }
 
+impl Move {
+    /// That of a caller's command, or of a message.
+    pub(super) fn body_mut(&mut self) -> Option<&mut Box<RawValue>> {
+        match self {
+            Self::Send { body, .. } | Self::SendInternal { command: body, .. } | Self::Message { data: body, .. } => {
+                Some(body)
+            }
+            _ => None,
+        }
+    }
+}
+
 /// Whose work it is, by name or by message type.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
