@@ -51,6 +51,10 @@ async fn assert_the_same_rows(stack: &Stack, trace: &Trace, seed: u64) {
                 key.split('/').map(|segment| String::from_iter(segment.bytes().map(|byte| format!("%{byte:02X}")))),
             );
             let mut served = stack.api.get(&format!("/views/{view}/{}", path.join("/"))).await;
+            // The URL of the empty key is that of the listing.
+            if let Some(items) = served.json["items"].as_array() {
+                served.json = items.iter().find(|item| item["key"] == *key).cloned().unwrap_or_default();
+            }
             // An exploration keeps no lines.
             served.json["data"].as_object_mut().map(|fields| fields.remove("lines"));
             assert_eq!(
