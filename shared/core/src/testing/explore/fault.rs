@@ -1,7 +1,7 @@
 //! What a run has found.
 
 use super::moves::WorkId;
-use crate::erased::take_panic_place;
+use crate::{StreamId, erased::take_panic_place};
 
 #[derive(Debug)]
 pub(super) struct Fault {
@@ -26,6 +26,11 @@ impl Fault {
 
     pub fn of_work(id: &WorkId, cause: impl ToString) -> Self {
         Self::new(format!("{} fails", id.sender), cause.to_string())
+    }
+
+    /// For one in the code that reads, decides or folds the command with this name.
+    pub fn of_command(stream: &StreamId, name: &str, cause: String) -> Self {
+        Self::new(format!("the command {}/{name} fails", stream.aggregate()), cause)
     }
 
     pub fn restless(detail: impl Into<String>) -> Self {

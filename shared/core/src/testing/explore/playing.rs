@@ -148,9 +148,7 @@ fn send(run: &mut Run<'_>, made: &Move, by: &str, stream: &StreamId, asked: Aske
     run.begin(made);
     run.note_sent(Sent { by: None, stream: stream.clone(), name: name.clone(), fields, refusal: None, waits: false });
     let command = &match asked.read(run, stream) {
-        Ok(read) => {
-            read.map_err(|cause| Fault::new(format!("the command {}/{name} fails", stream.aggregate()), cause))?
-        }
+        Ok(read) => read.map_err(|cause| Fault::of_command(stream, &name, cause))?,
         Err(attempt) => return Ok(attempt),
     };
     let mut filters = setup.filters.iter().filter(|(aggregate, _)| *aggregate == stream.aggregate());

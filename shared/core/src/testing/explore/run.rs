@@ -133,8 +133,7 @@ impl<'a> Run<'a> {
 impl Run<'_> {
     /// `name` is that of the command.
     pub fn decide(&self, request: Request<'_>, name: &str, basis: Basis) -> Result<Verdict, Fault> {
-        let failed = |cause| Fault::new(format!("the command {}/{name} fails", request.stream.aggregate()), cause);
-        propose(&self.world.streams, request, basis).map_err(failed)
+        propose(&self.world.streams, request, basis).map_err(|cause| Fault::of_command(request.stream, name, cause))
     }
 
     /// Decides again, as after a conflict or in another process, and fails unless that gives the `first` verdict.
