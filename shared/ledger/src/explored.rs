@@ -7,8 +7,9 @@ fn money_is_conserved_and_no_command_passes_an_overdraft_limit() {
         .accept_refusals("payment.received.v1", ["not-open", "account-closed", "currency-mismatch", "balance-limit"])
         .always(move |world| {
             for (id, &Account { balance, overdraft_limit: limit, status, .. }) in world.states::<Account>() {
-                let own = world.events::<Account>().filter(|event| event.stream.id() == id).map(|event| &event.data);
-                assert!(balance >= -limit || matches!(own.filter(takes).last(), Some(DepositReversed { .. })));
+                let back = || world.events::<Account>().rev().filter(|e| e.stream.id() == id).map(|e| &e.data);
+                assert!(balance >= -limit || matches!(back().find(takes), Some(DepositReversed { .. })));
+                assert!(balance >= -limit || back().take_while(|e| !takes(e)).map(|e| e.change()).sum::<i64>() >= 0);
                 assert!(status == AccountStatus::Open || balance == 0, "{id} is closed, and has {balance}");
             }
         })

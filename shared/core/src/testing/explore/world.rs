@@ -60,7 +60,7 @@ impl World {
 
     /// The events of all its streams, in the order of their commits.
     #[track_caller]
-    pub fn events<A: Aggregate>(&self) -> impl Iterator<Item = &Recorded<A::Event>> {
+    pub fn events<A: Aggregate>(&self) -> impl DoubleEndedIterator<Item = &Recorded<A::Event>> {
         require(self.domain.aggregate(A::NAME).is_some(), "aggregate", A::NAME);
         let entries = self.streams.entries.iter().filter(|entry| entry.stream.aggregate() == A::NAME);
         entries.filter_map(|entry| entry.recorded().downcast_ref())
