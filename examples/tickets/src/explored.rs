@@ -21,7 +21,7 @@ fn exploration() -> Exploration {
         // The box office's route sends this.
         .internal_example::<Order>(OrderStep::RecordPayment { reference: "cash".into(), amount: 2 })
         // A transfer that no order can take is kept, for an operator to send back.
-        .accept_refusals("bank.transfer-arrived", ["not-held", "not-payable"])
+        .accept_refusals("bank.transfer-arrived", ["no-such-order", "not-held", "not-payable"])
         .at_rest(no_seat_is_sold_twice)
         .at_rest(nobody_pays_without_a_seat)
 }

@@ -77,7 +77,7 @@ async fn the_store_agrees_with_50_runs_of_the_tickets() {
         .answer::<ChargeCard>("charged", result(|| OrderStep::RecordCharge { charge: "charge-1".into() }))
         .answer::<ChargeCard>("declined", result(|| OrderStep::RecordDecline))
         .answer::<SendConfirmation>("sent", |_, _| {})
-        .accept_refusals("bank.transfer-arrived", ["not-held", "not-payable"]);
+        .accept_refusals("bank.transfer-arrived", ["no-such-order", "not-held", "not-payable"]);
     let answers = Answers::default();
     let url = serve_the_services(&answers).await;
     let variables = [("SERVICES_URL", &*url), ("SERVICES_TOKEN", "token-of-the-services")];

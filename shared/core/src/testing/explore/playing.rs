@@ -7,7 +7,7 @@ use super::{
     moves::{Move, Sender, WorkId, command_parts},
     run::{Run, Sent},
     setup::run_closure,
-    stepping::{answer, pick_up, send_next},
+    stepping::{answer, pick_up, require_meant, send_next},
 };
 use crate::{
     Message, Refusal, StreamId,
@@ -183,15 +183,18 @@ fn receive(run: &mut Run<'_>, made: &Move, kind: &str, id: &str, data: &RawValue
     if run.messages.contains_key(id) || run.message_names.contains(&(message.source.clone(), message.id.clone())) {
         return Ok(Attempt::Impossible);
     }
+    let work = &WorkId::new(Sender::Message(kind.into()), id);
     let plan = match (inbox.handle)(&message, data.get()) {
         Ok(Ok(plan)) => plan,
-        Ok(Err(refusal)) => return Ok(Attempt::Refused(refusal)),
+        Ok(Err(refusal)) => {
+            require_meant(run, &work.sender, &refusal, "have its handler take it")?;
+            return Ok(Attempt::Refused(refusal));
+        }
         Err(cause) => {
             return (inbox.check)(data.get())
                 .map_or_else(|unread| Ok(Attempt::Unreadable(unread)), |()| Err(failed(cause)));
         }
     };
-    let work = &WorkId::new(Sender::Message(kind.into()), id);
     run.backlog.push(work, Task::new(&format!("inbox:{}", message.source), plan, Chain::default()));
     run.messages.insert(id.into(), Some((kind.into(), data.to_owned())));
     run.message_names.insert((message.source, message.id));

@@ -111,15 +111,20 @@ fn after_refusal(
     if let (Sender::Message(_), None) = (sender, &id.timer) {
         run.messages.insert(id.on.clone(), None);
     }
-    let Refusal { code, .. } = refusal;
-    if run.setup.accepted_refusals.iter().any(|(name, accepted)| name == sender.name() && accepted == code) {
-        return Ok(StepPlan::default().into());
-    }
     let answer = if task.cause.is_some() && matches!(sender, Sender::Saga(_)) {
         "answer it in `Saga::refused`"
     } else {
         "have the command accepted"
     };
+    require_meant(run, sender, refusal, answer).map(|()| StepPlan::default().into())
+}
+
+/// Fails unless the test has said that this refusal is for an operator. `answer` is the other way out.
+pub(super) fn require_meant(run: &Run<'_>, sender: &Sender, refusal: &Refusal, answer: &str) -> Result<(), Fault> {
+    let Refusal { code, .. } = refusal;
+    if run.setup.accepted_refusals.iter().any(|(name, accepted)| name == sender.name() && accepted == code) {
+        return Ok(());
+    }
     Err(Fault::new(
         format!("a refusal of {sender} is left unanswered"),
         format!(

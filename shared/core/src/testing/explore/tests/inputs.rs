@@ -207,6 +207,25 @@ fn a_message_whose_command_is_always_refused_is_not_reached() {
 }
 
 #[test]
+fn a_handlers_own_refusal_is_unanswered_unless_it_is_meant() {
+    #[derive(Deserialize, JsonSchema)]
+    struct Faxed {
+        is_legible: bool,
+    }
+
+    impl Inbox for Faxed {
+        const TYPE: &str = "faxed";
+
+        fn handle(self, _: &Message, _: &mut Steps) -> Result<(), Refusal> {
+            if self.is_legible { Ok(()) } else { Err(Refusal::new("smudged", "it does not read")) }
+        }
+    }
+    let exploration = || with_examples(app().inbox::<Faxed>());
+    assert_has(&failure(exploration()), &["left unanswered", r#"`.accept_refusals("faxed", ["smudged"])`"#]);
+    exploration().accept_refusals("faxed", ["smudged"]).seeds(0..50).run();
+}
+
+#[test]
 fn decisions_and_messages_take_examples_too() {
     let whole = || {
         with_examples(app().decision::<Countersign>().inbox::<Scanned>())
