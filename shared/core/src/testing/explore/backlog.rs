@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     Caller, Scheduled, StreamId, Timestamp,
-    erased::{StepPlan, StepsLeft},
+    erased::{NamedStep, StepPlan, StepsLeft},
 };
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -37,8 +37,8 @@ pub(super) struct Task {
     pub chain: Chain,
     pub scheduled: Option<Scheduled>,
     pub wait: Option<Wait>,
-    /// Whether it is the command of a timer that has been cancelled or set again since it was picked up.
-    pub is_superseded: bool,
+    /// For the command of a timer that has been cancelled or set again since it was picked up: what follows a "not yet".
+    pub superseded_by: Option<StepPlan>,
 }
 
 impl Task {
@@ -53,8 +53,15 @@ impl Task {
             chain,
             scheduled: None,
             wait: None,
-            is_superseded: false,
+            superseded_by: None,
         }
+    }
+
+    /// Goes on with other steps, from the first.
+    pub fn restart(&mut self, left: StepsLeft) {
+        self.left = left;
+        self.next = 0;
+        self.wait = None;
     }
 
     /// When it has something new to try. That is long past, unless it was told "not yet".
@@ -123,10 +130,14 @@ impl Backlog {
     }
 
     /// A timer's command that is on its way is still sent, once. One that was told "not yet" is not sent again.
-    pub fn supersede(&mut self, timer: &WorkId) {
-        match self.first_mut(timer) {
-            Some(task) if task.wait.is_none() => task.is_superseded = true,
-            _ => drop(self.pop(timer)),
+    /// A schedule that is set again still owes that occurrence, with the `new` command.
+    pub fn supersede(&mut self, timer: &WorkId, new: Option<NamedStep>) {
+        let Some(task) = self.first_mut(timer) else { return };
+        let owed = StepPlan::from(Vec::from_iter(new.filter(|_| task.scheduled.is_some())));
+        if task.wait.is_some() {
+            task.restart(owed.into());
+        } else {
+            task.superseded_by = Some(owed);
         }
     }
 

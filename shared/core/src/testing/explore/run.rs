@@ -7,7 +7,7 @@ use super::{
     moves::{Move, Sender, WorkId},
     setup::{Setup, run_closure},
     streams::{Entry, Evolved},
-    timers::{SetBy, Setting, Timers},
+    timers::{SetBy, Setting, Timers, timer_step},
     world::{START, World},
 };
 use crate::{
@@ -273,10 +273,12 @@ impl Run<'_> {
                 is_endless,
             });
         }
-        let keeps_what_is_owed = matches!(setting, Some(Setting { time: TimerTime::Every(_), .. }));
+        let schedule = setting.as_ref().filter(|setting| matches!(setting.time, TimerTime::Every(_)));
+        let new_step = schedule.and_then(|setting| setting.order.clone()).map(|order| timer_step(id, order));
         let is_latest = self.timers.set(id, set_by, setting).map_err(|cause| Fault::of_work(id, cause))?;
-        if is_latest && !keeps_what_is_owed {
-            self.backlog.supersede(id);
+        if is_latest {
+            self.backlog.supersede(id, new_step);
+            self.advance(id)?;
         }
         Ok(())
     }

@@ -7,6 +7,7 @@ use super::{
     moves::{Sender, WorkId, command_parts},
     run::{Run, Sent},
     setup::Answer,
+    timers::timer_step,
     world::Answered,
 };
 use crate::{
@@ -30,11 +31,11 @@ pub(super) fn send_next(run: &mut Run<'_>, id: &WorkId) -> Result<(), Fault> {
     {
         match send(run, id, &task, &order)? {
             Outcome::Accepted => task = Task { next: task.next + 1, wait: None, ..task },
-            Outcome::NotYet(_) if task.is_superseded => task.next += 1,
-            Outcome::NotYet(wait) => task.wait = Some(wait),
-            Outcome::Refused(refusal) => {
-                task = Task { left: after_refusal(run, id, &task, &name, &refusal)?, next: 0, wait: None, ..task };
-            }
+            Outcome::NotYet(wait) => match task.superseded_by.take() {
+                Some(owed) => task.restart(owed.into()),
+                None => task.wait = Some(wait),
+            },
+            Outcome::Refused(refusal) => task.restart(after_refusal(run, id, &task, &name, &refusal)?),
         }
         if let Some(first) = run.backlog.first_mut(id) {
             *first = task;
@@ -179,7 +180,7 @@ pub(super) fn pick_up(run: &mut Run<'_>, id: &WorkId) -> Result<(), Fault> {
             None => orders_of_a_schedule(run, id, scheduled.as_ref()).map_err(|cause| Fault::of_work(id, cause))?,
         };
         for (work, order) in orders {
-            let step = NamedStep { name: work.timer.clone().unwrap_or_default(), action: Action::Send(order) };
+            let step = timer_step(&work, order);
             let task = Task::new(&setting.actor, vec![step].into(), Chain { hops: 0, timers });
             run.backlog.push(&work, Task { scheduled: scheduled.clone(), ..task });
         }

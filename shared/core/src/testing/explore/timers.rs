@@ -3,7 +3,7 @@
 use super::moves::WorkId;
 use crate::{
     Invalid, Schedule, Scheduled, Timestamp, Version,
-    erased::{Order, TimerTime},
+    erased::{Action, NamedStep, Order, TimerTime},
 };
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -157,6 +157,11 @@ impl Timers {
         }
         outcome
     }
+}
+
+/// What a timer does when it fires.
+pub(super) fn timer_step(id: &WorkId, order: Order) -> NamedStep {
+    NamedStep { name: id.timer.clone().unwrap_or_default(), action: Action::Send(order) }
 }
 
 /// A schedule that is set again at `time` keeps the occurrences which it still owes.

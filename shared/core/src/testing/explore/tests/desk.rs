@@ -34,6 +34,8 @@ pub enum Flaw {
     BranchesShareATimer,
     /// No flaw: a timer that comes when its job is done is told "not yet".
     IdleTimerWaits,
+    /// No flaw: each job sets a nightly schedule with its pages, whose command is told "not yet".
+    ScheduleWaits,
 }
 
 thread_local! {
@@ -59,6 +61,7 @@ pub enum Command {
 pub enum Step {
     Check,
     NotePrinted { author: String },
+    Refill { pages: u32 },
     Drop,
 }
 
@@ -122,6 +125,7 @@ impl Aggregate for Desk {
             Step::Check if !self.is_open => Err(Refusal::new("shut", "it is not open")),
             Step::Check => Ok(vec![Event::Checked]),
             Step::NotePrinted { author } if self.is_busy => Ok(vec![Event::Printed { author }]),
+            Step::Refill { .. } => Err(Refusal::new("full", "the tray is full").not_yet(HOUR)),
             Step::Drop if self.is_busy || has(Flaw::DropsWhatIsPrinted) || has(Flaw::TimerLoops) => {
                 Ok(vec![Event::Dropped])
             }
@@ -155,6 +159,9 @@ impl Saga for Checks {
     fn react(event: &Recorded<Event>, _: &Desk, steps: &mut Steps) {
         let id = event.stream.id();
         match event.data {
+            Event::Taken { pages, .. } if has(Flaw::ScheduleWaits) => {
+                steps.set_schedule::<Desk>("refill", Schedule::new("0 0 * * *", "UTC"), id, Step::Refill { pages });
+            }
             Event::Taken { .. } => {
                 let lateness = Duration::from_secs(if has(Flaw::ReactCounts) { count_a_call().into() } else { 0 });
                 steps.set_timer::<Desk>("limit", event.time + HOUR + lateness, id, Step::Drop);
