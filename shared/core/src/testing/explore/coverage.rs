@@ -63,21 +63,15 @@ impl Coverage {
     }
 
     pub fn note_attempt(&mut self, input: usize, made: &Move, attempt: &Attempt) {
-        let (Move::Send { body, .. } | Move::SendInternal { command: body, .. } | Move::Message { data: body, .. }) =
-            made
-        else {
-            return;
-        };
+        let Some(body) = made.body() else { return };
         let tally = &mut self.inputs[input].1;
         match attempt {
             // What becomes of a message shows at the end of its run.
             Attempt::Made if matches!(made, Move::Message { .. }) => {}
             Attempt::Made | Attempt::Unchanged => tally.accepted += 1,
             Attempt::Impossible => tally.left_out += 1,
-            Attempt::Refused(refusal) => tally.refuse(&refusal.code, &refusal.detail, body.get()),
-            Attempt::Unreadable(cause) | Attempt::Unknown(cause) => {
-                tally.refuse("the body does not read", cause, body.get())
-            }
+            Attempt::Refused(refusal) => tally.refuse(&refusal.code, &refusal.detail, body),
+            Attempt::Unreadable(cause) | Attempt::Unknown(cause) => tally.refuse("the body does not read", cause, body),
         }
     }
 

@@ -21,7 +21,7 @@ const MAX_MOVES: usize = 100_000;
 /// It names another number of seeds, for the tests that set none.
 const SEEDS_VARIABLE: &str = "FOLDBOOK_SEEDS";
 
-/// Tries an app in many orders, with no database, and fails with the shortest story that it finds of something going wrong.
+/// Tries an app in many orders, with no database, and fails with a short story if something goes wrong.
 ///
 /// Each seed makes commands and messages from their schemas, and orders them among the steps of sagas, effects' answers,
 /// timers and schedules. With no further code, it checks that nothing panics or passes a limit, that no step's refusal is
@@ -242,7 +242,7 @@ impl Exploration {
     /// Makes the moves that a failure has printed, lets the work come to rest, and panics if a check fails. It gives the story.
     ///
     /// A move that a fix has made impossible is passed over, and the story says so. One that names what the app no
-    /// longer has fails the test.
+    /// longer has fails the test, and so does a race of which no move can be made.
     #[track_caller]
     pub fn replay(self, moves: &str) -> String {
         or_fail(quietly(|| replay(&self.setup, moves)))

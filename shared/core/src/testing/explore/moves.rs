@@ -48,13 +48,22 @@ pub enum Move {
 
 impl Move {
     /// That of a caller's command, or of a message.
-    pub(super) fn body_mut(&mut self) -> Option<&mut Box<RawValue>> {
+    pub(super) fn body(&self) -> Option<&str> {
         match self {
             Self::Send { body, .. } | Self::SendInternal { command: body, .. } | Self::Message { data: body, .. } => {
-                Some(body)
+                Some(body.get())
             }
             _ => None,
         }
+    }
+
+    pub(super) fn with_body(mut self, new: Box<RawValue>) -> Self {
+        if let Self::Send { body, .. } | Self::SendInternal { command: body, .. } | Self::Message { data: body, .. } =
+            &mut self
+        {
+            *body = new;
+        }
+        self
     }
 }
 

@@ -79,6 +79,9 @@ fn try_move(run: &mut Run<'_>, made: &Move) -> Result<Attempt, Fault> {
             run.world.now = run.world.now.max(*until);
             made_if(is_ahead, run, made, |_| Ok(()))
         }
+        Move::FallBehind(stream) if run.setup.domain.aggregate(stream.aggregate()).is_none() => {
+            Ok(Attempt::Unknown(format!("aggregate {}", stream.aggregate())))
+        }
         Move::FallBehind(stream) => {
             let is_current = !run.world.readers.behind.contains_key(stream);
             run.world.readers.behind.entry(stream.clone()).or_default();

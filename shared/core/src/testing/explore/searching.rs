@@ -123,6 +123,12 @@ pub(super) fn replay(setup: &Setup, moves: &str) -> Result<String, String> {
         let cause = why_not_made(attempt, next, &run, passed_over.is_empty()).map_err(out_of_date)?;
         passed_over.extend(cause.map(|cause| printable(&format!("Move {number} was passed over, {cause}")) + "\n"));
     }
+    if run.played.is_empty() && moves.iter().any(|made| made.body().is_none()) {
+        return Err(format!(
+            "none of the moves was made, so their race was not tried\n{passed_over}\
+             If a refusal is your fix, keep only the move that is refused. Otherwise change that move."
+        ));
+    }
     let run = finish(run, so_far).map_err(|failed| report(&failed, "The moves went as follows:"))?;
     Ok(tell(&run, usize::MAX) + &passed_over)
 }

@@ -129,13 +129,8 @@ impl<'a> Shrinker<'a> {
 
 /// The same command or message, with each item of its lists left out in turn.
 fn with_an_item_less(made: &Move) -> Vec<Move> {
-    let body = made.clone().body_mut().and_then(|body| body.get().parse().ok()).unwrap_or_default();
-    let with = |body: Value| {
-        let mut new = made.clone();
-        *new.body_mut()? = to_raw_value(&body).ok()?;
-        Some(new)
-    };
-    shorter(&body).into_iter().filter_map(with).collect()
+    let body = made.body().and_then(|body| body.parse().ok()).unwrap_or_default();
+    shorter(&body).iter().flat_map(to_raw_value).map(|body| made.clone().with_body(body)).collect()
 }
 
 fn shorter(value: &Value) -> Vec<Value> {

@@ -79,6 +79,30 @@ fn a_timer_that_is_cancelled_on_its_way_is_tried_only_once() {
 }
 
 #[test]
+fn a_schedule_that_is_set_again_sends_what_it_owes_with_its_new_command() {
+    let start = r#"
+        {"send":{"by":"jwt:ada","to":"desk-a","command":"Take","body":{"author":"Ada","pages":1}}}
+        {"answer":{"effect":"printer","on":"desk-a","with":"printed"}}
+        {"due":{"saga":"checks","on":"desk-a","timer":"refill"}}
+    "#;
+    let tried = r#"{"step":{"saga":"checks","on":"desk-a","timer":"refill"}}"#;
+    let set_again = r#"{"send":{"by":"jwt:ada","to":"desk-a","command":"Take","body":{"author":"Ada","pages":2}}}"#;
+    for moves in [[start, tried, set_again], [start, set_again, tried]] {
+        let story = with(Flaw::ScheduleWaits).accept_refusals("checks", ["full"]).replay(&moves.concat());
+        assert_eq!(story.matches(r#"Refill {"pages":1}"#).count(), 1, "{story}");
+        assert_has(&story, &["Refill {\"pages\":2} to desk-a\n       refused, full"]);
+    }
+}
+
+#[test]
+fn kept_moves_fail_if_a_refusal_leaves_all_their_work_untried() {
+    let failure = failure_of(|| with(Flaw::NothingIsTaken).replay(RACE));
+    assert_has(&failure, &["none of the moves was made", "Move 1 was passed over, as it is refused, no-paper"]);
+    let the_refused_one = RACE.trim().lines().next().unwrap();
+    assert_has(&with(Flaw::NothingIsTaken).replay(the_refused_one), &["as it is refused"]);
+}
+
+#[test]
 fn kept_moves_that_are_out_of_date_or_damaged_fail() {
     for (old, new, expected) in [
         ("\"Take\"", "\"Fetch\"", "move 1 is out of date: there is no command desk/Fetch"),
@@ -90,6 +114,7 @@ fn kept_moves_that_are_out_of_date_or_damaged_fail() {
         ("\"timer\"", "\"timr\"", "the moves do not read"),
         ("\"due\"", "due", "the moves do not read: key must be a string at line 4"),
         ("limit", "lapse", "move 3 is out of date: nothing has set the timer lapse"),
+        (RACE, r#"{"fall-behind":"table-a"}"#, "there is no aggregate table"),
         (RACE, " ", "there are no moves"),
     ] {
         assert_has(&failure_of(|| with(Flaw::None).replay(&RACE.replace(old, new))), &[expected]);
