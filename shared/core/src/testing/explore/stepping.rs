@@ -156,7 +156,7 @@ pub(super) fn answer(run: &mut Run<'_>, id: &WorkId, answer: &Answer) -> Result<
     };
     call.event.data = run.world.streams.sealed.open(&call.event.data).map_err(failed)?;
     call.state = run.world.streams.sealed.open(&call.state).map_err(failed)?;
-    call.key = format!("{}-{}", cause.entry.stream, cause.entry.version);
+    call.key = format!("{}-{}-{}", effect.name, cause.entry.stream, cause.entry.version);
     call.time = run.world.now;
     run.world.answered.push(Answered { effect: answer.effect, with: answer.name, cause: cause.entry.clone() });
     task.left = (answer.steps)(call).map_err(failed)?.into();
