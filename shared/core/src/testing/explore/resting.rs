@@ -17,6 +17,7 @@ const FURTHER_FOR_EACH_MOVE: usize = 200;
 
 /// Work is at rest when all that is left are schedules and endless timers, and their time has not come.
 pub(super) fn come_to_rest(run: &mut Run<'_>) -> Result<(), Fault> {
+    check_joins(run)?;
     let limit = MAX_MOVES + FURTHER_FOR_EACH_MOVE * run.played.len();
     for _ in 0..limit {
         match next_move(run) {
@@ -27,11 +28,17 @@ pub(super) fn come_to_rest(run: &mut Run<'_>) -> Result<(), Fault> {
     Err(Fault::restless(format!("it is still going after {limit} further moves")))
 }
 
-fn check_at_rest(run: &Run<'_>) -> Result<(), Fault> {
+/// Joins run when a row is read. That is tried with work half done, and again at rest.
+fn check_joins(run: &Run<'_>) -> Result<(), Fault> {
     let domain = &run.setup.domain;
     for view in domain.views.iter().filter(|view| view.has_pieces() || view.lookups().next().is_some()) {
         run.world.readers.rows(domain, view, None).map_err(Fault::in_part("the view", view.name))?;
     }
+    Ok(())
+}
+
+fn check_at_rest(run: &Run<'_>) -> Result<(), Fault> {
+    check_joins(run)?;
     run.setup
         .at_rest
         .iter()
