@@ -125,11 +125,11 @@ impl<'a> Picker<'a> {
 
     /// Mostly the next one.
     fn timer(&mut self, run: &Run<'_>) -> Option<Move> {
-        let timers = free(run, &run.timers.single).take(3).chain(free(run, &run.timers.recurring).take(3));
+        let may_move = may_move_the_clock(run);
+        let recurring = free(run, &run.timers.recurring).take(3).filter(|(time, _)| may_move || *time <= run.world.now);
+        let timers = free(run, &run.timers.single).take(3).chain(recurring);
         let mut next = Vec::from_iter(timers.map(|(time, id)| (*time, Move::Due(id.clone()))));
         next.extend(end_of_the_first_wait(run).map(|time| (time, Move::Wait(time))));
-        let may_move = may_move_the_clock(run);
-        next.retain(|(time, _)| may_move || *time <= run.world.now);
         next.sort_by_key(|(time, _)| *time);
         let is_far =
             |time: Timestamp| time.since(run.world.now).as_secs() > 7 * DAY && !run.timers.recurring.is_empty();
@@ -141,8 +141,9 @@ impl<'a> Picker<'a> {
     }
 }
 
-/// The clock waits for a schedule that is overdue, and stops well before one has come round as often as it may.
+/// The clock waits for a schedule that is overdue, and spares the occurrences of one that has few left.
+/// A timer or the end of a wait moves it all the same, as coming to rest would.
 fn may_move_the_clock(run: &Run<'_>) -> bool {
     let is_overdue = free(run, &run.timers.recurring).next().is_some_and(|(time, _)| *time <= run.world.now);
-    !is_overdue && run.timers.most_fired < MAX_OCCURRENCES / 3
+    !is_overdue && !(MAX_OCCURRENCES / 3..MAX_OCCURRENCES).contains(&run.timers.most_fired)
 }

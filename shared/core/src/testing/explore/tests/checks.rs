@@ -1,12 +1,13 @@
 use super::{
     assert_has,
-    desk::{self, Command, Desk, Done, Event, Flaw, Load, Printer, with},
+    desk::{self, Command, Desk, Done, Event, Flaw, Load, Printer, Step, with},
     failure, failure_of, moves_in,
 };
 use crate::{
-    Personal,
-    testing::{World, explore},
+    prelude::*,
+    testing::{World, explore, trace::START},
 };
+use std::time::Duration;
 
 #[test]
 fn a_sound_app_passes() {
@@ -37,6 +38,7 @@ fn each_check_that_needs_no_code_finds_its_flaw_in_few_moves() {
         (Flaw::ViewPanics, 1, &["the view load fails", "a row"]),
         (Flaw::RowIsTooLarge, 1, &["the view load fails", "over the limit of 350 KiB"]),
         (Flaw::JoinPanics, 3, &["the view load fails", "a lookup"]),
+        (Flaw::JoinPanicsOnTheWay, 1, &["the view load fails", "a lookup"]),
         (Flaw::MessageIsTooLarge, 3, &["the publisher desk.done", "over the limit of 250 KiB"]),
     ] {
         let failure = failure(with(flaw));
@@ -143,4 +145,55 @@ fn at_rest_an_effects_answers_take_turns_over_all_streams() {
         .answer::<Printer>("printed", |_, _| {})
         .replay(r#"{"send":{"by":"jwt:ada","to":"desk-a","command":"Take","body":{"author":"Ada","pages":1}}}"#);
     assert_has(&story, &[r#"on desk-a is answered "jammed""#, r#"on desk-ax is answered "printed""#]);
+}
+
+#[test]
+fn timers_still_race_with_callers_when_a_schedule_is_far_behind() {
+    let late = START + Duration::from_secs(3600);
+    let takes_no_job_after_dropping_a_late_one = move |world: &World| {
+        let mut events = world.events::<Desk>().filter(|event| event.stream.id() == "a" && event.time >= late);
+        let mut comes = |wanted: fn(&Event) -> bool| events.find(|event| wanted(&event.data)).map(|event| event.time);
+        let taken = comes(|event| matches!(event, Event::Taken { .. }));
+        let dropped = comes(|event| matches!(event, Event::Dropped));
+        assert!(taken == dropped || comes(|event| matches!(event, Event::Taken { .. })).is_none());
+    };
+    let app = desk::app().schedule::<Desk>("tidy", Schedule::new("* * * * *", "UTC"), "idle", Step::Drop);
+    let exploration = desk::exploration(app, Flaw::None).moves(200).at_rest(takes_no_job_after_dropping_a_late_one);
+    assert_has(&failure(exploration), &["an invariant fails at rest"]);
+}
+
+#[test]
+fn two_effects_on_one_event_have_two_keys() {
+    struct Copier;
+
+    impl Effect for Copier {
+        type Source = Desk;
+        const NAME: &str = "copier";
+
+        fn wants(event: &Event) -> bool {
+            Printer::wants(event)
+        }
+
+        async fn run(&self, _: Call<Desk>) -> Result<Steps, EffectError> {
+            unreachable!("an exploration calls no effect")
+        }
+    }
+    let open = |call: &Call<Desk>, steps: &mut Steps| steps.send::<Desk>("open", &call.key, Command::Open);
+    let story = explore(desk::app().effect(Copier))
+        .answer::<Printer>("done", open)
+        .answer::<Copier>("done", open)
+        .replay(r#"{"send":{"by":"jwt:ada","to":"desk-a","command":"Take","body":{"author":"Ada","pages":1}}}"#);
+    assert_eq!(story.matches(": Opened").count(), 2, "{story}");
+}
+
+#[test]
+fn ten_times_the_moves_fold_about_ten_times_as_often() {
+    let folds = |moves| {
+        desk::FOLDS.set(0);
+        with(Flaw::None).seeds(0..3).moves(moves).run();
+        desk::FOLDS.get()
+    };
+    let short = folds(200);
+    let long = folds(2000);
+    assert!((5 * short..15 * short).contains(&long), "{short} and {long}");
 }

@@ -28,6 +28,7 @@ pub enum Flaw {
     ViewPanics,
     RowIsTooLarge,
     JoinPanics,
+    JoinPanicsOnTheWay,
     MessageIsTooLarge,
     CommitIsTooLarge,
     NothingIsTaken,
@@ -41,6 +42,7 @@ pub enum Flaw {
 thread_local! {
     static FLAW: Cell<Flaw> = const { Cell::new(Flaw::None) };
     static CALLS: Cell<u32> = const { Cell::new(0) };
+    pub static FOLDS: Cell<usize> = const { Cell::new(0) };
 }
 
 fn has(flaw: Flaw) -> bool {
@@ -136,6 +138,7 @@ impl Aggregate for Desk {
     }
 
     fn evolve(&mut self, event: &Recorded<Event>) {
+        FOLDS.set(FOLDS.get() + 1);
         match &event.data {
             Event::Opened => self.is_open = true,
             Event::Taken { pages, author } => {
@@ -227,10 +230,16 @@ impl Projection for Load {
                 Self { pages: desk.pages, filler: "x".repeat(if has(Flaw::RowIsTooLarge) { 400_000 } else { 0 }) },
             );
         }
+        if has(Flaw::JoinPanicsOnTheWay) && !desk.is_busy {
+            rows.remove("");
+        }
     }
 
     fn joins() -> Vec<Join<Self>> {
-        vec![Join::lookup(|_| ["a".to_owned()], |_, _, _: Self| assert!(!has(Flaw::JoinPanics), "a lookup"))]
+        let fill = |_: &mut Self, _: &str, _: Self| {
+            assert!(!has(Flaw::JoinPanics) && !has(Flaw::JoinPanicsOnTheWay), "a lookup");
+        };
+        vec![Join::lookup(|_| ["a".to_owned()], fill)]
     }
 }
 
@@ -254,9 +263,13 @@ pub fn app() -> App {
 }
 
 pub fn with(flaw: Flaw) -> Exploration {
+    exploration(app(), flaw)
+}
+
+pub fn exploration(app: App, flaw: Flaw) -> Exploration {
     FLAW.set(flaw);
     CALLS.set(0);
-    explore(app()).answer::<Printer>("printed", |call, steps| {
+    explore(app).answer::<Printer>("printed", |call, steps| {
         let Event::Taken { author, .. } = &call.event.data else { return };
         let author = author.get().expect("an effect gets personal values open").clone();
         steps.send_internal::<Desk>("note", call.event.stream.id(), Step::NotePrinted { author });
