@@ -2,7 +2,7 @@
 
 use crate::{
     commands::{Created, Executed},
-    encoding::json_text,
+    encoding::{derived_id, json_text},
     error::Error,
     failure::Failure,
     inbox::Receipt,
@@ -19,6 +19,15 @@ use std::fmt::Display;
 
 pub(super) fn json(value: &impl Serialize) -> Response {
     json_text(value).map(|text| ([(header::CONTENT_TYPE, "application/json")], text)).into_response()
+}
+
+/// Its ETag is a hash of all that it shows. The letter keeps that from ever reading as a stream's version.
+pub(super) fn tagged_json(value: &impl Serialize) -> Response {
+    let tagged = |text: String| {
+        let tag = format!("\"h{}\"", derived_id(&[text.as_bytes()]));
+        ([(header::CONTENT_TYPE, "application/json")], [(header::ETAG, tag)], text)
+    };
+    json_text(value).map(tagged).into_response()
 }
 
 pub(super) fn with_etag(mut response: Response, version: Version) -> Response {

@@ -3,7 +3,7 @@
 use super::{
     conditions::Erasable,
     incoming::{Parameters, caller},
-    problem::{json, with_etag},
+    problem::{json, tagged_json, with_etag},
 };
 use crate::{
     encoding::raw_json,
@@ -98,13 +98,13 @@ pub(super) async fn view(handles: &Handles, name: &str, key: &[&str], parts: &Pa
     if key.is_empty() {
         let selection = selection(&parameters)?;
         if parameters.choice("count", "false", "true")? {
-            return Ok(json(&ViewReader::new(handles).count(&selection, query).await?));
+            return Ok(tagged_json(&ViewReader::new(handles).count(&selection, query).await?));
         }
-        return Ok(json(&ViewReader::new(handles).rows(&selection, query).await?));
+        return Ok(tagged_json(&ViewReader::new(handles).rows(&selection, query).await?));
     }
     let key = key.join("/");
     let missing = || Failure::not_found(format!("the view {name} has no row {}", quoted(&key)));
-    Ok(json(&ViewReader::new(handles).row(&key, query).await?.ok_or_else(missing)?))
+    Ok(tagged_json(&ViewReader::new(handles).row(&key, query).await?.ok_or_else(missing)?))
 }
 
 fn selection(parameters: &Parameters) -> Result<RowSelection> {
