@@ -137,11 +137,12 @@ pub async fn look(process: &mut Process) {
     let world = process.world.clone();
     let pot = world.any_pot();
     let head = world.journal().heads()[pot];
-    match world.below(14) {
+    match world.below(17) {
         0..=1 => read(process, Target::State, pot).await,
         2 if head > 0 => read(process, Target::StateAt(1 + world.below(head)), pot).await,
         3 => read(process, Target::History, pot).await,
         4..=5 => drop(follow_feed(process, world.below(world.resources.feed_partitions.into()) as u32, 6).await),
+        14.. if head > 0 => read(process, Target::CurrentRow(["totals", "odd"][world.index(2)], head), pot).await,
         choice => read(process, Target::View(VIEWS[choice as usize % VIEWS.len()]), pot).await,
     }
 }
@@ -154,6 +155,7 @@ pub async fn read(process: &mut Process, of: Target, pot: usize) {
         Target::Listing(listing) => format!("/views/odd?listing={listing}"),
         Target::View(view) if SHARED_VIEWS.contains(&view) => format!("/views/{view}/all"),
         Target::View(view) => format!("/views/{view}/{pot}"),
+        Target::CurrentRow(view, version) => format!("/views/{view}/{pot}?min_version={version}"),
     };
     let request = axum::http::Request::get(path).extension(Caller::local()).body(Body::empty()).unwrap();
     let before = process.world.journal().heads();
@@ -162,8 +164,14 @@ pub async fn read(process: &mut Process, of: Target, pot: usize) {
         let Ok(response) = foldbook::http::router(store.clone()).oneshot(request).await;
         (response.status().as_u16(), to_bytes(response.into_body(), usize::MAX).await.unwrap())
     });
-    let Some((status, body)) = answer.await.filter(|answer| answer.0 != 503) else { return };
-    let (mut journal, body) = (process.world.journal(), serde_json::from_slice(&body).unwrap());
+    let Some((status, body)) = answer.await else { return };
+    let body: serde_json::Value = serde_json::from_slice(&body).unwrap();
+    // Any call may fail, but a pot's own row never has to wait for the relay.
+    let has_waited = matches!(of, Target::CurrentRow(..)) && body["code"] == "view-not-ready";
+    if status == 503 && !has_waited {
+        return;
+    }
+    let mut journal = process.world.journal();
     let after = journal.heads();
     journal.reads.push(Seen { before, after, what: Read { of, pot, status, body, forgotten } });
 }

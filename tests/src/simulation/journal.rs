@@ -91,6 +91,8 @@ pub enum Target {
     StateAt(u64),
     History,
     View(&'static str),
+    /// A pot's own row, with this `min_version`.
+    CurrentRow(&'static str, u64),
     /// A listing of the view `odd`.
     Listing(&'static str),
 }

@@ -25,6 +25,7 @@ mod messaging;
 mod personal_data;
 mod postgres;
 mod processes;
+mod reads;
 mod rebuilds;
 mod relay;
 mod release_profile;

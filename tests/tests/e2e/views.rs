@@ -161,13 +161,14 @@ async fn rows_are_listed_by_prefix_and_by_index_in_pages_with_no_scan() {
 }
 
 #[tokio::test]
-async fn min_version_waits_for_the_view_and_otherwise_says_how_far_it_is() {
+async fn min_version_waits_for_a_shared_row_and_otherwise_says_how_far_it_is() {
     let stack = Stack::new(|| with_total::<1>().projection::<Everyone>()).await;
     add(&stack.store, "a", 2).await;
     stack.relay().await;
     add(&stack.store, "a", 1).await;
-    let problem = stack.api.get("/views/total/a?min_version=3").await.problem(503);
-    assert_eq!(problem["detail"], "the view total has reached version 2 of tally-a, not yet 3");
+    let path = "/views/everyone/all?min_version=3&stream=tally-a";
+    let problem = stack.api.get(path).await.problem(503);
+    assert_eq!(problem["detail"], "the view everyone has reached version 2 of tally-a, not yet 3");
 
     // The relay runs only once the query has looked at the position and found it behind.
     let reader = stack.another().await;
@@ -177,10 +178,9 @@ async fn min_version_waits_for_the_view_and_otherwise_says_how_far_it_is() {
         }
         stack.relay().await;
     };
-    let (answer, ()) = tokio::join!(reader.api.get("/views/total/a?min_version=3"), relay);
+    let (answer, ()) = tokio::join!(reader.api.get(path), relay);
     assert_eq!(answer.ok()["data"]["sum"], sum_at(3));
     stack.api.get("/views/everyone/all?min_version=3").await.problem(400);
-    assert_eq!(stack.api.get("/views/everyone/all?min_version=3&stream=tally-a").await.ok()["data"]["events"], 3);
 }
 
 #[tokio::test]

@@ -10,8 +10,9 @@ use crate::{
     aws::{Export, Queue, Record, RecordKind, Table, Waiting},
     encoding::UnknownFields,
     failure::Failure,
+    streams::{Aggregates, Fold},
 };
-use foldbook_core::{Timestamp, Version};
+use foldbook_core::{Timestamp, Version, erased::AggregateDef};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use std::{collections::BTreeMap, time::Duration};
@@ -46,6 +47,17 @@ pub(crate) struct InlineState {
     pub shape: String,
     pub at: Position,
     pub json: Box<RawValue>,
+}
+
+impl InlineState {
+    /// None unless this code has folded it. Its head has only the start of a hash.
+    pub fn fold(&self, aggregates: &Aggregates, aggregate: &AggregateDef) -> Option<Fold> {
+        if self.shape != aggregates.shape(aggregate) {
+            return None;
+        }
+        let state = aggregate.restore(self.json.get()).ok()?;
+        Some(Fold { state, head: self.at.partial_head(), ..Fold::empty(aggregate) })
+    }
 }
 
 impl From<InlineState> for (String, Position, Box<RawValue>) {

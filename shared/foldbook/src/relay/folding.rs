@@ -45,10 +45,9 @@ impl StartingStates {
         let aggregate = self.aggregates.of(stream)?;
         if let Some(inline) = &positions.state
             && inline.at.version <= from
-            && inline.shape == self.aggregates.shape(aggregate)
-            && let Ok(state) = aggregate.restore(inline.json.get())
+            && let Some(fold) = inline.fold(&self.aggregates, aggregate)
         {
-            return Ok(Fold { state, head: inline.at.partial_head(), ..Fold::empty(aggregate) });
+            return Ok(fold);
         }
         let cached = self.cache.take(stream, self.aws.now());
         let mut fold = cached.filter(|fold| fold.head.version <= from).unwrap_or(Fold::empty(aggregate));

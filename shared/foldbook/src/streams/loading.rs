@@ -4,7 +4,7 @@ use super::{
     aggregates::Aggregates,
     cache::{Cache, KeptFolds},
     fold::{Fold, Past, evolve},
-    snapshots::{SnapshotKind, Snapshots},
+    snapshots::Snapshots,
 };
 use crate::{
     aws::{Aws, Turn, Turns},
@@ -171,11 +171,7 @@ impl Streams {
     /// The state at a point, which may lie inside a commit. Commits after the point are not read,
     /// beyond the rest of one page.
     pub async fn state_at(&self, stream: &StreamId, past: Past) -> Result<State> {
-        let start = match self.snapshots.up_to(SnapshotKind::Newest, stream, past).await? {
-            None => self.snapshots.milestone(stream, past).await?,
-            newest => newest,
-        };
-        let Fold { mut state, head, mut exists, .. } = start.unwrap_or(Fold::empty(self.aggregates.of(stream)?));
+        let Fold { mut state, head, mut exists, .. } = self.snapshots.start_for(stream, past).await?;
         let mut version = head.version;
         let mut commits = match past {
             Past::Version(until) => {

@@ -141,8 +141,17 @@ impl Snapshots {
         self.load(slot, stream, past, &[]).await
     }
 
+    /// The fold from which to go on to `past`: a stored one that is no later, or else the empty one.
+    pub async fn start_for(&self, stream: &StreamId, past: Past) -> Result<Fold> {
+        let stored = match self.up_to(SnapshotKind::Newest, stream, past).await? {
+            None => self.milestone(stream, past).await?,
+            newest => newest,
+        };
+        Ok(stored.unwrap_or(Fold::empty(self.aggregates.of(stream)?)))
+    }
+
     /// The last milestone that is no later than `past`, if it is sound.
-    pub async fn milestone(&self, stream: &StreamId, past: Past) -> Result<Option<Fold>> {
+    async fn milestone(&self, stream: &StreamId, past: Past) -> Result<Option<Fold>> {
         let slot = match past {
             Past::Time(time) => SnapshotKind::Milestone(time, NO_END),
             Past::Version(version) if version.get() < MILESTONE_EVERY => return Ok(None),

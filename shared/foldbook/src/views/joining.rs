@@ -1,7 +1,8 @@
 //! Putting rows together as they are read: their parts and shares, and then their lookups.
 
 use super::{
-    rows::{StoredRow, piece_key, row_key},
+    current::CurrentRows,
+    rows::{StoredRow, piece_key},
     serving::{ServedView, ServedViews, Serving, not_ready},
     table::{Paging, RowsTable},
 };
@@ -35,6 +36,7 @@ pub(super) struct JoinedRow {
 /// Puts together the rows of one answer.
 pub(super) struct Joiner<'a> {
     table: &'a RowsTable,
+    current: &'a CurrentRows,
     serving: &'a Serving,
     answering: &'a ServedViews<'a>,
     caller: &'a Caller,
@@ -45,8 +47,14 @@ pub(super) struct Joiner<'a> {
 }
 
 impl<'a> Joiner<'a> {
-    pub fn new(table: &'a RowsTable, serving: &'a Serving, answering: &'a ServedViews<'a>, caller: &'a Caller) -> Self {
-        Self { table, serving, answering, caller, found: BTreeMap::new(), bytes_read: 0 }
+    pub fn new(
+        table: &'a RowsTable,
+        current: &'a CurrentRows,
+        serving: &'a Serving,
+        answering: &'a ServedViews<'a>,
+        caller: &'a Caller,
+    ) -> Self {
+        Self { table, current, serving, answering, caller, found: BTreeMap::new(), bytes_read: 0 }
     }
 
     /// The rows in the same order, with none for a tombstone.
@@ -102,6 +110,7 @@ impl<'a> Joiner<'a> {
 
     async fn fetch(&mut self, keys: &[&String], view: &'a str, other: &ServedView<'_>) -> Result<()> {
         let table = self.table;
+        let current = self.current;
         let serving = self.serving;
         let caller = self.caller;
         let mut reads = Vec::new();
@@ -112,7 +121,7 @@ impl<'a> Joiner<'a> {
                 if !serving.may_read(view, key, caller).await? {
                     return Ok(None);
                 }
-                let Some(row) = table.get(&row_key(&other.generation, key)).await? else { return Ok(None) };
+                let Some(row) = current.get(other, key).await?.row else { return Ok(None) };
                 with_pieces(table, other, &row).await
             };
             reads.push(read.boxed());
@@ -145,7 +154,7 @@ async fn with_pieces(table: &RowsTable, served: &ServedView<'_>, stored: &Stored
         return Ok(Some(row));
     }
     let pieces = pieces_of(table, served, &row.key).await?;
-    let size = |piece: &StoredRow| piece.sk.len() + piece.json.as_ref().map_or(0, String::len);
+    let size = |piece: &StoredRow| piece.sk.len() + piece.bytes();
     row.bytes_of_pieces = BYTES_OF_A_READ + pieces.iter().map(size).sum::<usize>();
     let of = |aggregate| pieces.iter().filter(move |piece| piece.aggregate() == aggregate);
     row.version += of(None).map(|share| share.version).sum::<u64>();

@@ -2,9 +2,11 @@
 
 mod changes;
 mod checking;
+mod current;
 mod cursor;
 mod expected;
 mod joining;
+mod min_version;
 mod order;
 mod reader;
 mod redo;

@@ -1,9 +1,11 @@
 //! Answering queries of views.
 
 use super::{
+    current::{CurrentRow, CurrentRows},
     cursor,
     joining::{JoinedRow, Joiner, ROWS_AT_ONCE},
-    rows::{StoredRow, item_at, lines_key, row_key},
+    min_version::{MinVersion, Patience},
+    rows::{StoredRow, item_at, lines_key},
     selection::{Count, Range, RowSelection, no_listing},
     serving::{ServedView, ServedViews, Serving, ViewQuery, not_ready},
     stored_keys::stored_prefix,
@@ -55,6 +57,7 @@ pub(crate) struct ViewReader {
     aws: Arc<Aws>,
     serving: Serving,
     table: RowsTable,
+    current: CurrentRows,
     vault: Arc<Vault>,
 }
 
@@ -64,6 +67,7 @@ impl ViewReader {
             aws: handles.aws.clone(),
             serving: Serving::new(handles),
             table: RowsTable::new(handles),
+            current: CurrentRows::new(handles),
             vault: handles.vault.clone(),
         }
     }
@@ -72,25 +76,36 @@ impl ViewReader {
     pub async fn row(&self, key: &str, query: ViewQuery<'_>) -> Result<Option<ViewAnswer<ViewRow>>> {
         let mut ask = Ask::new(query.caller, None);
         ask.key = Some(key);
-        let answering = self.serving.serve(ask, &query).await?;
-        let ServedView { view, generation, .. } = &answering.own;
+        let min = self.serving.admit(ask, &query).await?;
+        let mut patience = Patience::of(min.as_ref());
+        loop {
+            match self.row_at(key, &query, min.as_ref()).await {
+                Err(failure) => patience.wait_out(failure).await?,
+                found => return found,
+            }
+        }
+    }
+
+    async fn row_at(
+        &self,
+        key: &str,
+        query: &ViewQuery<'_>,
+        min: Option<&MinVersion>,
+    ) -> Result<Option<ViewAnswer<ViewRow>>> {
+        let answering = self.serving.answering(query, min).await?;
+        let view = answering.own.view;
         if query.cursor.is_some() && !view.lines {
             return Err(Failure::invalid(format!(
                 "cursor does not apply to a row of {}, which has no lines",
                 view.name
             )));
         }
-        let stored = self.table.get(&row_key(generation, key)).await?;
-        let mut joiner = Joiner::new(&self.table, &self.serving, &answering, query.caller);
-        let Some(mut row) = joiner.join(stored.as_slice()).await?.pop().flatten() else { return Ok(None) };
+        let current = self.current.get(&answering.own, key).await?;
+        let mut joiner = self.joiner(&answering, query);
+        let Some(mut row) = joiner.join(current.row.as_slice()).await?.pop().flatten() else { return Ok(None) };
         let mut next = None;
         if view.lines {
-            let mut lines = self.table.page_under(lines_key(generation, key), self.paging(&query)?).await?;
-            // Lines are written before their row. Those that the row does not count yet end the list.
-            if lines.rows.iter().any(|line| line.version > row.version) {
-                lines.rows.retain(|line| line.version <= row.version);
-                lines.next = None;
-            }
+            let lines = self.lines(&answering.own, key, current, self.paging(query)?).await?;
             row.json = with_lines(&row.json, &lines)?;
             next = Some(self.with_tenant_prefix(lines.next));
         }
@@ -99,20 +114,64 @@ impl ViewReader {
         Ok(Some(ViewAnswer { found, next, stale: answering.is_stale() }))
     }
 
+    /// A page of a row's lines: those that are stored, and then those that it has been given in memory.
+    async fn lines(&self, served: &ServedView<'_>, key: &str, row: CurrentRow, paging: Paging<'_>) -> Result<RowPage> {
+        let mut page = self.table.page_under(lines_key(&served.generation, key), paging).await?;
+        // Lines are written before their row. Those that the row does not count yet end the stored ones.
+        if page.rows.iter().any(|line| line.version > row.stored_version) {
+            page.rows.retain(|line| line.version <= row.stored_version);
+            page.next = None;
+        }
+        if page.next.is_some() {
+            return Ok(page);
+        }
+        let after = paging.cursor.map(|cursor| cursor::read(cursor, "")).transpose()?.unwrap_or_default();
+        let version = row.row.map_or(0, |row| row.version);
+        let mut bytes: usize = page.rows.iter().map(StoredRow::bytes).sum();
+        for line in row.new_lines.into_iter().filter(|line| line.sk > after && line.version <= version) {
+            if page.rows.len() == paging.limit || bytes > MAX_PAGE_BYTES {
+                page.next = page.rows.last().map(cursor_under);
+                break;
+            }
+            bytes += line.bytes();
+            page.rows.push(line);
+        }
+        Ok(page)
+    }
+
+    fn joiner<'a>(&'a self, answering: &'a ServedViews<'a>, query: &ViewQuery<'a>) -> Joiner<'a> {
+        Joiner::new(&self.table, &self.current, &self.serving, answering, query.caller)
+    }
+
     pub async fn rows(&self, selection: &RowSelection, query: ViewQuery<'_>) -> Result<ViewAnswer<ViewRows>> {
-        let answering = self.serve_rows(selection, &query).await?;
+        let min = self.admit_rows(selection, &query).await?;
+        let mut patience = Patience::of(min.as_ref());
+        loop {
+            match self.rows_at(selection, &query, min.as_ref()).await {
+                Err(failure) => patience.wait_out(failure).await?,
+                found => return found,
+            }
+        }
+    }
+
+    async fn rows_at(
+        &self,
+        selection: &RowSelection,
+        query: &ViewQuery<'_>,
+        min: Option<&MinVersion>,
+    ) -> Result<ViewAnswer<ViewRows>> {
+        let answering = self.serving.answering(query, min).await?;
         let (RowPage { rows, mut next }, range) = match &selection.prefix {
             Some(prefix) => {
                 let start = item_at(&answering.own.generation, &stored_prefix(prefix).map_err(Failure::invalid)?);
-                (self.table.page_under(start, self.paging(&query)?).await?, None)
+                (self.table.page_under(start, self.paging(query)?).await?, None)
             }
             None => {
                 let range = self.range(selection, &answering.own)?;
-                (self.table.page_listed(&range, self.paging(&query)?).await?, Some(range))
+                (self.table.page_listed(&range, self.paging(query)?).await?, Some(range))
             }
         };
-        let joiner = Joiner::new(&self.table, &self.serving, &answering, query.caller);
-        let (mut items, taken) = joined_page(joiner, &rows).await?;
+        let (mut items, taken) = joined_page(self.joiner(&answering, query), &rows).await?;
         if let Some(end) = rows[..taken].last().filter(|_| taken < rows.len()) {
             next = Some(range.map_or_else(|| cursor_under(end), |range| range.cursor_after(end)));
         }
@@ -128,7 +187,8 @@ impl ViewReader {
         if selection.prefix.is_some() || query.cursor.is_some() {
             return Err(Failure::invalid("a count is of a whole listing or range, and takes no prefix or cursor"));
         }
-        let served = self.serve_rows(selection, &query).await?.own;
+        self.admit_rows(selection, &query).await?;
+        let served = self.serving.answering(&query, None).await?.own;
         let found = self.table.count_listed(&self.range(selection, &served)?).await?;
         Ok(ViewAnswer { found, next: None, stale: served.stale })
     }
@@ -143,7 +203,7 @@ impl ViewReader {
         next.map(|next| cursor::tenant_prefix(&self.aws.tenant) + &next)
     }
 
-    async fn serve_rows(&self, selection: &RowSelection, query: &ViewQuery<'_>) -> Result<ServedViews<'_>> {
+    async fn admit_rows(&self, selection: &RowSelection, query: &ViewQuery<'_>) -> Result<Option<MinVersion>> {
         selection.check()?;
         if selection.prefix.is_none() && query.min_version.is_some() {
             let cause = "min_version does not apply to a view's index, which can lag behind its rows";
@@ -153,7 +213,7 @@ impl ViewReader {
         ask.prefix = selection.prefix.as_deref();
         ask.listing = self.listing_name(selection, query.view)?;
         ask.group = selection.group.as_deref();
-        self.serving.serve(ask, query).await
+        self.serving.admit(ask, query).await
     }
 
     /// The listing that is read, if any. The rules and the query both go by this name, so leaving it out of a

@@ -130,6 +130,11 @@ impl StoredRow {
         Self { version, json: None, group: None, order: None, whole_key: None, ..self.clone() }
     }
 
+    /// What it counts as against a page's bytes.
+    pub fn bytes(&self) -> usize {
+        self.json.as_ref().map_or(0, String::len)
+    }
+
     pub fn is_row(&self) -> bool {
         self.sk.starts_with("r/")
     }

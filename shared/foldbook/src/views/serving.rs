@@ -1,10 +1,11 @@
 //! Who may read a view, and which of its generations answers.
 
+use super::min_version::MinVersion;
 use crate::{
     error::Error,
     failure::{Failure, Result},
     handles::Handles,
-    progress::{GenerationId, Live, PositionRecords, Registrar, Registry},
+    progress::{GenerationId, InlineState, Live, PositionRecords, Positions, Registrar, Registry},
     streams::Streams,
     vault::OpenFor,
 };
@@ -12,13 +13,10 @@ use foldbook_core::{
     Ask, Caller, StreamId, Version,
     erased::{Domain, ViewDef, quoted},
 };
-use std::{sync::Arc, time::Duration};
-use tokio::time::{Instant, sleep};
+use std::sync::Arc;
 
-const MIN_VERSION_WAIT: Duration = Duration::from_secs(3);
-/// The pause between looks at a view that is behind doubles from the first to the longest.
-const FIRST_PAUSE: Duration = Duration::from_millis(25);
-const LONGEST_PAUSE: Duration = Duration::from_millis(400);
+/// No generation has this number, so it has no row and no position.
+const UNBUILT: u32 = 0;
 
 /// What to read of a view.
 pub(crate) struct ViewQuery<'a> {
@@ -47,9 +45,53 @@ pub(super) struct ServedView<'a> {
     pub stale: bool,
     /// The layouts of the listings that its index holds.
     listings: Vec<String>,
+    /// What its rows may lack of `min_version`.
+    pub missing: Option<MissingEvents>,
 }
 
-impl ServedView<'_> {
+/// Events of one stream that a generation's position has not reached.
+pub(super) struct MissingEvents {
+    pub stream: StreamId,
+    pub reached: Version,
+    pub wanted: Version,
+    pub state: Option<InlineState>,
+}
+
+impl MissingEvents {
+    pub fn not_reached(&self, view: &str) -> Failure {
+        let Self { stream, reached, wanted, .. } = self;
+        not_ready(format!("the view {view} has reached version {reached} of {stream}, not yet {wanted}"))
+    }
+}
+
+impl<'a> ServedView<'a> {
+    /// A view with nothing stored, whose rows are folded from their stream's start.
+    fn unbuilt(view: &'a ViewDef) -> Self {
+        let generation = GenerationId::new(view.name, UNBUILT);
+        Self { view, generation, version: view.version, stale: false, listings: Vec::new(), missing: None }
+    }
+
+    fn reached(&self, positions: &Positions) -> Version {
+        positions.of(&self.generation.clone().into()).version
+    }
+
+    /// Notes what it lacks. It fails if that cannot be folded in memory, and so must wait for the relay.
+    fn hold_to(&mut self, min: &MinVersion, positions: &Positions, may_fold: bool) -> Result<()> {
+        let aggregate = min.stream.aggregate();
+        let reached = self.reached(positions);
+        if !self.view.follows(aggregate) || reached >= min.wanted {
+            return Ok(());
+        }
+        let missing =
+            MissingEvents { stream: min.stream.clone(), reached, wanted: min.wanted, state: positions.state.clone() };
+        let writes_only_own_rows = !self.view.shared && self.view.parts().all(|parts| parts.source != aggregate);
+        if !may_fold || self.stale || !writes_only_own_rows {
+            return Err(missing.not_reached(self.view.name));
+        }
+        self.missing = Some(missing);
+        Ok(())
+    }
+
     /// Whether the index holds the listing that `view` has at this place. If not, a query would miss rows.
     pub fn has_built(&self, index: usize) -> bool {
         self.view.listings.get(index).is_some_and(|listing| self.listings.get(index) == Some(&listing.layout()))
@@ -90,8 +132,8 @@ impl Serving {
         }
     }
 
-    /// Authorises the read, and finds the generations once they have reached any `min_version`.
-    pub(super) async fn serve(&self, ask: Ask<'_>, query: &ViewQuery<'_>) -> Result<ServedViews<'_>> {
+    /// Authorises the read, and says what its `min_version` refers to.
+    pub(super) async fn admit(&self, ask: Ask<'_>, query: &ViewQuery<'_>) -> Result<Option<MinVersion>> {
         let latest = self.latest(query.view)?;
         let own_stream = own_stream(latest, ask.key.or(ask.prefix))?;
         self.check_named_stream(latest, query.stream.as_ref(), own_stream.as_ref())?;
@@ -100,9 +142,11 @@ impl Serving {
         if !self.is_allowed(latest, &ask).await? {
             return Err(Error::Forbidden.into());
         }
-        let Some(wanted) = query.min_version else { return self.answering(query).await };
+        let Some(wanted) = query.min_version else { return Ok(None) };
         let unnamed = || Failure::invalid("min_version needs ?stream=NAME here, to say whose version it is");
-        self.once_at(wanted, query.stream.as_ref().or(own_stream.as_ref()).ok_or_else(unnamed)?, query).await
+        let stream = query.stream.as_ref().or(own_stream.as_ref()).ok_or_else(unnamed)?;
+        let is_own = Some(stream) == own_stream.as_ref();
+        Ok(Some(MinVersion { stream: stream.clone(), wanted, is_of_one_row: ask.key.is_some(), is_own }))
     }
 
     /// Whether `caller` could read this row at its own URL. No row has a key that is not of its view's streams.
@@ -148,48 +192,72 @@ impl Serving {
         }
     }
 
-    async fn once_at(&self, wanted: Version, stream: &StreamId, query: &ViewQuery<'_>) -> Result<ServedViews<'_>> {
-        let give_up = Instant::now() + MIN_VERSION_WAIT;
-        let mut pause = FIRST_PAUSE;
-        loop {
-            match self.answering_at(wanted, stream, query).await {
-                Err(failure) if matches!(failure.for_caller(), Error::ViewNotReady(_)) && Instant::now() < give_up => {}
-                outcome => return outcome,
-            }
-            sleep(pause).await;
-            pause = (pause * 2).min(LONGEST_PAUSE);
-        }
-    }
-
-    async fn answering_at(&self, wanted: Version, stream: &StreamId, query: &ViewQuery<'_>) -> Result<ServedViews<'_>> {
-        let answering = self.answering(query).await?;
-        let positions = self.positions.get(stream).await?;
-        let following = answering.all().filter(|served| served.view.follows(stream.aggregate()));
-        let reached =
-            following.map(|served| (positions.of(&served.generation.clone().into()).version, served.view.name));
-        // None follows it while the first version that does is being built.
-        match reached.min().unwrap_or((Version::ZERO, query.view)) {
-            (reached, view) if reached < wanted => {
-                Err(not_ready(format!("the view {view} has reached version {reached} of {stream}, not yet {wanted}")))
-            }
-            _ => Ok(answering),
-        }
-    }
-
-    /// Around a switch the registry is read every time: a process that remembered the old generation would
-    /// show its callers a step back.
-    async fn answering(&self, query: &ViewQuery<'_>) -> Result<ServedViews<'_>> {
+    /// The generations that answer a query. Each has reached `min`, or knows what it lacks.
+    pub(super) async fn answering(&self, query: &ViewQuery<'_>, min: Option<&MinVersion>) -> Result<ServedViews<'_>> {
+        let positions = match min {
+            Some(min) => self.positions.get(&min.stream).await?,
+            None => Positions::default(),
+        };
+        let answering_by = |registry: &Registry| match min {
+            Some(min) => self.answering_at(registry, query, min, &positions),
+            None => self.with_lookups(registry, query, self.served(registry, query.view, query.candidate)?),
+        };
+        // Around a switch the registry is read every time: a process that remembered the old generation would
+        // show its callers a step back.
         let looked_up = self.versions(query.view).flat_map(ViewDef::lookups).map(|lookup| lookup.view);
         if let Some(recent) = self.registrar.recent_if_steady(looked_up.chain([query.view]))
-            && let Ok(answering) = self.answering_by(&recent, query)
+            && let Ok(answering) = answering_by(&recent)
         {
             return Ok(answering);
         }
-        self.answering_by(&*self.registrar.read_for_queries().await?, query)
+        answering_by(&*self.registrar.read_for_queries().await?)
     }
 
-    fn answering_by(&self, registry: &Registry, query: &ViewQuery<'_>) -> Result<ServedViews<'_>> {
-        let own = self.served(registry, query.view, query.candidate)?;
+    fn answering_at(
+        &self,
+        registry: &Registry,
+        query: &ViewQuery<'_>,
+        min: &MinVersion,
+        positions: &Positions,
+    ) -> Result<ServedViews<'_>> {
+        let mut answering = self.with_lookups(registry, query, self.own_at(registry, query, min, positions)?)?;
+        // None follows it while the first version that does is being built.
+        if min.wanted > Version::ZERO && !answering.all().any(|served| served.view.follows(min.stream.aggregate())) {
+            return Err(not_ready(format!("the view {} does not follow {} yet", query.view, min.stream)));
+        }
+        answering.own.hold_to(min, positions, min.is_of_one_row)?;
+        answering.looked_up.iter_mut().try_for_each(|other| other.hold_to(min, positions, true))?;
+        Ok(answering)
+    }
+
+    /// While a view is being built, as after a deploy, nothing stored may get to `min`. A row that is all one
+    /// stream's needs nothing stored.
+    fn own_at(
+        &self,
+        registry: &Registry,
+        query: &ViewQuery<'_>,
+        min: &MinVersion,
+        positions: &Positions,
+    ) -> Result<ServedView<'_>> {
+        let served = self.served(registry, query.view, query.candidate);
+        let view = match &served {
+            Ok(served) if !served.stale || served.reached(positions) >= min.wanted => None,
+            Ok(stale) => Some(stale.view),
+            Err(_) => Some(self.latest(query.view)?),
+        };
+        let is_for_the_streams_row = min.is_own && min.is_of_one_row && min.wanted > Version::ZERO;
+        match view.filter(|view| is_for_the_streams_row && !query.candidate && !view.has_pieces()) {
+            Some(view) => Ok(ServedView::unbuilt(view)),
+            None => served,
+        }
+    }
+
+    fn with_lookups<'a>(
+        &'a self,
+        registry: &Registry,
+        query: &ViewQuery<'_>,
+        own: ServedView<'a>,
+    ) -> Result<ServedViews<'a>> {
         let looked_up =
             own.view.lookups().map(|lookup| self.served(registry, lookup.view, false)).collect::<Result<_>>()?;
         let answering = ServedViews { own, looked_up };
@@ -219,6 +287,7 @@ impl Serving {
             version: live.version,
             stale: !live.complete || !code.feeds(name, live),
             listings: registry.views.get(name).map(|all| all.listings(live.number).to_vec()).unwrap_or_default(),
+            missing: None,
         })
     }
 }

@@ -221,7 +221,7 @@ impl RowsTable {
                     return Ok(RowPage { next: rows.last().map(cursor_after), rows });
                 }
                 let row = without_tenant(item)?;
-                bytes += row.json.as_ref().map_or(0, String::len);
+                bytes += row.bytes();
                 rows.push(row);
             }
             let Some(last) = page.last_evaluated_key else { return Ok(RowPage { rows, next: None }) };

@@ -9,9 +9,13 @@ use serde_json::json;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Every row is the fold of some version, never an older one than was seen before, and at last the newest.
+/// Under `min_version` it is never older than that.
 pub fn views_count_each_event_once(journal: &Journal, ending: &Ending) -> Finding {
     let mut floors = BTreeMap::<(&str, usize), u64>::new();
     for (index, seen @ Seen { after, what: read, .. }) in journal.reads.iter().enumerate() {
+        if let Target::CurrentRow(_, least) = read.of {
+            require!((least..=after[read.pot]).any(|version| shows(journal, read, version)), "a reader saw {seen:?}");
+        }
         let Target::View(view) = read.of else { continue };
         let is_shared = SHARED_VIEWS.contains(&view);
         let (pot, is_last) = (if is_shared { 0 } else { read.pot }, index >= ending.reads_before);
@@ -36,7 +40,7 @@ pub fn views_count_each_event_once(journal: &Journal, ending: &Ending) -> Findin
 fn shows(journal: &Journal, read: &Read, version: u64) -> bool {
     let state = journal.state(read.pot, version).unwrap_or_default();
     let has_row = match read.of {
-        Target::View("odd") => state.balance % 2 != 0,
+        Target::View("odd") | Target::CurrentRow("odd", _) => state.balance % 2 != 0,
         _ => journal.facts(read.pot).any(|at| at.0.version <= version),
     };
     let row = &read.body["data"];

@@ -111,7 +111,7 @@ pub fn loads_are_true_and_fresh(journal: &Journal, ending: &Ending) -> Finding {
         let (least, most) = match read.of {
             Target::State | Target::History => (before[pot], after[pot]),
             Target::StateAt(version) => (version, version),
-            Target::View(_) | Target::Listing(_) => continue,
+            Target::View(_) | Target::CurrentRow(..) | Target::Listing(_) => continue,
         };
         let is_true = if read.status == 404 {
             journal.facts(pot).all(|at| at.0.version > least)
