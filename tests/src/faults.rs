@@ -52,6 +52,7 @@ impl Call {
             Some((_, operation)) => operation.to_owned(),
             None if request.method() == "POST" && body.contains("Action=PublishBatch") => "PublishBatch".to_owned(),
             None if body.contains("Action=DescribeStacks") => "DescribeStacks".to_owned(),
+            None if request.uri().contains("/@connections/") => "PostToConnection".to_owned(),
             None => format!("S3 {}", request.method()),
         };
         let mut call = Self { operation, table: String::new(), body };

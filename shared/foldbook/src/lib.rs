@@ -41,6 +41,8 @@ mod handles;
 
 mod views;
 
+mod live;
+
 mod feed;
 
 mod outbox;

@@ -64,6 +64,7 @@ pub(crate) async fn run(app: App, options: Options) -> Result<()> {
     let bound = local::listen((Ipv4Addr::LOCALHOST, options.port).into()).await;
     let (listener, address) = bound.map_err(|error| anyhow!("{error}; choose another port with --port"))?;
     let clock = folder.clock();
+    let live_route = folder.emulator().sockets().route();
     let mut deployment = Deployment::local(folder).await?;
     deployment.resources.tenant_claim.clone_from(&options.tenant_claim);
     deployment.resources.confirmed = options.confirm.join(" ");
@@ -96,8 +97,11 @@ pub(crate) async fn run(app: App, options: Options) -> Result<()> {
     };
     let secret = Folder::console_secret(&options.data_dir)?;
     let console_url = console::url(address, &secret);
-    let api =
-        console::with_commands(store, secret).merge(api::router_with(clock_route, store.clone(), options.cors.clone()));
+    let api = console::with_commands(store, secret).merge(api::router_with(
+        clock_route.merge(live_route),
+        store.clone(),
+        options.cors.clone(),
+    ));
     let api = api.layer(axum::middleware::from_fn(wake_relay));
 
     say(&welcome::text(store.domain(), address, &console_url, &options));

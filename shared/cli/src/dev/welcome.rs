@@ -1,7 +1,10 @@
 //! What `dev` prints: its address, and requests made up from the app's own schemas.
 
 use super::Options;
-use crate::{local::PUBLISHED, terminal::printable};
+use crate::{
+    local::{LIVE_PATH, PUBLISHED},
+    terminal::printable,
+};
 use foldbook_core::erased::Domain;
 use serde_json::{Map, Value, json};
 use std::net::SocketAddr;
@@ -14,6 +17,7 @@ pub(super) fn text(domain: &Domain, address: SocketAddr, console_url: &str, opti
     let url = format!("http://{address}");
     let mut lines = vec![format!("{} is listening on {url}", domain.name)];
     lines.push(format!("The console is at {console_url}"));
+    lines.push(format!("Live notices come over ws://{address}{LIVE_PATH}"));
     lines.push(format!("Data lies in {}", options.data_dir.display()));
     if options.no_relay {
         lines.push("The relay is off: views, messages, sagas and timers wait for a later start.".into());

@@ -1,9 +1,11 @@
 //! An SDK `HttpClient` that answers in process.
 
 use super::{
+    LIVE_URL,
     holder::Sharing,
     master_key::MasterKeyCheck,
     services::{MAX_REQUEST, Services, for_sdk},
+    sockets::Sockets,
 };
 use anyhow::Result;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
@@ -24,13 +26,14 @@ use axum::{
 };
 use std::{fmt, path::Path, sync::Arc};
 
-/// DynamoDB, DynamoDB Streams, SNS, SQS, KMS and S3, as far as Foldbook uses them. Clones share their data.
+/// DynamoDB, DynamoDB Streams, SNS, SQS, KMS, S3 and WebSockets, as far as Foldbook uses them. Clones share their data.
 ///
 /// Calls run on the caller's task, never on another thread, so a test under paused time replays exactly.
 #[derive(Clone)]
 pub struct Emulator {
     backend: Backend,
     dynamodb: Option<SharedHttpConnector>,
+    sockets: Sockets,
 }
 
 #[derive(Clone)]
@@ -53,12 +56,12 @@ impl Emulator {
     }
 
     fn own(services: Services) -> Self {
-        Self { backend: Backend::Own(Arc::new(services)), dynamodb: None }
+        Self { backend: Backend::Own(Arc::new(services)), dynamodb: None, sockets: Sockets::default() }
     }
 
     pub(super) fn shared(folder: &Path) -> Result<Self> {
         let backend = Backend::Shared(Arc::new(Sharing::open(folder)?), Arc::new(MasterKeyCheck::of(folder)));
-        Ok(Self { backend, dynamodb: None })
+        Ok(Self { backend, dynamodb: None, sockets: Sockets::default() })
     }
 
     /// Sends DynamoDB and Streams calls, and only those, to `dynamodb`.
@@ -73,6 +76,11 @@ impl Emulator {
         }
     }
 
+    /// The WebSockets that live notices go to. They are this process's, whichever holds the data folder.
+    pub fn sockets(&self) -> &Sockets {
+        &self.sockets
+    }
+
     /// A configuration whose clients all call this emulator.
     pub fn sdk_config(&self) -> SdkConfig {
         sdk_config(self.clone())
@@ -84,6 +92,10 @@ impl Emulator {
     }
 
     async fn answer(self, request: HttpRequest) -> Result<HttpResponse, ConnectorError> {
+        if let Some(socket) = request.uri().strip_prefix(LIVE_URL).and_then(|path| path.strip_prefix("/@connections/"))
+        {
+            return for_sdk(self.sockets.post(socket, request.body().bytes().unwrap_or_default()));
+        }
         let target = request.headers().get("x-amz-target").unwrap_or_default();
         match (&self.dynamodb, &self.backend) {
             (Some(dynamodb), _) if target.starts_with("DynamoDB") => dynamodb.call(request).await,

@@ -19,6 +19,7 @@ mod secret;
 mod services;
 mod shards;
 mod sns;
+mod sockets;
 mod sqs;
 mod tables;
 
@@ -33,6 +34,7 @@ pub use loopback::{listen, refuse_foreign};
 pub(crate) use private::write_whole;
 pub(crate) use secret::Secret;
 pub use shards::{Checkpoint, ShardReader};
+pub use sockets::{LIVE_PATH, Socket, Sockets};
 pub use tables::create_missing_tables;
 
 /// What the local tables' names start with: `foldbook-events`, `-state`, `-views` and `-keys`.
@@ -43,6 +45,8 @@ pub const BUCKET: &str = "foldbook";
 pub const TOPIC: &str = "arn:aws:sns:local:000000000000:foldbook.fifo";
 /// The local work queue. While no `dev` reads it, its work waits for the next one.
 pub const WORK_QUEUE: &str = "http://127.0.0.1:1/000000000000/work";
+/// Where live notices are posted. It is never dialled.
+const LIVE_URL: &str = "http://127.0.0.1:1";
 /// The local KMS key.
 pub const KMS_KEY: &str = "local";
 
@@ -56,6 +60,7 @@ pub fn resources(table_prefix: &str) -> foldbook::Resources {
     resources.keys_table = format!("{table_prefix}-keys");
     resources.topic_arn = TOPIC.into();
     resources.work_queue_url = WORK_QUEUE.into();
+    resources.live_url = Some(LIVE_URL.into());
     resources.bucket = BUCKET.into();
     resources.kms_key = KMS_KEY.into();
     resources.feed_partitions = 1;

@@ -36,6 +36,8 @@ pub struct Resources {
     pub jobs_queue_url: Option<String>,
     /// The queue that hands effects, long catch-ups and near timers to workers.
     pub work_queue_url: String,
+    /// The address of the WebSocket API that sends live notices, with its stage. Without one, nothing can be watched.
+    pub live_url: Option<String>,
     /// The bucket of archived commits, erasures and failed relay batches.
     pub bucket: String,
     /// The KMS key that wraps each tenant's key.
@@ -74,6 +76,7 @@ pub struct Platform {
     config: SdkConfig,
     pub(super) variables: Box<Variables>,
     cloudformation: OnceLock<aws_sdk_cloudformation::Client>,
+    sockets: OnceLock<aws_sdk_apigatewaymanagement::Client>,
     sns: OnceLock<aws_sdk_sns::Client>,
     sqs: OnceLock<aws_sdk_sqs::Client>,
     s3: OnceLock<aws_sdk_s3::Client>,
@@ -106,6 +109,7 @@ impl Platform {
             config,
             variables: Box::new(|_| None),
             cloudformation: OnceLock::new(),
+            sockets: OnceLock::new(),
             sns: OnceLock::new(),
             sqs: OnceLock::new(),
             s3: OnceLock::new(),
@@ -182,6 +186,17 @@ impl Platform {
 
     pub(crate) fn cloudformation(&self) -> &aws_sdk_cloudformation::Client {
         self.cloudformation.get_or_init(|| aws_sdk_cloudformation::Client::new(&self.config))
+    }
+
+    /// None if live notices are off. Messages are posted to the address at which pages connect, over HTTP.
+    pub(crate) fn sockets(&self) -> Option<&aws_sdk_apigatewaymanagement::Client> {
+        let url = self.resources.live_url.as_ref()?;
+        Some(self.sockets.get_or_init(|| {
+            let config = aws_sdk_apigatewaymanagement::config::Builder::from(&self.config);
+            aws_sdk_apigatewaymanagement::Client::from_conf(
+                config.endpoint_url(url.replace("wss://", "https://")).build(),
+            )
+        }))
     }
 
     pub(crate) fn sns(&self) -> &aws_sdk_sns::Client {

@@ -188,7 +188,11 @@ impl Raw {
     }
 
     pub fn revised<T: DeserializeOwned>(&self) -> Result<Revised<Option<T>>> {
-        Ok(Revised { record: Some(self.read()?), revision: Revision(Some(self.revision)) })
+        Ok(Revised { record: Some(self.read()?), revision: self.revision() })
+    }
+
+    pub fn revision(&self) -> Revision {
+        Revision(Some(self.revision))
     }
 
     pub fn key<T: Record>(&self) -> Key<T> {

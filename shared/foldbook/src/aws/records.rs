@@ -255,7 +255,7 @@ impl Records {
 
     /// Writes the record in place of one that a Scan has given. It fails if that has changed, so a write that lands late does no harm.
     pub async fn put_over<T: Record>(&self, seen: &Raw, record: &T) -> Result<()> {
-        self.swap(&seen.key(), record, Revision(Some(seen.revision))).await?.map(drop).ok_or_else(Failure::contention)
+        self.swap(&seen.key(), record, seen.revision()).await?.map(drop).ok_or_else(Failure::contention)
     }
 
     /// Reads, changes and writes a record until no other writer comes between. `change` may run
@@ -316,6 +316,23 @@ impl Records {
 
     pub async fn delete<T: Record>(&self, key: &Key<T>) -> Result<()> {
         self.aws.delete_item(self.table(T::KIND.table), &self.to_delete(key)?).await
+    }
+
+    /// Deletes a record unless it has been written again since it was `seen`.
+    pub async fn delete_unchanged<T: Record>(&self, key: &Key<T>, Revision(seen): Revision) -> Result<()> {
+        let Some(seen) = seen else { return Ok(()) };
+        let request = (self.aws.dynamodb.delete_item().table_name(self.table(T::KIND.table)))
+            .set_key(Some(self.to_delete(key)?.item()))
+            .condition_expression("r = :old")
+            .expression_attribute_values(":old", number(seen));
+        match self.aws.call("DeleteItem", || request.clone().send()).await {
+            Err(failed)
+                if !failed.answer.as_ref().is_some_and(|answer| answer.is_conditional_check_failed_exception()) =>
+            {
+                Err(failed.into())
+            }
+            _ => Ok(()),
+        }
     }
 }
 

@@ -10,9 +10,11 @@ use crate::{
     failure::{Failure, Result},
     feed::{FeedPage, FeedReader},
     handles::Handles,
+    live::WatchRequest,
     streams::{Event, Past, State},
     vault::OpenFor,
-    views::{Bound, RowSelection, ViewQuery, ViewReader},
+    views::{Bound, RowRead, RowSelection, ViewQuery, ViewReader},
+    work::{Extent, Observation, WatchTarget},
 };
 use axum::{
     Extension,
@@ -22,6 +24,9 @@ use axum::{
 use foldbook_core::{StreamId, Unique, Version, erased::quoted};
 use serde::Serialize;
 use serde_json::value::RawValue;
+
+const VIEW_PARAMETERS: [&str; 5] = ["limit", "cursor", "min_version", "stream", "generation"];
+const LIST_PARAMETERS: [&str; 7] = ["prefix", "listing", "group", "order", "from", "to", "count"];
 
 #[derive(Serialize)]
 struct Events {
@@ -38,13 +43,19 @@ pub(super) async fn state(handles: &Handles, stream: StreamId, parts: &Parts) ->
         version: Version,
         state: Box<RawValue>,
     }
-    let parameters = Parameters::of(parts, &["version", "at"])?;
+    let parameters = Parameters::of(parts, &["version", "at", "watch"])?;
     let past = match (parameters.number("version")?, parameters.time("at")?) {
         (Some(_), Some(_)) => return Err(Failure::invalid("give version or at, not both")),
         (Some(version), None) => Some(Past::Version(Version::new(version))),
         (None, time) => time.map(Past::Time),
     };
-    let State { folded, version, .. } = match (handles.streams.read(&stream, past, caller(parts)?).await?, past) {
+    let watch = watch_request(handles, parts, &parameters, past.is_some())?;
+    let found = handles.streams.read_even_if_absent(&stream, past, caller(parts)?).await?;
+    if let Some(watch) = watch {
+        let seen = Extent { version: found.version.get(), parts: 0 };
+        watch.send(Observation { of: WatchTarget::Stream(stream.clone()), seen }, Vec::new()).await?;
+    }
+    let State { folded, version, .. } = match (found.exists.then_some(found), past) {
         (Some(found), Some(Past::Version(wanted))) if found.version < wanted => {
             return Err(Failure::not_found(format!("{stream} has no version {wanted}; it is at {}", found.version)));
         }
@@ -58,6 +69,20 @@ pub(super) async fn state(handles: &Handles, stream: StreamId, parts: &Parts) ->
     Ok((erasable, with_etag(json(&Answer { stream, version, state }), version)).into_response())
 }
 
+/// `is_not_current` says that the read is of the past, or of a generation that is not served.
+fn watch_request(
+    handles: &Handles,
+    parts: &Parts,
+    parameters: &Parameters,
+    is_not_current: bool,
+) -> Result<Option<WatchRequest>> {
+    let Some(socket) = parameters.text("watch") else { return Ok(None) };
+    if is_not_current {
+        return Err(Failure::invalid("watch does not go with version, at or generation: only what is current changes"));
+    }
+    WatchRequest::new(handles, socket, parts.uri.path()).map(Some)
+}
+
 pub(super) async fn events(handles: &Handles, stream: StreamId, parts: &Parts) -> Result<Response> {
     let parameters = Parameters::of(parts, &["limit", "cursor"])?;
     let from = Version::new(parameters.number("cursor")?.unwrap_or(1));
@@ -69,21 +94,8 @@ pub(super) async fn events(handles: &Handles, stream: StreamId, parts: &Parts) -
 }
 
 pub(super) async fn view(handles: &Handles, name: &str, key: &[&str], parts: &Parts) -> Result<Response> {
-    let known = [
-        "limit",
-        "cursor",
-        "min_version",
-        "stream",
-        "generation",
-        "prefix",
-        "listing",
-        "group",
-        "order",
-        "from",
-        "to",
-        "count",
-    ];
-    let parameters = Parameters::of(parts, if key.is_empty() { &known } else { &known[..5] })?;
+    let own: &[&str] = if key.is_empty() { &LIST_PARAMETERS } else { &["watch"] };
+    let parameters = Parameters::of(parts, &[&VIEW_PARAMETERS, own].concat())?;
     let query = ViewQuery {
         view: name,
         caller: caller(parts)?,
@@ -103,8 +115,13 @@ pub(super) async fn view(handles: &Handles, name: &str, key: &[&str], parts: &Pa
         return Ok(tagged_json(&ViewReader::new(handles).rows(&selection, query).await?));
     }
     let key = key.join("/");
+    let watch = watch_request(handles, parts, &parameters, query.candidate)?;
+    let RowRead { answer, own, looked_up } = ViewReader::new(handles).row(&key, query).await?;
+    if let Some(watch) = watch {
+        watch.send(own, looked_up).await?;
+    }
     let missing = || Failure::not_found(format!("the view {name} has no row {}", quoted(&key)));
-    Ok(tagged_json(&ViewReader::new(handles).row(&key, query).await?.ok_or_else(missing)?))
+    Ok(tagged_json(&answer.ok_or_else(missing)?))
 }
 
 fn selection(parameters: &Parameters) -> Result<RowSelection> {

@@ -7,6 +7,7 @@ use crate::{
     error::Error,
     failure::{Failure, Result},
     http::in_time,
+    live::Sockets,
     store::Store,
 };
 use axum::{
@@ -33,6 +34,9 @@ const NOT_IN_A_RAW_PATH: &AsciiSet = &NOT_IN_A_DECODED_PATH.remove(b'%');
 
 /// Answers one payload. In a `local` run, a request with no authorizer context is the developer's.
 pub async fn gateway(store: &Store, router: &Router, payload: Value, local: bool, deadline: Instant) -> Value {
+    if payload["requestContext"]["connectionId"].is_string() {
+        return Box::pin(answer_a_socket(store, &payload["requestContext"])).await;
+    }
     let started = Instant::now();
     let response = match request(&payload, local) {
         Ok(request) => {
@@ -53,6 +57,17 @@ pub async fn gateway(store: &Store, router: &Router, payload: Value, local: bool
         store.handles().aws.metrics.count("ServerErrors");
     }
     answer(response, payload["version"] == "2.0").await
+}
+
+/// Anyone may open a WebSocket. Whatever it sends, it is told its id and nothing else.
+async fn answer_a_socket(store: &Store, context: &Value) -> Value {
+    if let Some(socket) = context["connectionId"].as_str().filter(|_| context["eventType"] == "MESSAGE")
+        && let Err(error) = Sockets::new(store.handles()).greet(socket).await
+    {
+        tracing::warn!(%error, "a socket was not told its id");
+        return json!({"statusCode": 503});
+    }
+    json!({"statusCode": 200})
 }
 
 fn request(payload: &Value, local: bool) -> Result<Request> {

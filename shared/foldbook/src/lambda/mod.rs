@@ -93,6 +93,7 @@ async fn start(app: App) -> Result<Store, Error> {
         topic_arn: required("FOLDBOOK_TOPIC_ARN")?,
         jobs_queue_url: variable("FOLDBOOK_JOBS_QUEUE_URL"),
         work_queue_url: required("FOLDBOOK_WORK_QUEUE_URL")?,
+        live_url: variable("FOLDBOOK_LIVE_URL"),
         bucket: required("FOLDBOOK_BUCKET")?,
         kms_key: required("FOLDBOOK_KMS_KEY")?,
         second_kms_key: variable("FOLDBOOK_SECOND_KMS_KEY"),

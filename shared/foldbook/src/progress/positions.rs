@@ -82,6 +82,9 @@ pub(crate) struct Positions {
     pub digests: BTreeMap<ConsumerId, ViewDigest>,
     #[serde(rename = "t", default, skip_serializing_if = "BTreeMap::is_empty")]
     pub stepped: BTreeMap<ConsumerId, Stepped>,
+    /// Until then somebody may be watching the stream or one of its rows.
+    #[serde(rename = "l", default, skip_serializing_if = "Option::is_none")]
+    pub watched_until: Option<Timestamp>,
     #[serde(flatten)]
     unknown: UnknownFields,
 }

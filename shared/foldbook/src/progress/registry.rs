@@ -73,6 +73,9 @@ pub(crate) struct Registry {
     /// The app's own schedules, by name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub schedules: BTreeMap<String, KnownSchedule>,
+    /// The views in which somebody may be watching a row that any stream can change.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub watched: BTreeMap<String, WatchedSpan>,
     /// Only format 2 has set it, for an import that did not finish. No tenant's side effects run until one does.
     pub importing: bool,
     /// While set, nothing is added to the feed. Whoever ends the pause marks the feed as incomplete, and a job fills it.
@@ -92,6 +95,12 @@ pub(crate) struct KnownSchedule {
     /// Once the code lacks the schedule: a tenant that is still owed an occurrence.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owed_in: Option<Tenant>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct WatchedSpan {
+    pub since: Timestamp,
+    pub until: Timestamp,
 }
 
 impl Serialize for Registry {

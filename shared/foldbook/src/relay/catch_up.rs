@@ -6,10 +6,13 @@
 //! 3. Do that work (`perform.rs`, `feeding.rs`).
 //! 4. Save the positions, and park the consumers that failed or are handed off (`save.rs`).
 //!
+//! If somebody watches what has changed, a worker is then called to tell them (`changed.rs`).
+//!
 //! Several workers may run it on one stream at once, and any may stall or die at any step. That is
 //! safe because work is done before its position is saved, and is harmless to repeat.
 
 use super::{
+    changed::ChangeReporter,
     consumers::{Consumer, Consumers},
     divergence::Divergence,
     feeding::Feeding,
@@ -43,6 +46,7 @@ pub(super) struct CatchUp {
     states: StartingStates,
     performer: Performer,
     saver: Saver,
+    changes: ChangeReporter,
     divergence: Divergence,
 }
 
@@ -56,6 +60,7 @@ impl CatchUp {
             states: StartingStates::new(handles),
             performer: Performer::new(handles, &consumers),
             saver: Saver::new(handles),
+            changes: ChangeReporter::new(handles),
             divergence: Divergence::new(handles),
         }
     }
@@ -109,7 +114,11 @@ impl CatchUp {
             let mut tasks = gather(&self.consumers, &mut pass, &mut folding.fold, &chunk)?;
             // 3. Do that work, and 4. save the positions.
             let feeding = Feeding::take(&pass, &mut tasks);
-            self.perform_and_save(&mut pass, tasks, feeding, &mut place, folding.fold.as_ref()).await?;
+            let joint_rows = self.changes.joint_rows(&pass, &tasks);
+            let saved = self.perform_and_save(&mut pass, tasks, feeding, &mut place, folding.fold.as_ref()).await;
+            // A shared row is not written a second time, so its watchers are told even if the save has failed.
+            self.changes.report(&pass, joint_rows).await;
+            saved?;
             if pass.is_done() {
                 break;
             }

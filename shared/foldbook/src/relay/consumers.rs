@@ -81,6 +81,14 @@ impl<'a> Consumer<'a> {
         matches!(self.kind, ConsumerKind::Feed)
     }
 
+    /// Its view, if it is the generation that answers queries.
+    pub fn served_view(&self) -> Option<&'a ViewDef> {
+        match self.kind {
+            ConsumerKind::View(view) if !self.is_candidate => Some(view),
+            _ => None,
+        }
+    }
+
     /// A view's candidate stays with the relay, so that it is never behind the generation that is served.
     pub fn may_be_handed_off(&self) -> bool {
         !(self.is_candidate && matches!(self.kind, ConsumerKind::View(_)))
@@ -122,6 +130,11 @@ struct EventWork<'a> {
 impl<'a> CommitWork<'a> {
     pub fn new(commit: &'a Commit) -> Self {
         Self { commit, events: Vec::new() }
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = &RowChange> {
+        let all = self.events.iter().flat_map(|event| &event.work);
+        all.filter_map(|work| if let Work::Row(row) = work { Some(row) } else { None })
     }
 
     pub fn add(&mut self, version: Version, work: Vec<Work<'a>>) {

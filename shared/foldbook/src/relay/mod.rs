@@ -5,6 +5,7 @@
 //! work, a job's Scan or a timer.
 
 mod catch_up;
+mod changed;
 mod consumers;
 mod divergence;
 mod feeding;

@@ -92,6 +92,7 @@ impl Saver {
             }
             new.consumers.retain(|id, _| !pass.round.registry.has_removed(id));
             new.digests.retain(|id, _| !pass.round.registry.has_removed(id));
+            new.watched_until.take_if(|until| *until < self.aws.now());
             if let Some(fold) = fold {
                 self.keep_state_if_it_fits(pass.stream, &mut new, fold)?;
             }

@@ -9,6 +9,7 @@ use crate::{
     aws::{Aws, Deadline, Intent, Key, side_by_side},
     failure::{Failure, Result},
     handles::Handles,
+    live::Watches,
     log::{Pace, TenantStream},
     progress::{ConsumerId, Partly, Position, PositionRecords, Positions, Registrar},
     reactions::Timer,
@@ -35,6 +36,7 @@ pub(crate) struct Worker {
     snapshots: Snapshots,
     relay: Relay,
     timers: TimerRunner,
+    watches: Watches,
     queue: WorkQueue,
     tenants: PerTenant<Self>,
 }
@@ -48,6 +50,7 @@ impl Worker {
             snapshots: handles.snapshots.clone(),
             relay: Relay::new(handles),
             timers: TimerRunner::new(handles),
+            watches: Watches::new(handles),
             queue: WorkQueue::new(&handles.aws),
             tenants: handles.per_tenant(Self::new),
         }
@@ -63,14 +66,11 @@ impl Worker {
     }
 
     async fn handle(&self, message: WorkMessage, deadline: Deadline) -> Result<()> {
-        let (WorkMessage::CatchUp { stream, .. }
-        | WorkMessage::Timer { stream, .. }
-        | WorkMessage::Snapshot { stream }) = &message;
-        let Some(owner) = self.tenants.open(&stream.tenant).await? else { return Ok(()) };
+        let Some(owner) = self.tenants.open(message.tenant()).await? else { return Ok(()) };
         let has_side_effects = match &message {
             WorkMessage::CatchUp { consumer, .. } => ConsumerId::from(consumer.clone()).has_side_effects(),
             WorkMessage::Timer { .. } => true,
-            WorkMessage::Snapshot { .. } => false,
+            WorkMessage::Snapshot { .. } | WorkMessage::Watch { .. } | WorkMessage::Notify { .. } => false,
         };
         if has_side_effects && owner.aws.is_paused(Intent::Act).await? {
             return Ok(());
@@ -81,6 +81,8 @@ impl Worker {
             WorkMessage::Snapshot { stream } => {
                 Box::pin(owner.snapshots.take(&stream.stream, &Pace::unlimited())).await.map(drop)
             }
+            WorkMessage::Watch { watches, .. } => Box::pin(owner.watches.start(watches)).await,
+            WorkMessage::Notify { channels, from, .. } => Box::pin(owner.watches.notify(&channels, &from)).await,
         }
     }
 

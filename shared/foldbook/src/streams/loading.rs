@@ -74,6 +74,11 @@ impl Streams {
 
     /// The state now or in the past; none if the stream did not exist. Today's state decides who may see either.
     pub async fn read(&self, stream: &StreamId, past: Option<Past>, caller: &Caller) -> Result<Option<State>> {
+        Ok(Some(self.read_even_if_absent(stream, past, caller).await?).filter(|state| state.exists))
+    }
+
+    /// The same for a reader that needs the version of a stream that does not exist.
+    pub async fn read_even_if_absent(&self, stream: &StreamId, past: Option<Past>, caller: &Caller) -> Result<State> {
         let state = match past {
             Some(past) if caller.is_system() => self.state_at(stream, past).await?,
             _ => {
@@ -83,7 +88,7 @@ impl Streams {
                 if let Some(past) = past { self.state_at(stream, past).await? } else { now }
             }
         };
-        Ok(state.exists.then_some(state))
+        Ok(state)
     }
 
     /// Fails unless the stream exists, and `caller` may read its events.

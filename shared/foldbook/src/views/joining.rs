@@ -10,10 +10,11 @@ use crate::{
     aws::all_of,
     failure::{Failure, Result},
     streams::MAX_PAGE_BYTES,
+    work::{Extent, Observation, WatchTarget},
 };
 use foldbook_core::{
-    Caller,
-    erased::{LookupDef, Merge, limits::MAX_LOOKUP_KEYS, quoted},
+    Caller, StreamId,
+    erased::{LookupDef, Merge, ViewDef, limits::MAX_LOOKUP_KEYS, quoted},
 };
 use futures::{FutureExt, future::try_join_all};
 use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
@@ -31,6 +32,26 @@ pub(super) struct JoinedRow {
     pub version: u64,
     pub json: String,
     bytes_of_pieces: usize,
+    /// The sum of its parts' versions.
+    part_versions: u64,
+}
+
+/// What a watch of this row is on.
+pub(crate) fn watched_row(def: &ViewDef, key: &str) -> WatchTarget {
+    let view = def.name.into();
+    let id = key.split('/').next().filter(|_| !def.shared && !def.has_pieces());
+    match id.and_then(|id| StreamId::new(def.source, id).ok()) {
+        Some(stream) => WatchTarget::OwnRow { view, key: key.into(), stream },
+        None => WatchTarget::JointRow { view, key: key.into() },
+    }
+}
+
+/// How far a row has come. One that is missing or removed has no `joined` form.
+pub(super) fn seen_in(stored: Option<&StoredRow>, joined: Option<&JoinedRow>) -> Extent {
+    match joined {
+        Some(row) => Extent { version: row.version, parts: row.part_versions },
+        None => Extent { version: stored.map_or(0, |row| row.version), parts: 0 },
+    }
 }
 
 /// Puts together the rows of one answer.
@@ -44,6 +65,8 @@ pub(super) struct Joiner<'a> {
     found: BTreeMap<(&'a str, String), Option<String>>,
     /// Besides the rows themselves.
     pub bytes_read: usize,
+    /// The rows that have been looked up, found or not. Those that the caller may not read are left out.
+    pub looked_up: Vec<Observation>,
 }
 
 impl<'a> Joiner<'a> {
@@ -54,13 +77,22 @@ impl<'a> Joiner<'a> {
         answering: &'a ServedViews<'a>,
         caller: &'a Caller,
     ) -> Self {
-        Self { table, current, serving, answering, caller, found: BTreeMap::new(), bytes_read: 0 }
+        Self {
+            table,
+            current,
+            serving,
+            answering,
+            caller,
+            found: BTreeMap::new(),
+            bytes_read: 0,
+            looked_up: Vec::new(),
+        }
     }
 
     /// The rows in the same order, with none for a tombstone.
     pub async fn join(&mut self, stored: &[StoredRow]) -> Result<Vec<Option<JoinedRow>>> {
         let ServedViews { own, looked_up } = self.answering;
-        let merges: Vec<_> = stored.iter().map(|row| with_pieces(self.table, own, row)).collect();
+        let merges: Vec<_> = stored.iter().map(|row| with_pieces(self.table, own, Some(row))).collect();
         let mut rows = try_join_all(merges).await?;
         self.bytes_read += rows.iter().flatten().map(|row| row.bytes_of_pieces).sum::<usize>();
         for (lookup, other) in own.view.lookups().zip(looked_up) {
@@ -121,13 +153,18 @@ impl<'a> Joiner<'a> {
                 if !serving.may_read(view, key, caller).await? {
                     return Ok(None);
                 }
-                let Some(row) = current.get(other, key).await?.row else { return Ok(None) };
-                with_pieces(table, other, &row).await
+                let stored = current.get(other, key).await?.row;
+                let row = with_pieces(table, other, stored.as_ref()).await?;
+                let observed =
+                    Observation { of: watched_row(other.view, key), seen: seen_in(stored.as_ref(), row.as_ref()) };
+                Ok(Some((observed, row)))
             };
             reads.push(read.boxed());
         }
         self.bytes_read += reads.len() * BYTES_OF_A_READ;
-        for row in all_of(reads).await?.into_iter().flatten() {
+        for (observed, row) in all_of(reads).await?.into_iter().flatten() {
+            self.looked_up.push(observed);
+            let Some(row) = row else { continue };
             self.bytes_read += row.json.len() + row.bytes_of_pieces;
             self.found.insert((view, row.key), Some(row.json));
         }
@@ -146,10 +183,20 @@ fn keys_of(row: &JoinedRow, lookup: &LookupDef, own: &ServedView<'_>) -> Result<
 }
 
 /// The row with its shares and parts; none for a tombstone.
-async fn with_pieces(table: &RowsTable, served: &ServedView<'_>, stored: &StoredRow) -> Result<Option<JoinedRow>> {
-    let Some(json) = stored.json.clone() else { return Ok(None) };
+pub(super) async fn with_pieces(
+    table: &RowsTable,
+    served: &ServedView<'_>,
+    stored: Option<&StoredRow>,
+) -> Result<Option<JoinedRow>> {
+    let Some(stored @ StoredRow { json: Some(json), .. }) = stored else { return Ok(None) };
     let view = served.view;
-    let mut row = JoinedRow { key: stored.key(), version: stored.version, json, bytes_of_pieces: 0 };
+    let mut row = JoinedRow {
+        key: stored.key(),
+        version: stored.version,
+        json: json.clone(),
+        bytes_of_pieces: 0,
+        part_versions: 0,
+    };
     if !view.has_pieces() {
         return Ok(Some(row));
     }
@@ -158,6 +205,7 @@ async fn with_pieces(table: &RowsTable, served: &ServedView<'_>, stored: &Stored
     row.bytes_of_pieces = BYTES_OF_A_READ + pieces.iter().map(size).sum::<usize>();
     let of = |aggregate| pieces.iter().filter(move |piece| piece.aggregate() == aggregate);
     row.version += of(None).map(|share| share.version).sum::<u64>();
+    row.part_versions = pieces.iter().filter(|piece| piece.aggregate().is_some()).map(|part| part.version).sum();
     let shares = view.shares().map(|shares| (None, &shares.merge));
     let merges: Vec<(_, &Merge)> =
         shares.into_iter().chain(view.parts().map(|parts| (Some(parts.source), &parts.merge))).collect();

@@ -22,7 +22,8 @@ mod writer;
 
 pub(crate) use checking::{RowCheck, RowsFound};
 pub(crate) use expected::event_digest;
-pub(crate) use reader::ViewReader;
+pub(crate) use joining::watched_row;
+pub(crate) use reader::{RowRead, ViewReader};
 pub(crate) use redo::Redo;
 pub(crate) use retiring::RetiredViews;
 pub use selection::Count;

@@ -3,7 +3,7 @@
 use super::{
     current::{CurrentRow, CurrentRows},
     cursor,
-    joining::{JoinedRow, Joiner, ROWS_AT_ONCE},
+    joining::{JoinedRow, Joiner, ROWS_AT_ONCE, seen_in, watched_row, with_pieces},
     min_version::{MinVersion, Patience},
     rows::{StoredRow, item_at, lines_key},
     selection::{Count, Range, RowSelection, no_listing},
@@ -18,6 +18,7 @@ use crate::{
     handles::Handles,
     streams::MAX_PAGE_BYTES,
     vault::Vault,
+    work::{Extent, Observation},
 };
 use foldbook_core::{Ask, erased::ViewDef};
 use serde::Serialize;
@@ -53,6 +54,13 @@ pub(crate) struct ViewAnswer<T> {
     stale: bool,
 }
 
+/// One row's answer, with what a watch needs to know of it.
+pub(crate) struct RowRead {
+    pub answer: Option<ViewAnswer<ViewRow>>,
+    pub own: Observation,
+    pub looked_up: Vec<Observation>,
+}
+
 pub(crate) struct ViewReader {
     aws: Arc<Aws>,
     serving: Serving,
@@ -73,7 +81,7 @@ impl ViewReader {
     }
 
     /// One row, with a page of its lines if it has those.
-    pub async fn row(&self, key: &str, query: ViewQuery<'_>) -> Result<Option<ViewAnswer<ViewRow>>> {
+    pub async fn row(&self, key: &str, query: ViewQuery<'_>) -> Result<RowRead> {
         let mut ask = Ask::new(query.caller, None);
         ask.key = Some(key);
         let min = self.serving.admit(ask, &query).await?;
@@ -86,12 +94,7 @@ impl ViewReader {
         }
     }
 
-    async fn row_at(
-        &self,
-        key: &str,
-        query: &ViewQuery<'_>,
-        min: Option<&MinVersion>,
-    ) -> Result<Option<ViewAnswer<ViewRow>>> {
+    async fn row_at(&self, key: &str, query: &ViewQuery<'_>, min: Option<&MinVersion>) -> Result<RowRead> {
         let answering = self.serving.answering(query, min).await?;
         let view = answering.own.view;
         if query.cursor.is_some() && !view.lines {
@@ -102,7 +105,10 @@ impl ViewReader {
         }
         let current = self.current.get(&answering.own, key).await?;
         let mut joiner = self.joiner(&answering, query);
-        let Some(mut row) = joiner.join(current.row.as_slice()).await?.pop().flatten() else { return Ok(None) };
+        let row = joiner.join(current.row.as_slice()).await?.pop().flatten();
+        let own = Observation { of: watched_row(view, key), seen: seen_in(current.row.as_ref(), row.as_ref()) };
+        let looked_up = joiner.looked_up;
+        let Some(mut row) = row else { return Ok(RowRead { answer: None, own, looked_up }) };
         let mut next = None;
         if view.lines {
             let lines = self.lines(&answering.own, key, current, self.paging(query)?).await?;
@@ -111,7 +117,15 @@ impl ViewReader {
         }
         let mut found = ViewRow::of(row)?;
         self.vault.open_each(query.open_for, vec![&mut found.data]).await?;
-        Ok(Some(ViewAnswer { found, next, stale: answering.is_stale() }))
+        Ok(RowRead { answer: Some(ViewAnswer { found, next, stale: answering.is_stale() }), own, looked_up })
+    }
+
+    /// How far a stored row has come; none while its view is not served. No rule is asked.
+    pub async fn seen_now(&self, view: &str, key: &str) -> Result<Option<Extent>> {
+        let Some(served) = self.serving.active(view).await? else { return Ok(None) };
+        let stored = self.current.get(&served, key).await?.row;
+        let joined = with_pieces(&self.table, &served, stored.as_ref()).await?;
+        Ok(Some(seen_in(stored.as_ref(), joined.as_ref())))
     }
 
     /// A page of a row's lines: those that are stored, and then those that it has been given in memory.

@@ -213,6 +213,15 @@ impl Serving {
         answering_by(&*self.registrar.read_for_queries().await?)
     }
 
+    /// The generation that answers plain queries, if any does.
+    pub(super) async fn active(&self, view: &str) -> Result<Option<ServedView<'_>>> {
+        let registry = match self.registrar.recent_if_steady([view].into_iter()) {
+            Some(recent) => recent,
+            None => self.registrar.read_for_queries().await?,
+        };
+        Ok(self.served(&registry, view, false).ok())
+    }
+
     fn answering_at(
         &self,
         registry: &Registry,

@@ -90,7 +90,7 @@ impl Select {
 impl ViewReader {
     pub async fn typed_row<P: Projection>(&self, key: &str, caller: &Caller) -> Result<Option<Row<P>>> {
         // A row's lines are no part of its type, so as few as can be are read.
-        self.row(key, query(P::NAME, caller, 1, None)).await?.map(|answer| typed(answer.found)).transpose()
+        self.row(key, query(P::NAME, caller, 1, None)).await?.answer.map(|answer| typed(answer.found)).transpose()
     }
 
     pub async fn typed_count<P: Projection>(&self, select: &Select, caller: &Caller) -> Result<Count> {

@@ -13,6 +13,7 @@ mod due;
 mod lane;
 mod queue;
 mod retry;
+mod watch;
 
 pub(crate) use backlog::{Backlog, Survey};
 pub use concern::Concern;
@@ -21,3 +22,4 @@ pub(crate) use due::DueWork;
 pub(crate) use lane::{Lane, QUICK};
 pub(crate) use queue::{NEAR, WorkMessage, WorkQueue};
 pub(crate) use retry::{OVERDUE_AFTER, Retry, backoff};
+pub(crate) use watch::{Extent, Observation, Watch, WatchTarget};

@@ -3,14 +3,14 @@
 //! Segments of jobs have an SQS queue of their own. Each takes a worker for minutes, and a queue has one cap on its
 //! workers, so on this one a rebuild could delay effects.
 
-use super::lane::QUICK;
+use super::{lane::QUICK, watch::Watch};
 use crate::{
     aws::Aws,
     encoding::json_text,
     failure::{Failure, Result},
     log::TenantStream,
 };
-use foldbook_core::Timestamp;
+use foldbook_core::{Tenant, Timestamp};
 use serde::{Deserialize, Serialize};
 use std::{sync::Arc, time::Duration};
 
@@ -34,9 +34,28 @@ pub(crate) enum WorkMessage {
     Snapshot {
         stream: TenantStream,
     },
+    /// Starts the watches of one read. Nothing is stored for it yet.
+    Watch {
+        tenant: Tenant,
+        watches: Vec<Watch>,
+    },
+    /// Has the watches of these channels looked at. If it is lost, each is still looked at when it ends.
+    Notify {
+        tenant: Tenant,
+        channels: Vec<String>,
+        /// Where in a channel of many watches to go on.
+        from: String,
+    },
 }
 
 impl WorkMessage {
+    pub fn tenant(&self) -> &Tenant {
+        match self {
+            Self::CatchUp { stream, .. } | Self::Timer { stream, .. } | Self::Snapshot { stream } => &stream.tenant,
+            Self::Watch { tenant, .. } | Self::Notify { tenant, .. } => tenant,
+        }
+    }
+
     /// SQS serves the groups of a standard queue fairly. So one tenant's many calls of one effect hold
     /// up neither another tenant nor another effect.
     fn group(&self) -> String {
@@ -44,6 +63,7 @@ impl WorkMessage {
             Self::CatchUp { stream, consumer } => stream.tenant.scoped(consumer),
             Self::Timer { stream, .. } => stream.tenant.scoped("timers"),
             Self::Snapshot { stream } => stream.tenant.scoped("snapshots"),
+            Self::Watch { tenant, .. } | Self::Notify { tenant, .. } => tenant.scoped("notices"),
         }
     }
 }
@@ -66,7 +86,8 @@ impl WorkQueue {
         }
     }
 
-    async fn try_sending(&self, message: &WorkMessage, delay: Duration) -> Result<()> {
+    /// For work that nothing would make up for.
+    pub async fn try_sending(&self, message: &WorkMessage, delay: Duration) -> Result<()> {
         let request = self.aws.sqs().send_message().queue_url(&self.aws.resources.work_queue_url);
         let request = request
             .message_body(json_text(message)?)

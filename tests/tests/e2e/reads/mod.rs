@@ -1,6 +1,7 @@
 //! Reads that are current, live notices, event files and stories.
 
 mod current_rows;
+mod live;
 
 use foldbook_tests::{Api, Stack};
 use serde_json::json;

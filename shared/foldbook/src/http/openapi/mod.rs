@@ -76,7 +76,7 @@ impl Document {
         let state = (aggregate.state_schema)(&mut self.generator);
         let answer = object(json!({"stream": text(), "version": count(), "state": state}), &[]);
         let answer = self.define(&format!("{name}.state.answer"), answer);
-        let parameters = vec![id(), parameter("query", "version", count()), parameter("query", "at", time())];
+        let parameters = vec![id(), parameter("query", "version", count()), parameter("query", "at", time()), watch()];
         self.get(&base, operation(name, "The state, now or at a version or a time", parameters, answer));
 
         let parameters = vec![id(), limit(), parameter("query", "cursor", pattern("[0-9]{1,18}"))];
@@ -145,6 +145,7 @@ impl Document {
         }
         self.get(&base, operation(&format!("{name}-rows"), "Rows, by key prefix or from the index", listing, answer));
         let mut parameters = common.to_vec();
+        parameters.push(watch());
         parameters.push(parameter("path", "id", if view.shared { text() } else { pattern(ID) }));
         self.get(
             &format!("{base}/{{id}}"),
@@ -233,6 +234,12 @@ fn problem_fields() -> Value {
 
 fn id() -> Value {
     parameter("path", "id", pattern(ID))
+}
+
+fn watch() -> Value {
+    let mut watch = parameter("query", "watch", pattern("[A-Za-z0-9_=+/-]{1,128}"));
+    watch["description"] = "The id of a WebSocket, which gets one notice when this answer changes".into();
+    watch
 }
 
 fn preconditions() -> [Value; 2] {
