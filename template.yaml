@@ -64,6 +64,11 @@ Parameters:
     AllowedPattern: ^(https?://[a-z0-9.-]+(:[0-9]+)?(,https?://[a-z0-9.-]+(:[0-9]+)?)*)?$
     ConstraintDescription: must be http or https origins such as https://shop.example, in lower case, with no path, final slash or *, separated by commas with no spaces
     Description: Origins whose pages may call the API, separated by commas.
+  LiveNotices:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: Adds a WebSocket API, over which pages hear that a stream or a row that they have read has changed.
   ApiRateLimit:
     Type: Number
     Default: 500
@@ -78,7 +83,7 @@ Parameters:
     Type: Number
     Default: 25
     MinValue: 1
-    Description: Requests a second, and in a burst, that need no caller. For public POSTs, public GETs and preflights each.
+    Description: Requests a second, and in a burst, that need no caller. For public POSTs, public GETs, preflights and new WebSockets each.
   FeedPartitions:
     Type: Number
     Default: 1
@@ -253,6 +258,7 @@ Conditions:
   HasPublicRoutes: !Equals [!Ref PublicRoutes, "true"]
   HasCors: !Not [!Equals [!Ref CorsOrigins, ""]]
   HasIamPreflights: !And [!Condition HasCors, !Condition HasIamRoutes]
+  IsLive: !Equals [!Ref LiveNotices, "true"]
   InboxIsFifo: !Equals [!Ref InboxQueueType, fifo]
   HasInboxTopic1: !Not [!Equals [!Ref InboxTopic1, ""]]
   HasInboxTopic2: !Not [!Equals [!Ref InboxTopic2, ""]]
@@ -300,6 +306,7 @@ Globals:
         FOLDBOOK_TOPIC_ARN: !Ref Topic
         FOLDBOOK_JOBS_QUEUE_URL: !Ref JobsQueue
         FOLDBOOK_WORK_QUEUE_URL: !Ref WorkQueue
+        FOLDBOOK_LIVE_URL: !If [IsLive, !Sub "${LiveApi.ApiEndpoint}/live", ""]
         FOLDBOOK_BUCKET: !If [BucketRestored, !Ref RestoredBucket, !Ref Bucket]
         FOLDBOOK_KMS_KEY: !If [HasExistingKey, !Ref ExistingKmsKeyArn, !GetAtt KmsKey.Arn]
         FOLDBOOK_SECOND_KMS_KEY: !Ref SecondKmsKeyArn
@@ -521,6 +528,93 @@ Resources:
         - HasIamPreflights
         - !Ref AWS::NoValue
         - !If [UsesJwt, !Ref JwtAuthorizer, !If [UsesAuthorizerFunction, !Ref FunctionAuthorizer, !Ref AWS::NoValue]]
+
+  # ---- Live notices ----
+  # A socket needs no caller. It learns its own id, and is silent until an authorised read names that.
+
+  LiveApi:
+    Type: AWS::ApiGatewayV2::Api
+    Condition: IsLive
+    Properties:
+      Name: !Sub ${AWS::StackName}-live
+      ProtocolType: WEBSOCKET
+      RouteSelectionExpression: $request.body.action
+
+  LiveStage:
+    Type: AWS::ApiGatewayV2::Stage
+    Condition: IsLive
+    DependsOn: [LiveConnectRoute, LiveMessageRoute]
+    Metadata:
+      cfn-lint:
+        config:
+          ignore_checks:
+            - WS2001 # A WebSocket API can log only through a role that is set for the whole account.
+    Properties:
+      ApiId: !Ref LiveApi
+      StageName: live
+      AutoDeploy: true
+      # Each notice answers one read.
+      DefaultRouteSettings:
+        ThrottlingRateLimit: !Ref ApiRateLimit
+        ThrottlingBurstLimit: !Ref ApiBurstLimit
+      RouteSettings:
+        $connect:
+          ThrottlingRateLimit: !Ref AnonymousRateLimit
+          ThrottlingBurstLimit: !Ref AnonymousRateLimit
+        $default:
+          ThrottlingRateLimit: !Ref AnonymousRateLimit
+          ThrottlingBurstLimit: !Ref AnonymousRateLimit
+
+  LiveConnectRoute:
+    Type: AWS::ApiGatewayV2::Route
+    Condition: IsLive
+    Properties:
+      ApiId: !Ref LiveApi
+      RouteKey: $connect
+      Target: !Sub integrations/${LiveIntegration}
+      AuthorizationType: NONE
+
+  LiveMessageRoute:
+    Type: AWS::ApiGatewayV2::Route
+    Condition: IsLive
+    Properties:
+      ApiId: !Ref LiveApi
+      RouteKey: $default
+      Target: !Sub integrations/${LiveIntegration}
+
+  LiveIntegration:
+    Type: AWS::ApiGatewayV2::Integration
+    Condition: IsLive
+    Properties:
+      ApiId: !Ref LiveApi
+      IntegrationType: AWS_PROXY
+      IntegrationUri: !Sub arn:${AWS::Partition}:apigateway:${AWS::Region}:lambda:path/2015-03-31/functions/${QueryFunction.Arn}/invocations
+
+  LivePermission:
+    Type: AWS::Lambda::Permission
+    Condition: IsLive
+    Properties:
+      FunctionName: !Ref QueryFunction
+      Action: lambda:InvokeFunction
+      Principal: apigateway.amazonaws.com
+      SourceArn: !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${LiveApi}/*
+
+  # The query function tells a socket its id, and hands each watch to a worker, which sends the notice.
+  LivePolicy:
+    Type: AWS::IAM::Policy
+    Condition: IsLive
+    Properties:
+      PolicyName: live
+      Roles: [!Ref QueryRole, !Ref WorkerRole]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [execute-api:ManageConnections]
+            Resource: !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${LiveApi}/live/POST/@connections/*
+          - Effect: Allow
+            Action: [sqs:SendMessage]
+            Resource: !GetAtt WorkQueue.Arn
 
   # ---- Functions ----
   # Functions that share a binary stay apart, so that each has its own role, timeout and concurrency.
@@ -2010,6 +2104,10 @@ Outputs:
   IamApiUrl:
     Condition: HasIamRoutes
     Value: !Sub ${Api.ApiEndpoint}/_iam
+  LiveUrl:
+    Condition: IsLive
+    Description: Where pages open a WebSocket for live notices.
+    Value: !Sub ${LiveApi.ApiEndpoint}/live
   ApiArn:
     Description: Allow IAM callers execute-api:Invoke on this, followed by /*
     Value: !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${Api}
