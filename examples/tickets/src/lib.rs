@@ -4,6 +4,7 @@ pub mod bank;
 pub mod box_office;
 pub mod buy;
 pub mod buyer_orders;
+pub mod follow;
 pub mod guest_list;
 pub mod holds;
 pub mod order;
@@ -40,6 +41,7 @@ pub fn app() -> App {
         .route(Route::post("/orders/{id}/cash", box_office::take_cash).body::<box_office::Cash>().answer::<Executed>())
         .route(Route::get("/orders/{id}/receipt", box_office::receipt).answer::<box_office::PrintedReceipt>())
         .route(Route::post("/_public/bank", bank::webhook).public().answer::<Receipt>())
+        .route(Route::get("/_public/order", follow::page).public())
         .allow_view::<buyer_orders::BuyerOrder>(|ask| ask.group == Some(ask.caller.actor()))
         .allow_view::<buyer_orders::BuyerOrder>(|ask| box_office::is_staff(ask.caller))
         .allow_view::<guest_list::GuestList>(|ask| box_office::is_staff(ask.caller))
