@@ -45,6 +45,8 @@ mod live;
 
 mod feed;
 
+mod event_files;
+
 mod outbox;
 
 mod reactions;

@@ -31,7 +31,7 @@ pub(crate) use layout::CHECKPOINT;
 pub use layout::PUBLISHED;
 pub(crate) use loopback::refuse_foreign_but;
 pub use loopback::{listen, refuse_foreign};
-pub(crate) use private::write_whole;
+pub(crate) use private::{create_folder, write_whole};
 pub(crate) use secret::Secret;
 pub use shards::{Checkpoint, ShardReader};
 pub use sockets::{LIVE_PATH, Socket, Sockets};

@@ -18,7 +18,7 @@ pub(super) fn file() -> OpenOptions {
 }
 
 /// Makes a folder and its missing parents, all private.
-pub(super) fn create_folder(path: &Path) -> io::Result<()> {
+pub(crate) fn create_folder(path: &Path) -> io::Result<()> {
     let mut builder = DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);

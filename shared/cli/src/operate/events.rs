@@ -1,6 +1,6 @@
 //! `foldbook events`
 
-use super::{event_lines, stream_name::StreamName};
+use super::{event_files, event_lines, stream_name::StreamName};
 use crate::{Target, terminal::try_say};
 use anyhow::Result;
 use foldbook::{
@@ -10,6 +10,7 @@ use foldbook::{
 use foldbook_core::{App, Timestamp, erased::time_bound};
 use std::{
     io::{self, ErrorKind},
+    path::PathBuf,
     time::Duration,
 };
 
@@ -20,8 +21,9 @@ const POLL: Duration = Duration::from_millis(500);
   foldbook events --stream account-42
   foldbook events --type Withdrew --since 2026-03-01T00:00:00Z --until 2026-03-31T23:59:59.999Z --csv > march.csv
   foldbook events --stack bank --actor system:saga:transfer-credit --follow --json
+  foldbook events --stack bank --into ./events
 
-Personal values are withheld. Without --stream, the whole table is read.")]
+Personal values are withheld. Without --stream or --into, the whole table is read.")]
 pub(crate) struct Options {
     /// Only this stream, such as account-42
     #[arg(long)]
@@ -41,6 +43,9 @@ pub(crate) struct Options {
     /// After the history, wait for new events. Without --stream, this reads the feed
     #[arg(long)]
     follow: bool,
+    /// Write what is new since the last run to this folder or s3://BUCKET/PREFIX, as files for DuckDB or Athena
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["stream", "since", "until", "types", "actor", "follow", "csv"])]
+    into: Option<PathBuf>,
     /// Print JSON Lines
     #[arg(long, conflicts_with = "csv")]
     json: bool,
@@ -53,6 +58,9 @@ pub(crate) struct Options {
 
 pub(crate) async fn run(app: App, options: Options) -> Result<()> {
     let connection = options.target.for_stream(options.stream.as_ref())?.open(app).await?;
+    if let Some(into) = &options.into {
+        return event_files::run(&connection, into, options.target.stack.is_some(), options.json).await;
+    }
     match list(&connection.store, options).await {
         // `head` has all that it wants.
         Err(error) if error.downcast_ref::<io::Error>().is_some_and(|io| io.kind() == ErrorKind::BrokenPipe) => Ok(()),

@@ -4,6 +4,7 @@ pub(crate) mod adopt;
 pub(crate) mod archive;
 mod bringing_in;
 pub(crate) mod compare;
+mod event_files;
 mod event_lines;
 pub(crate) mod events;
 #[allow(clippy::disallowed_methods, reason = "stored text goes out exactly, and never to a terminal")]

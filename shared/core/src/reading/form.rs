@@ -51,6 +51,23 @@ impl Form {
         SchemaReader { root, open: Vec::new() }.form(schema)
     }
 
+    /// The paths of fields that lead to its personal values, such as `.holder.email`.
+    pub fn personal_paths(&self) -> Vec<String> {
+        match self {
+            Self::Personal(_) => vec![String::new()],
+            Self::List(inner) => inner.personal_paths(),
+            Self::Tuple(forms) | Self::OneOf(forms) => forms.iter().flat_map(Self::personal_paths).collect(),
+            Self::Object(fields, rest) => {
+                let named = fields.iter().map(|(name, field)| (name.as_str(), &field.form));
+                let paths = |(name, form): (&str, &Self)| {
+                    Vec::from_iter(form.personal_paths().iter().map(|path| format!(".{name}{path}")))
+                };
+                named.chain(rest.as_deref().map(|rest| ("*", rest))).flat_map(paths).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
     /// The same form without its defaults, which say nothing about what is written.
     pub(crate) fn without_defaults(mut self) -> Self {
         self.forget_defaults();

@@ -4,6 +4,7 @@ use crate::{
     aws::Aws,
     encoding::raw_json,
     error::Error,
+    event_files::EventFiles,
     failure::Failure,
     feed::FeedReader,
     handles::Handles,
@@ -71,6 +72,12 @@ impl EventFilter {
 /// A failure as the error type of the caller's sink.
 fn public<E: From<Error>>(failure: Failure) -> E {
     Error::from(failure).into()
+}
+
+impl EventFiles {
+    pub fn of(store: &Store) -> Self {
+        Self::new(store.handles())
+    }
 }
 
 /// `foldbook events`.

@@ -14,7 +14,10 @@ mod status;
 mod upcoming;
 mod verify;
 
-pub use crate::work::Concern;
+pub use crate::{
+    event_files::{BucketPrefix, Destination, EventFiles, FilesWritten},
+    work::Concern,
+};
 pub use browse::{Browser, Found, StreamHead};
 pub use digest::DigestCheck;
 pub use events::{EventFilter, EventLister, Followed};

@@ -92,6 +92,8 @@ pub(crate) struct Aws {
     pub clearance: Clearance,
     /// Its queues leave these tenants' records out.
     pub(super) passed_over: Option<Arc<BTreeSet<Tenant>>>,
+    /// In place of the deployment's own.
+    other_bucket: Option<Arc<str>>,
 }
 
 impl Deref for Aws {
@@ -116,6 +118,7 @@ impl Aws {
             is_acting: false,
             clearance: Clearance::None,
             passed_over: None,
+            other_bucket: None,
         }
     }
 
@@ -129,6 +132,15 @@ impl Aws {
 
     pub fn with_clearance(&self, clearance: Clearance) -> Self {
         Self { clearance, ..self.clone() }
+    }
+
+    pub fn on_bucket(&self, name: &str) -> Self {
+        Self { other_bucket: Some(name.into()), ..self.clone() }
+    }
+
+    /// The bucket that its objects lie in.
+    pub(super) fn bucket(&self) -> &str {
+        self.other_bucket.as_deref().unwrap_or(&self.resources.bucket)
     }
 
     pub fn trusts_since(&self) -> Timestamp {

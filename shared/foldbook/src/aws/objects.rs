@@ -11,7 +11,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 impl Aws {
     pub(crate) async fn get_object(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        let request = self.s3().get_object().bucket(&self.resources.bucket).key(name);
+        let request = self.s3().get_object().bucket(self.bucket()).key(name);
         let fetch = || async {
             let body = request.clone().send().await?.body.collect().await;
             body.map(|body| body.to_vec()).map_err(SdkError::timeout_error)
@@ -24,9 +24,21 @@ impl Aws {
     }
 
     pub(crate) async fn put_object(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        let request = || self.s3().put_object().bucket(&self.resources.bucket).key(name);
+        let request = || self.s3().put_object().bucket(self.bucket()).key(name);
         self.call("PutObject", || request().body(ByteStream::from(bytes.to_vec())).send()).await?;
         Ok(())
+    }
+
+    /// Puts an object unless one has its name, and says whether it did.
+    pub(crate) async fn create_object(&self, name: &str, bytes: &[u8]) -> Result<bool> {
+        let request = || self.s3().put_object().bucket(self.bucket()).key(name).if_none_match("*");
+        match self.call("PutObject", || request().body(ByteStream::from(bytes.to_vec())).send()).await {
+            Ok(_) => Ok(true),
+            Err(failed) => match failed.answer.as_ref().and_then(|answer| answer.meta().code()) {
+                Some("PreconditionFailed" | "ConditionalRequestConflict") => Ok(false),
+                _ => Err(failed.into()),
+            },
+        }
     }
 
     pub(crate) async fn get_json<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
@@ -39,14 +51,14 @@ impl Aws {
     }
 
     pub(crate) async fn delete_object(&self, name: &str) -> Result<()> {
-        let request = self.s3().delete_object().bucket(&self.resources.bucket).key(name);
+        let request = self.s3().delete_object().bucket(self.bucket()).key(name);
         self.call("DeleteObject", || request.clone().send()).await?;
         Ok(())
     }
 
     /// Deletes every version of the objects that start with `prefix`, and says how many those were.
     pub(crate) async fn delete_objects_for_good(&self, prefix: &str) -> Result<u64> {
-        let bucket = &self.resources.bucket;
+        let bucket = self.bucket();
         let mut deleted = 0;
         loop {
             let request = self.s3().list_object_versions().bucket(bucket).prefix(prefix);
@@ -77,7 +89,7 @@ impl Aws {
         after: Option<String>,
         limit: usize,
     ) -> Result<Vec<String>> {
-        let request = self.s3().list_objects_v2().bucket(&self.resources.bucket).prefix(prefix);
+        let request = self.s3().list_objects_v2().bucket(self.bucket()).prefix(prefix);
         let request = request.set_start_after(after).max_keys(limit.min(1000) as i32);
         let listed = self.call("ListObjectsV2", || request.clone().send()).await?;
         Ok(listed.contents.unwrap_or_default().into_iter().filter_map(|object| object.key).collect())

@@ -4,6 +4,7 @@
 use super::erased::erasures_of;
 use crate::{
     aws::{Aws, KeyPage, KeyShape, all_of},
+    event_files::event_files_of,
     failure::Result,
     handles::Handles,
     log::{objects_of, torn_commits_of},
@@ -80,7 +81,8 @@ impl Remover {
         } else {
             self.aws.delete_objects_for_good(&erasures_of(tenant)).await?;
             self.aws.delete_objects_for_good(&torn_commits_of(tenant)).await?;
-            let deleted = self.aws.delete_objects_for_good(&objects_of(tenant)).await?;
+            let deleted = self.aws.delete_objects_for_good(&event_files_of(tenant)).await?
+                + self.aws.delete_objects_for_good(&objects_of(tenant)).await?;
             removal.emptied = (!sweep.has_found_any && deleted == 0).then(|| self.aws.now());
             *sweep = Sweep { items: sweep.items, objects: sweep.objects + deleted, ..Sweep::default() };
         }

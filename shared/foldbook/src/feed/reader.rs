@@ -159,6 +159,12 @@ impl FeedReader {
         Ok(page)
     }
 
+    /// Whether a restore has taken back this position of the feed that has this many partitions.
+    pub async fn has_cut(&self, partitions: u32, partition: u32, position: u64) -> Result<bool> {
+        let holding = self.feed.clone().with(partitions).last_entry_up_to(partition, position).await?;
+        Ok(holding.map_or(position < self.feed.floor(), |entry| entry.jump_to.is_some_and(|to| position <= to)))
+    }
+
     /// Reads on in the stretch that is needed now, and beside it in others unless a page's worth is waiting.
     async fn read_ahead<'a>(&'a self, stretches: &mut [Stretch<'a>], needed: usize) -> Result<()> {
         let waiting: usize = stretches.iter().flat_map(|stretch| &stretch.unshown).map(Commit::size).sum();

@@ -12,6 +12,7 @@ use crate::{
     deploys::Aftercare,
     erasure::find_all_mentions,
     error::Error,
+    event_files::EventFiles,
     inbox::InboxRouter,
     log::{MinimumAge, probe_in},
     maintenance::{Cadence, Maintenance, ScheduledArchiver},
@@ -161,6 +162,7 @@ enum Invocation {
     Reconcile,
     Rebuild { view: String },
     Archive { older_than_days: u32 },
+    EventFiles,
 }
 
 /// Handles a scheduled task, an operator's, or a batch from the jobs queue or the work queue.
@@ -174,6 +176,10 @@ pub async fn maintenance(store: &Store, payload: Value, deadline: Instant) -> Re
     let job = match serde_json::from_value(payload).map_err(unknown)? {
         Invocation::Tick => return Ok(json!(tick(store, deadline).await?)),
         Invocation::Archive { older_than_days } => return Ok(json!(archive(store, older_than_days, deadline).await?)),
+        Invocation::EventFiles => {
+            let writing = EventFiles::of(store).write_to_own_bucket(Deadline::at(deadline));
+            return Ok(json!(Box::pin(Deadline::at(deadline).govern(writing)).await?));
+        }
         Invocation::Reconcile => BuildAdmin::of(store).start_reconcile(Rebuild::default()).await?,
         Invocation::Rebuild { view } => BuildAdmin::of(store).start_rebuild(&view, Rebuild::default()).await?,
     };

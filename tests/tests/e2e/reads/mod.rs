@@ -1,6 +1,7 @@
 //! Reads that are current, live notices, event files and stories.
 
 mod current_rows;
+mod event_files;
 mod live;
 
 use foldbook_tests::{Api, Stack};
