@@ -163,6 +163,11 @@ Parameters:
     Default: 0
     MinValue: 0
     Description: Each day, move commits older than this many whole days to S3. 0 turns that off.
+  EventFiles:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: Each hour, write the new events to events/ in the stack's bucket, as files for DuckDB or Athena.
   KeysRecoveryDays:
     Type: Number
     Default: 7
@@ -245,6 +250,11 @@ Rules:
     Assertions:
       - Assert: !Not [!Equals [!Ref SecondKmsKeyArn, ""]]
         AssertDescription: BackupVaultArn needs SecondKmsKeyArn. Without a key elsewhere, a copy opens no personal data.
+  EventFilesNeedTheFeed:
+    RuleCondition: !Equals [!Ref EventFiles, "true"]
+    Assertions:
+      - Assert: !Not [!Equals [!Ref FeedPartitions, "0"]]
+        AssertDescription: EventFiles are written from the feed, so FeedPartitions must be 1 or more.
   CopiesMustOverlap:
     RuleCondition: !Not [!Equals [!Ref BackupVaultArn, ""]]
     Assertions:
@@ -281,6 +291,7 @@ Conditions:
   HasInboxSenders: !Or [!Condition HasInboxTopics, !Condition HasInboxRules, !Condition HasInboxBuckets]
   InboxHashesBodies: !And [!Condition InboxIsFifo, !Condition HasInboxRules]
   Archives: !Not [!Equals [!Ref ArchiveAfterDays, "0"]]
+  WritesEventFiles: !Equals [!Ref EventFiles, "true"]
   HasExistingKey: !Not [!Equals [!Ref ExistingKmsKeyArn, ""]]
   HasSecondKey: !Not [!Equals [!Ref SecondKmsKeyArn, ""]]
   HasCopies: !Not [!Equals [!Ref BackupVaultArn, ""]]
@@ -718,6 +729,12 @@ Resources:
           Properties:
             Schedule: rate(1 minute)
             Input: '{"task": "tick"}'
+        Hourly:
+          Type: Schedule
+          Properties:
+            Schedule: rate(1 hour)
+            State: !If [WritesEventFiles, ENABLED, DISABLED]
+            Input: '{"task": "event-files"}'
         Jobs:
           Type: SQS
           Properties:
@@ -916,7 +933,7 @@ Resources:
             Action: kms:*
             Resource: "*"
 
-  # archive/ holds old commits. Lambda writes the batches that the relay gave up on to aws/lambda/.
+  # archive/ holds old commits, and events/ files for SQL. Lambda writes the batches that the relay gave up on to aws/lambda/.
   # erased/ is the log of erasures and removed tenants, and store/ holds facts about the store itself.
   # Those two must outlive any restore of a table, so no function may delete from them.
   Bucket:
@@ -939,6 +956,11 @@ Resources:
             Status: Enabled
             Prefix: aws/lambda/
             NoncurrentVersionExpiration: {NoncurrentDays: 7}
+            ExpiredObjectDeleteMarker: true
+          - Id: replaced-event-files
+            Status: Enabled
+            Prefix: events/
+            NoncurrentVersionExpiration: {NoncurrentDays: 1}
             ExpiredObjectDeleteMarker: true
 
   BucketPolicy:
@@ -1393,6 +1415,10 @@ Resources:
                     - BucketRestored
                     - !Sub arn:${AWS::Partition}:s3:::${RestoredBucket}/store/*
                     - !Sub ${Bucket.Arn}/store/*
+                  - !If
+                    - BucketRestored
+                    - !Sub arn:${AWS::Partition}:s3:::${RestoredBucket}/events/*
+                    - !Sub ${Bucket.Arn}/events/*
 
   InboxRole:
     Type: AWS::IAM::Role
@@ -1457,6 +1483,15 @@ Resources:
                     - BucketRestored
                     - !Sub arn:${AWS::Partition}:s3:::${RestoredBucket}/store/*
                     - !Sub ${Bucket.Arn}/store/*
+              - !If
+                - WritesEventFiles
+                - Effect: Allow
+                  Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
+                  Resource: !If
+                    - BucketRestored
+                    - !Sub arn:${AWS::Partition}:s3:::${RestoredBucket}/events/*
+                    - !Sub ${Bucket.Arn}/events/*
+                - !Ref AWS::NoValue
               # It knows a restored table by its identity.
               - Effect: Allow
                 Action: [dynamodb:DescribeTable]
