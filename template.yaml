@@ -559,7 +559,7 @@ Resources:
       cfn-lint:
         config:
           ignore_checks:
-            - WS2001 # A WebSocket API can log only through a role that is set for the whole account.
+            - ES2000 # A WebSocket API can log only through a role that is set for the whole account.
     Properties:
       ApiId: !Ref LiveApi
       StageName: live

@@ -90,7 +90,7 @@ def test_a_signed_webhook_pays_once_and_a_forged_one_changes_nothing(tickets, ad
 
 def test_every_other_route_needs_a_caller(tickets, ada):
     paths = ada.get("/openapi.json")["paths"]
-    routes = [(method.upper(), path) for path in paths for method in paths[path] if path != "/_public/bank"]
+    routes = [(method.upper(), path) for path in paths for method in paths[path] if not path.startswith("/_public/")]
     assert ("POST", "/orders/buy") in routes
     for method, path in routes:
         path = path.replace("{", "").replace("}", "")

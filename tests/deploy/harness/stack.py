@@ -53,6 +53,7 @@ class Stack:
         self._mend_mappings()
         self._mend_cors()
         self._mend_backups()
+        self._mend_live()
         # The bucket's policy only refuses plain HTTP, which is all that this endpoint speaks.
         self.account.client("s3").delete_bucket_policy(Bucket=self.outputs["Bucket"])
 
@@ -93,6 +94,19 @@ class Stack:
         for name, table in resources("AWS::DynamoDB::Table").items():
             asked = table["Properties"].get("PointInTimeRecoverySpecification", {})
             self.set_recovery(name, asked.get("PointInTimeRecoveryEnabled", False))
+
+    def _mend_live(self) -> None:
+        """ministack gives a WebSocket API a host name under localhost. Its path leads there with no lookup."""
+        if "LiveApi" not in self.ids:
+            return
+        self.live_url = f"{self.account.endpoint}/_aws/execute-api/{self.ids['LiveApi']}/live"
+        lambdas = self.account.client("lambda")
+        for function in (self.ids["QueryFunction"], self.ids["WorkerFunction"]):
+            variables = lambdas.get_function_configuration(FunctionName=function)["Environment"]["Variables"]
+            if self.ids["LiveApi"] not in variables["FOLDBOOK_LIVE_URL"]:
+                raise AssertionError(f"{function} is not told of the WebSocket API")
+            mended = variables | {"FOLDBOOK_LIVE_URL": self.live_url}
+            lambdas.update_function_configuration(FunctionName=function, Environment={"Variables": mended})
 
     def set_recovery(self, table: str, is_on: bool) -> None:
         self.account.client("dynamodb").update_continuous_backups(

@@ -20,6 +20,7 @@ OBJECTS = {
     "aws/lambda/a": {"GetObject": {"Maintenance"}, "PutObject": {"Relay"}, "DeleteObject": {"Maintenance"}},
     "erased/subjects/a": {"GetObject": {"Maintenance"}, "PutObject": {"Command", "Maintenance"}},
     "erased/tenants/a": {"GetObject": {"Maintenance"}, "PutObject": {"Maintenance"}},
+    "events/a": {},
     "store/a": {"GetObject": EVERYONE, "PutObject": {"Maintenance"}},
 }
 
@@ -39,6 +40,13 @@ def test_who_may_read_write_and_delete(parameters, name, arn, key):
     stack = Resolved(**parameters)
     found = {action: roles for action in ACTIONS if (roles := stack.allowed(f"s3:{action}", f"{arn}/{key}"))}
     assert found == OBJECTS[key]
+
+
+@pytest.mark.parametrize(("parameters", "name", "arn"), BUCKETS)
+def test_only_maintenance_touches_event_files(parameters, name, arn):
+    stack = Resolved(**parameters, EventFiles="true")
+    found = {action: stack.allowed(f"s3:{action}", f"{arn}/events/a") for action in ACTIONS}
+    assert found == {**dict.fromkeys(ACTIONS, frozenset({"Maintenance"})), "DeleteObjectVersion": set()}
 
 
 def test_beside_a_restored_bucket_the_stacks_own_stays_and_only_its_policy_names_it():

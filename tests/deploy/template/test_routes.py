@@ -56,6 +56,13 @@ def test_every_anonymous_route_has_a_throttle_of_its_own():
     assert throttles == dict.fromkeys(anonymous(**ALL_OPEN), seven)
 
 
+def test_a_websocket_is_off_by_default_and_has_the_anonymous_throttle():
+    assert not Resolved().properties("LiveApi")
+    stage = Resolved(LiveNotices="true", AnonymousRateLimit="7").properties("LiveStage")
+    seven = {"ThrottlingRateLimit": "7", "ThrottlingBurstLimit": "7"}
+    assert stage["RouteSettings"] == {"$connect": seven, "$default": seven}
+
+
 def test_the_stage_throttles_only_routes_that_are_made_before_it():
     """API Gateway fails a deploy whose stage names a route that is not there."""
     made_before = [Resolved().properties(name) for name in TEMPLATE["Resources"]["ApiStage"]["DependsOn"]]
