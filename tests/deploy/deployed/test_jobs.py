@@ -13,7 +13,7 @@ def test_a_rebuild_fans_out_and_restores_a_damaged_view(stack, api):
         api.post(f"/accounts/{account}/open", {"currency": "EUR"})
         api.post(f"/accounts/{account}/deposit", {"amount": amount})
     for account in ACCOUNTS:
-        api.get(f"/views/account-summary/{account}?min_version=2")
+        api.get(f"/views/account-summary?prefix={account}&min_version=2")
     dynamodb, lambdas = stack.account.client("dynamodb"), stack.account.client("lambda")
     for item in stack.items("ViewsTable"):
         if "account-summary" in item["pk"]["S"] and "many" in item["pk"]["S"]:

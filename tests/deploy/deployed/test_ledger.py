@@ -37,7 +37,7 @@ def test_account_42(api, subscriber):
     expected = [("deposit", 100, 100), ("deposit", 50, 150), ("withdrawal", -30, 120), ("reversal", -50, 70)]
     assert movements(published) == expected
     assert {event["type"] for event in published} == {"ledger.money-moved.v1"}
-    assert api.get("/views/account-summary/42?min_version=5")["data"]["balance"] == 70
+    assert api.get("/views/account-summary?prefix=42&min_version=5")["items"][0]["data"]["balance"] == 70
 
     def fed():
         return [

@@ -33,7 +33,7 @@ def age(stack, stream, days):
 def test_a_holder_is_stored_sealed_and_can_be_forgotten(stack, api):
     api.post("/accounts/private/open", {"currency": "EUR", "holder": HOLDER})
     api.post("/accounts/private/deposit", {"amount": 5})
-    api.get("/views/account-summary/private?min_version=2")
+    api.get("/views/account-summary?prefix=private&min_version=2")
     assert api.get("/accounts/private")["state"]["holder"] == HOLDER
     assert "$sealed" in repr(commits(stack, "account-private"))
     stored = [stack.items(table) for table in ("EventsTable", "StateTable", "ViewsTable", "KeysTable")]
@@ -49,7 +49,7 @@ def test_archived_commits_are_still_read_and_still_erasable(stack, api):
     api.post("/accounts/old/open", {"currency": "EUR", "holder": HOLDER})
     for amount in (1, 2, 4):
         api.post("/accounts/old/deposit", {"amount": amount})
-    api.get("/views/account-summary/old?min_version=4")
+    api.get("/views/account-summary?prefix=old&min_version=4")
     history = api.get("/accounts/old/events")
 
     stack.invoke("ArchiverFunction", {"task": "archive", "older_than_days": 1})
@@ -65,7 +65,7 @@ def test_archived_commits_are_still_read_and_still_erasable(stack, api):
     assert "Lovelace" in json.dumps(history)
 
     api.post("/accounts/old/reverse-deposit", {"deposit_version": 2, "reason": "found in the archive"})
-    assert api.get("/views/account-summary/old?min_version=5")["data"]["balance"] == 6
+    assert api.get("/views/account-summary?prefix=old&min_version=5")["items"][0]["data"]["balance"] == 6
     api.post("/subjects/account-old/forget")
     assert "Lovelace" not in json.dumps(api.get("/accounts/old/events"))
 

@@ -114,7 +114,7 @@ class Bank:
 
     def wait_for_the_view(self):
         self.wait_for_deposits()
-        view = f"/views/account-summary/a?min_version={self.acknowledged['a'][-1]}"
+        view = f"/views/account-summary?prefix=a&min_version={self.acknowledged['a'][-1]}"
         until("the view", lambda: self.api.send("GET", view), lambda answer: answer.status == 200, PATIENCE)
 
     def schedule_a_transfer(self):

@@ -330,7 +330,7 @@ async fn listings_that_change_under_one_version_are_built_again_and_so_after_a_r
     assert_being_built(&newer.api, path).await;
     set(&stack, "s", vec![in_a(2, 10)]).await;
     newer.deliver(stack.records().await).await;
-    let row = newer.api.get("/views/own/s/2?min_version=2").await.ok();
+    let row = newer.api.get("/views/own/s/2").await.ok();
     assert_eq!((&row["data"]["number"], row.get("stale")), (&json!(10), None));
     assert_being_built(&newer.api, path).await;
 

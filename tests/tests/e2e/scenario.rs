@@ -16,7 +16,7 @@ async fn account_42_from_opening_to_a_reversed_deposit() {
     assert_eq!(api.account("42").await, (4, 40));
 
     stack.relay().await;
-    let summary = api.get("/views/account-summary/42?min_version=4").await.ok();
+    let summary = api.get("/views/account-summary/42").await.ok();
     assert_eq!((&summary["version"], &summary["data"]["balance"]), (&json!(4), &json!(40)));
     let statement = &api.get(&format!("/views/monthly-statement/42/{}", stack.clock.now().month())).await.ok()["data"];
     let figures = ["opening_balance", "total_in", "total_out", "closing_balance"].map(|name| &statement[name]);

@@ -18,7 +18,7 @@ async fn assert_caught_up(api: &Api, folder: &Path, accounts: &[&str]) {
     for id in accounts {
         let (head, _) = api.account(id).await;
         for view in ["account-summary", "monthly-statement", "overdrawn-accounts"] {
-            let path = format!("/views/{view}/{id}?min_version={head}");
+            let path = format!("/views/{view}?prefix={id}&min_version={head}");
             eventually("the view has caught up", async || api.get(&path).await.status != 503).await;
         }
         let mut moves = api.items(&format!("/accounts/{id}/events")).await;

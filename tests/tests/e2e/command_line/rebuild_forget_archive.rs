@@ -23,7 +23,7 @@ async fn ledger(folder: &Path) -> Server {
     server.api.post("/accounts/a/open", holder).await.ok();
     server.api.deposit("a", 5).await.ok();
     for view in ["account-summary", "monthly-statement", "overdrawn-accounts"] {
-        let path = format!("/views/{view}/a?min_version=2");
+        let path = format!("/views/{view}?prefix=a&min_version=2");
         eventually("the view has caught up", async || server.api.get(&path).await.status != 503).await;
     }
     server

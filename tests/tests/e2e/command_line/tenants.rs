@@ -17,7 +17,7 @@ async fn an_operator_looks_at_one_tenant_and_removes_it_beside_a_running_stack()
             .await
             .ok();
         api.post("/accounts/1/deposit", json!({"amount": 5, "reference": reference})).await.ok();
-        api.get("/views/account-summary/1?min_version=2").await.ok();
+        api.get("/views/account-summary?prefix=1&min_version=2").await.ok();
     }
     let all = run(folder, "events", 0).0;
     assert!(all.contains("acme/account-1") && all.contains("other/account-1"), "{all}");
@@ -58,7 +58,7 @@ async fn an_operator_looks_at_one_tenant_and_removes_it_beside_a_running_stack()
     assert!(!files_have("subject#acme/") && !files_have("SEEN-ONLY-BY-ACME") && !files_have("acme/account-1"));
     let other = dev.api.with("X-Foldbook-Tenant", "other");
     other.deposit("1", 1).await.ok();
-    other.get("/views/account-summary/1?min_version=3").await.ok();
+    other.get("/views/account-summary?prefix=1&min_version=3").await.ok();
 }
 
 #[tokio::test]

@@ -230,7 +230,7 @@ async fn redoing_a_stream_mends_wrong_missing_and_surplus_rows() {
     // A redo that gets to an event before the relay does not make it count twice.
     stack.api.deposit("a", 1).await.ok();
     GenerationAdmin::of(&stack.store).redo_stream("monthly-statement", &stream).await.unwrap();
-    stack.api.get("/views/monthly-statement/a/2026-03?min_version=4").await.ok();
+    stack.api.get("/views/monthly-statement?prefix=a&min_version=4").await.ok();
     stack.api.deposit("a", 2).await.ok();
     stack.relay().await;
     assert_views_match_history(&stack.api, &["a"]).await;

@@ -85,7 +85,7 @@ async fn tenants_read_a_common_stream_and_its_view_but_cannot_write_it_and_get_n
         stack.api.post("/prices/tea/set", json!({"amount": amount})).await.ok();
         stack.relay().await;
         assert_eq!(acme.get("/prices/tea").await.ok()["state"]["amount"], amount);
-        assert_eq!(acme.get("/views/price-list/tea?min_version=1").await.ok()["data"]["amount"], amount);
+        assert_eq!(acme.get("/views/price-list/tea").await.ok()["data"]["amount"], amount);
         assert_eq!(acme.post("/bills/1/charge", json!({})).await.ok()["events"][0]["data"]["amount"], amount);
     }
     acme.post("/prices/tea/set", json!({"amount": 0})).await.problem(403);
