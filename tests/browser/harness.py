@@ -61,8 +61,8 @@ class Server:
         finally:
             connection.close()
 
-    def get(self, path: str) -> Any:
-        status, text = self.request("GET", path, headers=self.as_the_page)
+    def get(self, path: str, headers: Any = None) -> Any:
+        status, text = self.request("GET", path, headers=self.as_the_page | (headers or {}))
         assert status == 200, text
         return json.loads(text)
 

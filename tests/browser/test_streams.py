@@ -2,8 +2,6 @@
 
 from playwright.sync_api import expect
 
-from harness import serve
-
 MARKUP = '<script>alert(1)</script><img src=x onerror="alert(2)">'
 
 
@@ -18,7 +16,7 @@ def search(page, text):
 
 def test_find_a_stream_and_drag_through_its_versions(page, dev):
     dev.post("/accounts/7/open", currency="EUR")
-    page.goto(dev.console)
+    page.goto(f"{dev.console}#/streams")
     expect(page.locator("tbody a")).to_have_text(["account-42", "account-7"])
     search(page, "T-4")
     expect(page.locator("tbody a")).to_have_text(["account-42"])
@@ -95,18 +93,20 @@ def test_read_views(page, dev):
     page.goto(f"{dev.console}#/stream?name=account-42")
     page.get_by_role("link", name="monthly-statement").click()
     page.locator("tbody a").last.click()
-    expect(page.get_by_role("columnheader", name="Lines")).to_be_visible()
+    expect(page.get_by_role("heading", name="Lines")).to_be_visible()
     expect(page.locator("tbody tr").last).to_contain_text("withdrawal")
-    dev.get("/views/account-summary/42?min_version=3")
+    dev.get("/views/account-summary?prefix=42&min_version=3")
     page.goto(f"{dev.console}#/views?name=account-summary&prefix=42")
-    expect(page.locator("tbody")).to_contain_text("balance 70")
+    expect(page.locator("td[data-label=balance]")).to_have_text("70")
+    page.get_by_text("Raw JSON").click()
+    expect(page.locator("details pre")).to_contain_text('"balance": 70')
 
 
 def test_list_a_range_of_a_view_backwards(page, dev):
     for account in "abc":
         dev.post(f"/accounts/{account}/open", currency="EUR", overdraft_limit=5)
         dev.post(f"/accounts/{account}/withdraw", amount=1)
-        dev.get(f"/views/overdrawn-accounts/{account}?min_version=2")
+        dev.get(f"/views/overdrawn-accounts?prefix={account}&min_version=2")
     page.goto(f"{dev.console}#/views?name=overdrawn-accounts")
     page.get_by_label("Order").select_option("desc")
     page.get_by_role("button", name="List").click()
@@ -117,12 +117,14 @@ def test_list_a_range_of_a_view_backwards(page, dev):
 
 
 def test_send_commands_from_forms(page, dev):
-    page.goto(dev.console)
+    page.goto(f"{dev.console}#/streams")
     page.get_by_label("Stream id").fill("9")
     page.get_by_label("currency").fill("EUR")
     page.locator("[name=name]").fill("Ada Lovelace")
     page.get_by_label("email").fill("ada@example.com")
     page.get_by_role("button", name="Send").click()
+    expect(field(page, "holder")).to_have_text("••••••")
+    page.get_by_label("Show personal values").check()
     expect(field(page, "holder.name")).to_have_text("Ada Lovelace")
 
     page.get_by_label("Command").select_option("withdraw")
@@ -142,7 +144,7 @@ def test_send_commands_from_forms(page, dev):
 def test_send_a_decision_from_its_form(page, dev):
     dev.post("/accounts/payer/open", currency="EUR", overdraft_limit=5)
     dev.post("/accounts/payee/open", currency="EUR")
-    page.goto(dev.console)
+    page.goto(f"{dev.console}#/streams")
     page.get_by_label("Command").select_option("posting: post")
     page.get_by_label("Stream id").fill("p")
     page.get_by_label("legs").fill('[{"account": "payer", "amount": -5}, {"account": "payee", "amount": 5}]')
@@ -158,9 +160,15 @@ def test_stored_markup_stays_text(page, dev):
     )
     dev.post("/accounts/x/deposit", {"X-Correlation-Id": "x"}, amount=1, reference=MARKUP)
     dev.post("/dev/inbox", specversion="1.0", source="bank", id="m", type="unknown", data=MARKUP.replace('"', ""))
-    for place in ["stream?name=account-x", "correlation?id=x", "inbox?source=bank&id=m"]:
+    for place in [
+        *(f"{own}?name=account-x" for own in ["stream", "story"]),
+        "correlation?id=x",
+        "activity",
+        "inbox?source=bank&id=m",
+    ]:
         page.goto(f"{dev.console}#/{place}")
         page.reload()
+        page.get_by_label("Show personal values").check()
         expect(page.locator("main")).to_contain_text("<script>alert(1)</script><img src=x")
         expect(page.locator("main script, main img")).to_have_count(0)
 
@@ -176,16 +184,3 @@ def test_what_is_missing_is_named(page, dev):
     expect(page.get_by_role("alert")).to_contain_text("there is no stream account-404")
     page.goto(f"{dev.console}#/streams?text=404")
     expect(page.get_by_text("No stream matches.")).to_be_visible()
-
-
-def test_the_console_shows_the_chosen_tenant_alone(page, tmp_path):
-    with serve(tmp_path / "data", "dev", "--tenant-claim", "org") as dev:
-        dev.post("/accounts/old/open", currency="EUR")
-        dev.post("/accounts/theirs/open", {"X-Foldbook-Tenant": "acme"}, currency="EUR")
-        page.goto(dev.console)
-        expect(page.locator("tbody a")).to_have_text(["account-old"])
-        page.get_by_label("Tenant").fill("acme")
-        page.get_by_role("button", name="Show tenant").click()
-        expect(page.locator("tbody a")).to_have_text(["account-theirs"])
-        page.get_by_role("link", name="account-theirs").click()
-        expect(field(page, "balance")).to_have_text("0")

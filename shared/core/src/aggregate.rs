@@ -155,6 +155,27 @@ pub struct Recorded<E> {
     pub actor: String,
     /// The event.
     pub data: E,
+    /// What ties it to other events. Only `Store::history` gives it, so that no state or row can depend on it.
+    pub lineage: Option<Lineage>,
+}
+
+/// The ids that tie an event to its cause and to its effects.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Lineage {
+    /// The id of its commit. What it has caused has this as its `causation_id`.
+    pub commit_id: String,
+    /// Shared by everything that followed from one request.
+    pub correlation_id: String,
+    /// The id of the commit or the message that caused it; none for a caller's own command.
+    pub causation_id: Option<String>,
+}
+
+impl Lineage {
+    #[doc(hidden)]
+    pub fn new(commit_id: String, correlation_id: String, causation_id: Option<String>) -> Self {
+        Self { commit_id, correlation_id, causation_id }
+    }
 }
 
 impl<E> Recorded<E> {
@@ -167,6 +188,7 @@ impl<E> Recorded<E> {
             time: self.time,
             actor: self.actor.clone(),
             data,
+            lineage: self.lineage.clone(),
         }
     }
 }

@@ -41,7 +41,7 @@ pub mod erased;
 pub mod testing;
 
 pub use access::{Access, Ask, Permit};
-pub use aggregate::{Aggregate, Context, Decision, Needs, Recorded, Refusal, Totals};
+pub use aggregate::{Aggregate, Context, Decision, Lineage, Needs, Recorded, Refusal, Totals};
 pub use app::App;
 pub use caller::Caller;
 pub use claim::{Claim, Unique};

@@ -1,87 +1,67 @@
-//! The JSON that the page reads, and its two retries. It is the page's own, and changes with it.
+//! The JSON that the page reads. It is the page's own, and changes with it.
 
+use super::{
+    fixes,
+    request::{Answer, Asked, answer, personal_values},
+};
+use crate::Target;
 use axum::{
     Extension, Router,
-    extract::{FromRequestParts, RawQuery},
-    http::{header::CONTENT_TYPE, request::Parts},
-    response::{IntoResponse, Response},
-    routing::{get, get_service, post},
+    extract::Request,
+    middleware::map_request,
+    routing::{get, get_service},
 };
 use foldbook::{
     Error, Store,
-    audit::{Browser, Health},
-    http::named_tenant,
-    operate::{InboxAdmin, OutboxAdmin, ParkedAdmin, Selection, TenantAdmin},
+    audit::{Activity, Browser, EventFilter, Health, PersonalValues, Storyteller},
+    operate::{InboxAdmin, OutboxAdmin, ParkedAdmin, Selection, TenantAdmin, TimerAdmin},
 };
 use foldbook_core::{
-    Caller, Version,
-    erased::{AggregateDef, Domain, ViewDef, quoted},
+    Caller, StreamId, Version,
+    erased::{AggregateDef, Domain, ViewDef, quoted, time_bound, time_from},
 };
-use serde::Serialize;
 use serde_json::{Value, json};
-use std::{collections::BTreeMap, time::Duration};
-use tokio::time::Instant;
 
-/// The longest list of parked streams or of messages.
+/// The longest list of parked streams, timers or messages.
 const LIST_LIMIT: usize = 200;
 /// Lag costs two reads a stream.
 const LAG_STREAMS: usize = 1000;
 /// The same as `WINDOW` in stream.js.
 const TIMELINE: usize = 100;
-const RETRY_FOR: Duration = Duration::from_secs(60);
 
-type Answer = Result<Response, Shown>;
-
-/// An error with its whole cause. The API keeps that from its callers, but the console's reader is an operator.
-struct Shown(Error);
-
-impl<E: Into<Error>> From<E> for Shown {
-    fn from(error: E) -> Self {
-        Self(error.into())
-    }
-}
-
-impl IntoResponse for Shown {
-    fn into_response(self) -> Response {
-        foldbook::http::whole_problem(&self.0)
-    }
-}
-
-/// The store of the tenant that the page has chosen. A console always shows one tenant.
-struct Chosen(Store);
-
-impl FromRequestParts<Store> for Chosen {
-    type Rejection = Shown;
-
-    async fn from_request_parts(parts: &mut Parts, store: &Store) -> Result<Self, Shown> {
-        let tenant = named_tenant(&parts.headers)?.or(store.tenant().cloned()).unwrap_or_default();
-        let store = store.for_tenant(&tenant)?;
-        TenantAdmin::of(&store).require_known().await?;
-        Ok(Self(store))
-    }
-}
-
-pub(super) fn routes(store: &Store, target: &str, commands: bool) -> Router {
-    let mut app = describe(store.domain(), target, commands);
+pub(super) fn routes(store: &Store, target: &Target, commands: bool) -> Router {
+    let place = target.stack.as_ref().map_or("local data".into(), |stack| format!("stack {stack}"));
+    let mut app = describe(store.domain(), &place, commands);
     app["tenant"] = json!(store.tenant());
     app["chooses_tenant"] = (store.has_tenants() && store.tenant().is_none()).into();
-    let queries = foldbook::http::router(store.clone()).layer(Extension(Caller::system("console")));
+    let console = Extension(Caller::system("console"));
+    let queries = foldbook::http::router(store.clone()).layer((console, map_request(mask_unless_asked)));
+    let target = target.clone();
     Router::new()
         .route("/app", get(async move || answer(&app)))
+        .route("/status", get(async move |asked| status(asked, &target).await))
+        .route("/tenants", get(tenants))
+        .route("/activity", get(activity))
         .route("/streams", get(streams))
-        .route("/stream", get(head))
+        .route("/stream", get(stream))
         .route("/timeline", get(timeline))
+        .route("/story", get(story))
         .route("/correlation", get(correlation))
-        .route("/status", get(status))
         .route("/parked", get(parked))
-        .route("/parked/retry", post(retry_parked))
+        .route("/timers", get(timers))
         .route("/inbox", get(inbox))
         .route("/inbox/message", get(message))
-        .route("/inbox/retry", post(retry_message))
         .route("/outbox", get(outbox))
+        .merge(fixes::routes())
         // The app's own API, but only GET: no command can reach a store through the console.
         .nest_service("/read", get_service(queries))
         .with_state(store.clone())
+}
+
+async fn mask_unless_asked(request: Request) -> Request {
+    let (mut parts, body) = request.into_parts();
+    parts.extensions.insert(personal_values(&parts));
+    Request::from_parts(parts, body)
 }
 
 fn describe(domain: &Domain, target: &str, commands: bool) -> Value {
@@ -92,7 +72,8 @@ fn describe(domain: &Domain, target: &str, commands: bool) -> Value {
         };
         let routes: Vec<_> = aggregate.routes.iter().map(route).collect();
         let AggregateDef { name, collection, command_schema, .. } = aggregate;
-        json!({"name": name, "collection": collection, "routes": routes, "schema": command_schema})
+        let events = Vec::from_iter(aggregate.codec.current.keys());
+        json!({"name": name, "collection": collection, "routes": routes, "events": events, "schema": command_schema})
     };
     let view = |view @ ViewDef { name, source, shared, listings, lines, .. }: &ViewDef| {
         let sources: Vec<_> = view.sources().collect();
@@ -118,87 +99,89 @@ fn describe(domain: &Domain, target: &str, commands: bool) -> Value {
     })
 }
 
-async fn streams(Chosen(store): Chosen, query: RawQuery) -> Answer {
-    let query = Parameters::from(query);
-    answer(
-        &Browser::of(&store).find_streams(query.optional("text").unwrap_or_default(), query.optional("cursor")).await?,
-    )
+/// Each concern also has its buttons, and its command as it would be typed here.
+async fn status(asked: Asked, target: &Target) -> Answer {
+    let status = Health::of(&asked.store).status(LAG_STREAMS).await?;
+    let mut shown = json!(status);
+    for (index, concern) in status.attention.iter().enumerate() {
+        shown["attention"][index]["buttons"] = fixes::buttons(concern).into();
+        shown["attention"][index]["command"] = target.command(&concern.fix).into();
+    }
+    answer(&shown)
 }
 
-async fn head(Chosen(store): Chosen, query: RawQuery) -> Answer {
-    let query = Parameters::from(query);
-    let name = query.required("name")?;
-    let head = Browser::of(&store).stream_head(name.parse()?).await?;
-    answer(&head.ok_or_else(|| Error::NotFound(format!("there is no stream {name}")))?)
+async fn tenants(asked: Asked) -> Answer {
+    answer(&TenantAdmin::of(&asked.store).tenants().await?)
 }
 
-async fn timeline(Chosen(store): Chosen, query: RawQuery) -> Answer {
-    let query = Parameters::from(query);
-    let from = query.required("from")?.parse().map_err(|_| Error::Invalid("from must be a version".into()))?;
-    answer(&Browser::of(&store).timeline(&query.required("name")?.parse()?, Version::new(from), TIMELINE).await?)
+async fn activity(asked: Asked) -> Answer {
+    let filter = EventFilter {
+        types: Vec::from_iter(asked.optional("type")?),
+        since: asked.text("since").map(time_from).transpose()?,
+        until: asked.text("until").map(time_bound).transpose()?,
+        ..EventFilter::default()
+    };
+    answer(&Activity::of(&asked.store).recent(&filter, asked.text("cursor"), asked.personal).await?)
 }
 
-async fn correlation(Chosen(store): Chosen, query: RawQuery) -> Answer {
-    let query = Parameters::from(query);
-    answer(&Browser::of(&store).follow_correlation(query.required("id")?, query.optional("cursor")).await?)
+async fn streams(asked: Asked) -> Answer {
+    answer(&Browser::of(&asked.store).find_streams(asked.text("text").unwrap_or_default(), asked.text("cursor")).await?)
 }
 
-async fn status(Chosen(store): Chosen) -> Answer {
-    answer(&Health::of(&store).status(LAG_STREAMS).await?)
+/// Its newest event, and the work that waits on it.
+async fn stream(asked: Asked) -> Answer {
+    let name: &StreamId = &asked.required("name")?;
+    let head = Browser::of(&asked.store).stream_head(name).await?;
+    let mut shown = json!(head.ok_or_else(|| Error::NotFound(format!("there is no stream {name}")))?);
+    shown["timers"] = json!(TimerAdmin::of(&asked.store).timers_on(name, LIST_LIMIT).await?);
+    shown["parked"] = json!(ParkedAdmin::of(&asked.store).parked_on(name).await?);
+    answer(&shown)
 }
 
-async fn parked(Chosen(store): Chosen) -> Answer {
-    answer(&ParkedAdmin::of(&store).parked(LIST_LIMIT).await?)
+async fn timeline(asked: Asked) -> Answer {
+    let from = Version::new(asked.required("from")?);
+    answer(&Browser::of(&asked.store).timeline(&asked.required("name")?, from, TIMELINE, asked.personal).await?)
 }
 
-async fn retry_parked(Chosen(store): Chosen, query: RawQuery) -> Answer {
-    let stream = Parameters::from(query).required("stream")?.parse()?;
-    answer(&ParkedAdmin::of(&store).retry_parked(&stream, Instant::now() + RETRY_FOR).await?)
+async fn story(asked: Asked) -> Answer {
+    let until = asked.optional("until")?.map(Version::new);
+    answer(&Storyteller::of(&asked.store).tell(&asked.required("name")?, until, asked.personal).await?)
 }
 
-async fn inbox(Chosen(store): Chosen, query: RawQuery) -> Answer {
-    let query = Parameters::from(query);
-    let name = query.required("status")?;
-    let unknown = |_| Error::Invalid(format!("{} is not a status of a message", quoted(name)));
-    answer(&InboxAdmin::of(&store).inbox(serde_json::from_value(name.into()).map_err(unknown)?, LIST_LIMIT).await?)
+async fn correlation(asked: Asked) -> Answer {
+    let id: String = asked.required("id")?;
+    answer(&Browser::of(&asked.store).follow_correlation(&id, asked.text("cursor"), asked.personal).await?)
 }
 
-async fn message(Chosen(store): Chosen, query: RawQuery) -> Answer {
-    let query = Parameters::from(query);
-    answer(&InboxAdmin::of(&store).message(query.required("source")?, query.required("id")?).await?)
+async fn parked(asked: Asked) -> Answer {
+    answer(&ParkedAdmin::of(&asked.store).parked(LIST_LIMIT).await?)
 }
 
-async fn retry_message(Chosen(store): Chosen, query: RawQuery) -> Answer {
-    let query = Parameters::from(query);
-    answer(&InboxAdmin::of(&store).retry_message(query.required("source")?, query.required("id")?).await?)
+async fn timers(asked: Asked) -> Answer {
+    answer(&TimerAdmin::of(&asked.store).timers(LIST_LIMIT).await?)
+}
+
+async fn inbox(asked: Asked) -> Answer {
+    let name: String = asked.required("status")?;
+    let unknown = |_| Error::Invalid(format!("{} is not a status of a message", quoted(&name)));
+    let status = serde_json::from_value(name.as_str().into()).map_err(unknown)?;
+    let mut messages = InboxAdmin::of(&asked.store).inbox(status, LIST_LIMIT).await?;
+    messages.iter_mut().for_each(|message| message.body = None);
+    answer(&messages)
+}
+
+/// Any part of a body may be personal, so it is withheld whole.
+async fn message(asked: Asked) -> Answer {
+    let [source, id] = ["source", "id"].map(|name| asked.required::<String>(name));
+    let mut shown = json!(InboxAdmin::of(&asked.store).message(&source?, &id?).await?);
+    if asked.personal == PersonalValues::Withheld && !shown["body"].is_null() {
+        shown["body"] = json!({"withheld": true});
+    }
+    answer(&shown)
 }
 
 /// One stream's messages, or else all that are unsent.
-async fn outbox(Chosen(store): Chosen, query: RawQuery) -> Answer {
-    let stream = Parameters::from(query).optional("stream").map(str::parse).transpose()?;
-    let selection = Selection { stream, ..Selection::default() };
-    answer(&OutboxAdmin::of(&store).outbox(&selection, selection.stream.is_none(), LIST_LIMIT).await?)
-}
-
-fn answer(body: &impl Serialize) -> Answer {
-    let text = serde_json::to_string(body).map_err(|error| Error::Fault(error.to_string()))?;
-    Ok(([(CONTENT_TYPE, "application/json")], text).into_response())
-}
-
-struct Parameters(BTreeMap<String, String>);
-
-impl From<RawQuery> for Parameters {
-    fn from(RawQuery(query): RawQuery) -> Self {
-        Self(form_urlencoded::parse(query.unwrap_or_default().as_bytes()).into_owned().collect())
-    }
-}
-
-impl Parameters {
-    fn optional(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str)
-    }
-
-    fn required(&self, name: &str) -> Result<&str, Error> {
-        self.optional(name).ok_or_else(|| Error::Invalid(format!("the parameter {name} is missing")))
-    }
+async fn outbox(asked: Asked) -> Answer {
+    let selection = Selection { stream: asked.optional("stream")?, ..Selection::default() };
+    answer(&OutboxAdmin::of(&asked.store).outbox(&selection, selection.stream.is_none(), LIST_LIMIT).await?)
 }

@@ -1,7 +1,9 @@
 //! The web console for support and operations: `foldbook console`, and `/console` in `foldbook dev`.
 
 mod api;
+mod fixes;
 mod page;
+mod request;
 
 use crate::{
     Target,
@@ -43,11 +45,10 @@ pub(crate) async fn run(app: App, options: Options) -> Result<()> {
     let connection = options.target.open(app).await?;
     let bound = local::listen((Ipv4Addr::LOCALHOST, options.port).into()).await;
     let (listener, address) = bound.map_err(|error| anyhow!("{error}; choose another port with --port"))?;
-    let target = options.target.stack.map_or("local data".into(), |stack| format!("stack {stack}"));
     let home = Router::new().route("/", get(async || Redirect::to("/console")));
     let secret = Secret::random();
     let url = url(address, &secret);
-    let console = local::refuse_foreign(routes(&connection.store, &target, false, secret).merge(home));
+    let console = local::refuse_foreign(routes(&connection.store, &options.target, false, secret).merge(home));
 
     say(&if options.json { serde_json::json!({"url": url}).to_string() } else { format!("The console is at {url}") });
     until_stopped(axum::serve(listener, console).into_future()).await
@@ -59,12 +60,12 @@ pub(crate) fn url(address: SocketAddr, secret: &Secret) -> String {
 }
 
 /// The console with command forms, to merge into the local stack's API, to which they post.
-pub(crate) fn with_commands(store: &Store, secret: Secret) -> Router {
-    local::refuse_foreign(routes(store, "local stack", true, secret))
+pub(crate) fn with_commands(store: &Store, target: &Target, secret: Secret) -> Router {
+    local::refuse_foreign(routes(store, target, true, secret))
 }
 
 /// The page's own files need no secret, since they hold nothing of the store.
-fn routes(store: &Store, target: &str, commands: bool, secret: Secret) -> Router {
+fn routes(store: &Store, target: &Target, commands: bool, secret: Secret) -> Router {
     page::routes()
         .nest("/console/api", secret.guard(api::routes(store, target, commands), SECRET_HEADER, ADVICE))
         .layer(map_response(page::add_safety_headers))

@@ -10,17 +10,21 @@ use axum::{
 const HTML: &str = "text/html; charset=utf-8";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
-const FILES: [(&str, &str, &str); 12] = [
+const FILES: [(&str, &str, &str); 16] = [
     ("/console", HTML, include_str!("page/index.html")),
     ("/console/", HTML, include_str!("page/index.html")),
     ("/console/icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
     ("/console/style.css", "text/css; charset=utf-8", include_str!("page/style.css")),
+    ("/console/activity.js", SCRIPT, include_str!("page/activity.js")),
     ("/console/api.js", SCRIPT, include_str!("page/api.js")),
     ("/console/commands.js", SCRIPT, include_str!("page/commands.js")),
     ("/console/dom.js", SCRIPT, include_str!("page/dom.js")),
+    ("/console/fixes.js", SCRIPT, include_str!("page/fixes.js")),
     ("/console/main.js", SCRIPT, include_str!("page/main.js")),
     ("/console/operations.js", SCRIPT, include_str!("page/operations.js")),
     ("/console/search.js", SCRIPT, include_str!("page/search.js")),
+    ("/console/status.js", SCRIPT, include_str!("page/status.js")),
+    ("/console/story.js", SCRIPT, include_str!("page/story.js")),
     ("/console/stream.js", SCRIPT, include_str!("page/stream.js")),
     ("/console/views.js", SCRIPT, include_str!("page/views.js")),
 ];

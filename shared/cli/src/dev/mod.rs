@@ -11,7 +11,7 @@ pub(crate) use relay::deliver;
 pub use workers::{due_messages, run_workers};
 
 use crate::{
-    Connection, console,
+    Connection, Target, console,
     local::{self, Folder},
     operate::findings,
     shutdown::until_stopped,
@@ -97,7 +97,8 @@ pub(crate) async fn run(app: App, options: Options) -> Result<()> {
     };
     let secret = Folder::console_secret(&options.data_dir)?;
     let console_url = console::url(address, &secret);
-    let api = console::with_commands(store, secret).merge(api::router_with(
+    let target = Target { data_dir: Some(options.data_dir.clone()), ..Target::default() };
+    let api = console::with_commands(store, &target, secret).merge(api::router_with(
         clock_route.merge(live_route),
         store.clone(),
         options.cors.clone(),

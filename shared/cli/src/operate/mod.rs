@@ -27,8 +27,11 @@ pub(crate) mod report;
 pub(crate) mod restore;
 pub(crate) mod rewrite;
 pub(crate) mod status;
+pub(crate) mod story;
 mod stream_name;
 pub(crate) mod tasks;
 pub(crate) mod tenants;
 pub(crate) mod timers;
 pub(crate) mod verify;
+
+pub(crate) use report::operator_name;

@@ -38,7 +38,7 @@ fn login() -> Option<String> {
 }
 
 /// Who is recorded as having erased something.
-pub(super) fn operator_name(given: Option<String>) -> Result<String> {
+pub(crate) fn operator_name(given: Option<String>) -> Result<String> {
     const MAX_BYTES: usize = 200;
     let by = given.or_else(login).unwrap_or_else(|| "operator".into());
     if by.trim().is_empty() || by.len() > MAX_BYTES {

@@ -203,7 +203,15 @@ pub struct Occurrence<'a> {
 impl Occurrence<'_> {
     pub fn recorded<E>(self, data: E) -> Recorded<E> {
         let Self { tenant, stream, version, time, actor, .. } = self;
-        Recorded { tenant: tenant.clone(), stream: stream.clone(), version, time, actor: actor.into(), data }
+        Recorded {
+            tenant: tenant.clone(),
+            stream: stream.clone(),
+            version,
+            time,
+            actor: actor.into(),
+            data,
+            lineage: None,
+        }
     }
 }
 

@@ -241,6 +241,7 @@ impl<A: Aggregate> Scenario<A> {
                 time: self.time,
                 actor,
                 data,
+                lineage: None,
             };
             self.state.evolve(&recorded);
             self.state_open.evolve(&recorded.with_data(event.clone()));

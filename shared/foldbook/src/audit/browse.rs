@@ -2,20 +2,17 @@
 //!
 //! Neither has an index, which every write would pay for. Both Scan, and give a cursor if they stop short.
 
+use super::masking::PersonalValues;
 use crate::{
-    aws::Aws,
     error::Error,
-    log::{Commit, CommitKey, Log, ScanSegment, TenantStream},
+    handles::Handles,
+    log::{Commit, CommitKey, ScanSegment, TenantStream},
     store::Store,
-    streams::{Event, History},
+    streams::Event,
 };
-use foldbook_core::{
-    StreamId, Timestamp, Version,
-    erased::{Domain, quoted},
-};
+use foldbook_core::{StreamId, Tenant, Timestamp, Version, erased::quoted};
 use futures::{StreamExt, TryStreamExt, future::try_join_all};
 use serde::Serialize;
-use std::sync::Arc;
 
 /// Scan pages in one call. DynamoDB ends a page at 1 MB.
 const MAX_PAGES: usize = 10;
@@ -37,6 +34,8 @@ pub struct Found<T> {
 /// A stream and its newest event.
 #[derive(Debug, Serialize)]
 pub struct StreamHead {
+    #[serde(skip_serializing_if = "Tenant::is_default")]
+    pub tenant: Tenant,
     pub stream: StreamId,
     pub version: Version,
     pub time: Timestamp,
@@ -45,64 +44,68 @@ pub struct StreamHead {
     pub kind: Option<String>,
 }
 
-/// The console's searches.
+/// The console's searches, in one tenant or in all.
 pub struct Browser {
-    aws: Arc<Aws>,
-    domain: Arc<Domain>,
-    log: Log,
-    history: History,
+    handles: Handles,
 }
 
 impl Browser {
     pub fn of(store: &Store) -> Self {
-        let handles = store.handles();
-        Self {
-            aws: handles.aws.clone(),
-            domain: handles.domain.clone(),
-            log: handles.log.clone(),
-            history: handles.history(),
-        }
+        Self { handles: store.handles().clone() }
     }
 
     /// Streams whose names hold `text`, in any case. One whose name or id is exactly `text` comes
-    /// first, however large the table is.
+    /// first, however large the table is. Among all tenants, that holds only for the default one's.
     pub async fn find_streams(&self, text: &str, cursor: Option<&str>) -> Result<Found<StreamHead>, Error> {
-        let by_id = self.domain.aggregates.iter().map(|aggregate| StreamId::new(aggregate.name, text));
-        let exact: Vec<StreamId> = std::iter::once(text.parse()).chain(by_id).flatten().collect();
+        let Handles { aws, domain, log, .. } = &self.handles;
+        let by_id = domain.aggregates.iter().map(|aggregate| StreamId::new(aggregate.name, text));
+        let exact =
+            Vec::from_iter(std::iter::once(text.parse()).chain(by_id).flatten().map(|stream| log.name_of(&stream)));
         let wanted = text.to_lowercase();
         let mut after: Option<TenantStream> = cursor.map(str::parse).transpose()?;
         let mut names = Vec::new();
         let mut searched = 0;
-        let mut pages = self.log.stream_pages(after.clone()).take(MAX_PAGES);
+        let mut pages = log.stream_pages(after.clone()).take(MAX_PAGES);
         'scan: while let Some(page) = pages.try_next().await? {
-            for stream in self.log.own(page.streams) {
-                if stream.as_str().to_lowercase().contains(&wanted) && !exact.contains(&stream) {
+            for name in page.streams.into_iter().filter(|name| aws.sees(&name.tenant) && !log.is_hidden(name)) {
+                if name.stream.as_str().to_lowercase().contains(&wanted) && !exact.contains(&name) {
                     if names.len() == MAX_STREAMS {
                         break 'scan;
                     }
-                    names.push(stream.clone());
+                    names.push(name.clone());
                 }
                 searched += 1;
-                after = Some(self.log.name_of(&stream));
+                after = Some(name);
             }
             after = page.next;
         }
         names.sort();
         let first = if cursor.is_none() { exact } else { Vec::new() };
-        let heads = try_join_all(first.into_iter().chain(names).map(|stream| self.stream_head(stream))).await?;
+        let heads = try_join_all(first.into_iter().chain(names).map(|name| self.head_of(name))).await?;
         let items = heads.into_iter().flatten().collect();
         Ok(Found { items, searched, next: after.map(|stream| stream.to_string()) })
     }
 
-    /// Up to `limit` events from version `from`, with personal values revealed. Unlike the API's
-    /// history it folds nothing, so it also shows a stream that fails to, or holds only refusals.
-    pub async fn timeline(&self, stream: &StreamId, from: Version, limit: usize) -> Result<Vec<Event>, Error> {
-        Ok(self.history.page(stream, from, limit).await?.events)
+    /// Up to `limit` events from version `from`. Unlike the API's history it folds nothing, so it also shows a
+    /// stream that fails to, or holds only refusals.
+    pub async fn timeline(
+        &self,
+        stream: &StreamId,
+        from: Version,
+        limit: usize,
+        personal: PersonalValues,
+    ) -> Result<Vec<Event>, Error> {
+        Ok(self.handles.history().page(stream, from, limit, personal.reader()).await?.events)
     }
 
     /// A stream's newest event, if it has any.
-    pub async fn stream_head(&self, stream: StreamId) -> Result<Option<StreamHead>, Error> {
-        Ok(self.log.head_commit(&stream).await?.map(|commit| StreamHead {
+    pub async fn stream_head(&self, stream: &StreamId) -> Result<Option<StreamHead>, Error> {
+        self.head_of(self.handles.log.name_of(stream)).await
+    }
+
+    async fn head_of(&self, TenantStream { tenant, stream }: TenantStream) -> Result<Option<StreamHead>, Error> {
+        Ok(self.handles.of(&tenant).log.head_commit(&stream).await?.map(|commit| StreamHead {
+            tenant,
             stream,
             version: commit.last(),
             time: commit.time,
@@ -110,18 +113,22 @@ impl Browser {
         }))
     }
 
-    /// Events with this correlation id, in the table's order and with personal values revealed.
-    /// Archived commits are not searched.
-    pub async fn follow_correlation(&self, id: &str, cursor: Option<&str>) -> Result<Found<Event>, Error> {
-        let history = &self.history;
+    /// One tenant's events with this correlation id, in the table's order. Archived commits are not searched.
+    pub async fn follow_correlation(
+        &self,
+        id: &str,
+        cursor: Option<&str>,
+        personal: PersonalValues,
+    ) -> Result<Found<Event>, Error> {
+        let history = &self.handles.history();
         let mut after = cursor.map(read_cursor).transpose()?;
         let mut items = Vec::new();
         let mut searched = 0;
         'scan: for _ in 0..MAX_PAGES {
-            let page = self.log.scan(ScanSegment::WHOLE_TABLE, after.as_ref(), COMMITS_A_PAGE).await?;
+            let page = self.handles.log.scan(ScanSegment::WHOLE_TABLE, after.as_ref(), COMMITS_A_PAGE).await?;
             for item in page.items {
                 let commit = Commit::from_item(item)?;
-                if commit.correlation_id() == id && commit.tenant == self.aws.tenant {
+                if commit.correlation_id() == id && commit.tenant == self.handles.aws.tenant {
                     if items.len() >= MAX_EVENTS {
                         break 'scan;
                     }
@@ -137,7 +144,7 @@ impl Browser {
                 break;
             }
         }
-        history.reveal(&mut items).await?;
+        history.open(personal.reader(), &mut items).await?;
         Ok(Found { items, searched, next: after.map(|key| format!("{}/{}", key.name, key.version)) })
     }
 }

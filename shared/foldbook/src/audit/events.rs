@@ -60,8 +60,27 @@ impl EventFilter {
                 .is_none_or(|wanted| wanted == actor || foldbook_core::erased::pseudonymous(wanted) == actor)
     }
 
+    pub(super) fn admits(&self, event: &Event) -> bool {
+        self.admits_commit(event.time, &event.actor) && (self.types.is_empty() || self.types.contains(&event.kind))
+    }
+
+    /// To an auditor, a typo must not look like proof that nothing happened.
+    pub(super) fn check(&self, domain: &Domain) -> Result<(), Error> {
+        if self.since.zip(self.until).is_some_and(|(since, until)| since > until) {
+            return Err(Error::Invalid("the time range ends before it starts".into()));
+        }
+        let types = domain.aggregates.iter().flat_map(|aggregate| aggregate.codec.current.keys());
+        let known: Vec<&str> = types.map(String::as_str).chain([REFUSED, UNCHANGED]).collect();
+        match self.types.iter().find(|kind| !known.contains(&kind.as_str())) {
+            Some(kind) => {
+                Err(Error::Invalid(format!("there is no event type {}; there are {}", quoted(kind), known.join(", "))))
+            }
+            None => Ok(()),
+        }
+    }
+
     fn pass<E: From<Error>>(&self, mut event: Event, sink: &mut impl FnMut(Event) -> Result<(), E>) -> Result<(), E> {
-        if self.admits_commit(event.time, &event.actor) && (self.types.is_empty() || self.types.contains(&event.kind)) {
+        if self.admits(&event) {
             event.data = withheld(event.data.get()).and_then(raw_json).map_err(public::<E>)?;
             sink(event)?;
         }
@@ -195,21 +214,10 @@ impl EventLister {
         Ok(met)
     }
 
-    /// To an auditor, a typo must not look like proof that nothing happened.
     fn check_filter(&self, filter: &EventFilter) -> Result<(), Error> {
-        if filter.since.zip(filter.until).is_some_and(|(since, until)| since > until) {
-            return Err(Error::Invalid("the time range ends before it starts".into()));
-        }
         if let Some(stream) = &filter.stream {
             self.aggregates.of(stream)?;
         }
-        let types = self.domain.aggregates.iter().flat_map(|aggregate| aggregate.codec.current.keys());
-        let known: Vec<&str> = types.map(String::as_str).chain([REFUSED, UNCHANGED]).collect();
-        match filter.types.iter().find(|kind| !known.contains(&kind.as_str())) {
-            Some(kind) => {
-                Err(Error::Invalid(format!("there is no event type {}; there are {}", quoted(kind), known.join(", "))))
-            }
-            None => Ok(()),
-        }
+        filter.check(&self.domain)
     }
 }

@@ -7,6 +7,7 @@ use super::{
 use crate::{
     encoding::derived_id,
     failure::{Failure, Result},
+    log::Commit,
 };
 use foldbook_core::{
     Caller, Refusal, Scheduled, StreamId,
@@ -47,7 +48,7 @@ impl StepSender<'_> {
             .any(|sender| actor.starts_with(sender.caller().actor()))
     }
 
-    fn caller(self) -> Caller {
+    pub fn caller(self) -> Caller {
         Caller::system(&self.to_string())
     }
 }
@@ -71,20 +72,30 @@ pub(crate) enum StepOutcome {
     RefusedForNow(Refusal),
 }
 
+impl StepOutcome {
+    pub fn in_commit(commit: &Commit) -> Result<Self> {
+        Ok(recorded_refusal(commit)?.filter(|refusal| refusal.code != NO_CHANGE).map_or(Self::Accepted, Self::Refused))
+    }
+}
+
 impl Commands {
     /// Whether the step with this identity is known to have reached the stream. It folds nothing.
     pub async fn has_run(&self, stream: &StreamId, identity: &[&[u8]]) -> Result<bool> {
         self.snapshots.has_key(stream, &Request::step_key(&derived_id(identity))).await
     }
 
-    /// What has become of the step with this identity, if it has run.
-    pub async fn recorded_outcome(&self, stream: &StreamId, identity: &[&[u8]]) -> Result<Option<StepOutcome>> {
+    /// The commit that the step with this identity has made, if it has run.
+    pub async fn commit_of_step(&self, stream: &StreamId, identity: &[&[u8]]) -> Result<Option<Commit>> {
         let _turn = self.streams.take_turns([stream.clone()].into()).await?;
         let fold = self.streams.current(stream).await?;
-        let commit = self.snapshots.commit_with_key(stream, &fold, &Request::step_key(&derived_id(identity))).await?;
-        let Some(commit) = commit else { return Ok(None) };
-        let refusal = recorded_refusal(&commit)?.filter(|refusal| refusal.code != NO_CHANGE);
-        Ok(Some(refusal.map_or(StepOutcome::Accepted, StepOutcome::Refused)))
+        let commit = self.snapshots.commit_with_key(stream, &fold, &Request::step_key(&derived_id(identity))).await;
+        self.streams.cache.keep(stream, fold);
+        commit
+    }
+
+    /// What has become of the step with this identity, if it has run.
+    pub async fn recorded_outcome(&self, stream: &StreamId, identity: &[&[u8]]) -> Result<Option<StepOutcome>> {
+        self.commit_of_step(stream, identity).await?.as_ref().map(StepOutcome::in_commit).transpose()
     }
 
     /// Runs a step. Its refusal is an answer, and the same on every repeat. "Not yet" is a failure with a [`Wait`].

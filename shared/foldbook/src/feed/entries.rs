@@ -169,7 +169,17 @@ impl FeedLog {
 
     /// The last entry that starts at `position` or before.
     pub(super) async fn last_entry_up_to(&self, partition: u32, position: u64) -> Result<Option<FeedEntry>> {
-        Ok(self.list(&self.key(partition, position), Span::Down, 1).await?.pop())
+        Ok(self.entries_down_from(partition, position, 1).await?.pop())
+    }
+
+    /// Up to `limit` entries that start at `position` or before, the last first.
+    pub(super) async fn entries_down_from(
+        &self,
+        partition: u32,
+        position: u64,
+        limit: usize,
+    ) -> Result<Vec<FeedEntry>> {
+        self.list(&self.key(partition, position), Span::Down, limit).await
     }
 
     /// Up to `limit` entries that start at `from`, at `to` or between them.

@@ -8,6 +8,7 @@ use crate::{
     handles::Handles,
     log::{Commit, Log, Reader},
     streams::{Aggregates, Event, History, MAX_PAGE_BYTES},
+    vault::OpenFor,
 };
 use foldbook_core::{Caller, StreamId, Timestamp, Version, erased::Guarded};
 use futures::FutureExt;
@@ -122,7 +123,7 @@ impl FeedReader {
             _ => {}
         }
         let mut page = self.sealed_page(partition, after, limit).await?;
-        self.history.reveal(&mut page.items).await?;
+        self.history.open(OpenFor::Caller, &mut page.items).await?;
         Ok(page)
     }
 

@@ -6,6 +6,7 @@ use super::{
     problem::{json, tagged_json, with_etag},
 };
 use crate::{
+    audit::PersonalValues,
     encoding::raw_json,
     failure::{Failure, Result},
     feed::{FeedPage, FeedReader},
@@ -36,6 +37,11 @@ struct Events {
     position: Option<u64>,
 }
 
+/// Only the console asks for personal values to be withheld.
+fn reader(parts: &Parts) -> OpenFor {
+    parts.extensions.get::<PersonalValues>().map_or(OpenFor::Caller, |wanted| wanted.reader())
+}
+
 pub(super) async fn state(handles: &Handles, stream: StreamId, parts: &Parts) -> Result<Response> {
     #[derive(Serialize)]
     struct Answer {
@@ -64,7 +70,8 @@ pub(super) async fn state(handles: &Handles, stream: StreamId, parts: &Parts) ->
         (None, None) => return Err(Failure::no_stream(&stream)),
     };
     let sealed = folded.json().map_err(Failure::inner)?;
-    let state = raw_json(handles.vault.opener().reveal(&sealed).await?)?;
+    let mut state = raw_json(sealed.clone())?;
+    handles.vault.open_each(reader(parts), vec![&mut state]).await?;
     let erasable = (state.get() != sealed).then_some(Extension(Erasable));
     Ok((erasable, with_etag(json(&Answer { stream, version, state }), version)).into_response())
 }
@@ -88,7 +95,7 @@ pub(super) async fn events(handles: &Handles, stream: StreamId, parts: &Parts) -
     let from = Version::new(parameters.number("cursor")?.unwrap_or(1));
     let limit = parameters.limit()?;
     handles.streams.authorize_history(&stream, caller(parts)?).await?;
-    let page = handles.history().page(&stream, from, limit).await?;
+    let page = handles.history().page(&stream, from, limit, reader(parts)).await?;
     let next = page.next().map(|version| version.to_string());
     Ok(json(&Events { items: page.events, next, position: None }))
 }
@@ -99,7 +106,7 @@ pub(super) async fn view(handles: &Handles, name: &str, key: &[&str], parts: &Pa
     let query = ViewQuery {
         view: name,
         caller: caller(parts)?,
-        open_for: OpenFor::Caller,
+        open_for: reader(parts),
         limit: parameters.limit()?,
         cursor: parameters.text("cursor"),
         min_version: parameters.number("min_version")?.map(Version::new),

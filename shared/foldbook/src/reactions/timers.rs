@@ -221,19 +221,18 @@ impl Timers {
 
 /// An occurrence's does not name the event that set the schedule, so setting it again cannot have one sent twice.
 fn identity(key: &Key<Timer>, timer: &Timer, trace: &Trace, occurrence: Option<&Scheduled>) -> [Vec<u8>; 4] {
-    let SetBy { version, refusals, .. } = timer.set_by;
-    let name = key.sort_key().into();
     match occurrence {
         Some(Scheduled { time, .. }) => {
-            [timer.stream.as_str().into(), time.millis().to_be_bytes().into(), "every".into(), name]
+            [timer.stream.as_str().into(), time.millis().to_be_bytes().into(), "every".into(), key.sort_key().into()]
         }
-        None => [
-            trace.causation.clone().unwrap_or_default().into(),
-            version.get().to_be_bytes().into(),
-            vec![refusals as u8],
-            name,
-        ],
+        None => identity_of_a_single(key, trace.causation.as_deref().unwrap_or_default(), timer.set_by),
     }
+}
+
+/// That of a timer which is no schedule. `cause` is the id of the commit that has set it.
+pub(super) fn identity_of_a_single(key: &Key<Timer>, cause: &str, set_by: SetBy) -> [Vec<u8>; 4] {
+    let SetBy { version, refusals, .. } = set_by;
+    [cause.into(), version.get().to_be_bytes().into(), vec![refusals as u8], key.sort_key().into()]
 }
 
 /// Copying.

@@ -8,7 +8,7 @@ use crate::{
     vault::{OpenFor, Vault},
 };
 use foldbook_core::{
-    Aggregate, Recorded, Refusal, StreamId, Tenant, Timestamp, Version,
+    Aggregate, Lineage, Recorded, Refusal, StreamId, Tenant, Timestamp, Version,
     erased::{NO_CHANGE, Occurrence, REFUSED, StoredEvent, UNCHANGED},
 };
 use futures::TryStreamExt;
@@ -49,6 +49,12 @@ pub struct Event {
     /// Its place in the feed, if it was read from there.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub position: Option<u64>,
+}
+
+impl Event {
+    fn lineage(&self) -> Lineage {
+        Lineage::new(self.commit_id.clone(), self.correlation_id.clone(), self.causation_id.clone())
+    }
 }
 
 /// Some items of a list.
@@ -105,15 +111,15 @@ impl History {
         })
     }
 
-    /// Opens the events' personal values, for a caller who may see them.
-    pub async fn reveal(&self, events: &mut [Event]) -> Result<()> {
-        self.vault.open_each(OpenFor::Caller, events.iter_mut().map(|event| &mut event.data).collect()).await
+    /// Opens the events' personal values, or withholds them.
+    pub async fn open(&self, reader: OpenFor, events: &mut [Event]) -> Result<()> {
+        self.vault.open_each(reader, events.iter_mut().map(|event| &mut event.data).collect()).await
     }
 
-    /// Up to `limit` events from version `from`, with personal values open.
-    pub async fn page(&self, stream: &StreamId, from: Version, limit: usize) -> Result<HistoryPage> {
+    /// Up to `limit` events from version `from`.
+    pub async fn page(&self, stream: &StreamId, from: Version, limit: usize, reader: OpenFor) -> Result<HistoryPage> {
         let mut page = self.sealed_page(stream, from, limit).await?;
-        self.reveal(&mut page.events).await?;
+        self.open(reader, &mut page.events).await?;
         Ok(page)
     }
 
@@ -125,15 +131,17 @@ impl History {
         limit: usize,
     ) -> Result<Page<Recorded<A::Event>, Version>> {
         let codec = &self.aggregates.of(stream)?.codec;
-        let mut page = self.sealed_page(stream, from, limit).await?;
-        self.vault.open_each(OpenFor::Code, page.events.iter_mut().map(|event| &mut event.data).collect()).await?;
-        let typed = |Event { tenant, version, kind, time, data, actor, .. }: &Event| {
+        let page = self.page(stream, from, limit, OpenFor::Code).await?;
+        let typed = |shown: &Event| {
+            let Event { tenant, version, kind, time, data, actor, .. } = shown;
             let schema = codec.current.get(kind).copied().unwrap_or(1);
             let event = StoredEvent { kind: kind.clone(), schema, data: data.get().into() };
             // Serde's message could quote a personal value.
             let unread = |_| Failure::fault(format!("{kind} does not read once it is opened")).at(stream, *version);
             let at = Occurrence { tenant, stream, version: *version, time: *time, actor, event: &event };
-            Ok(at.recorded(codec.decode(&event).map_err(unread)?))
+            let mut recorded = at.recorded(codec.decode(&event).map_err(unread)?);
+            recorded.lineage = Some(shown.lineage());
+            Ok(recorded)
         };
         let items = page
             .events

@@ -3,7 +3,7 @@
 use super::{
     cipher::{DataKey, decrypt},
     data_keys::{Vault, no_key},
-    markers::{CLEAR, Clear, FORGOTTEN, SEALED, Sealed, contents, replace},
+    markers::{CLEAR, Clear, FORGOTTEN, SEALED, Sealed, contents, replace, withheld},
 };
 use crate::{
     aws::side_by_side,
@@ -24,6 +24,8 @@ pub(crate) enum OpenFor {
     Caller,
     /// The app's code, which gets the JSON of [`Opener::unseal`].
     Code,
+    /// An operator who has not asked for them, and gets `{"withheld":true}`. That needs no key.
+    Nobody,
 }
 
 /// Opens sealed values, and reads each subject's key only once.
@@ -42,7 +44,7 @@ impl Vault {
     pub async fn open_each(&self, reader: OpenFor, values: Vec<&mut Box<RawValue>>) -> Result<()> {
         let mut opener = self.opener();
         let mut sealed = Vec::new();
-        for value in &values {
+        for value in values.iter().filter(|_| !matches!(reader, OpenFor::Nobody)) {
             sealed.extend(contents(value.get(), SEALED)?);
         }
         opener.fetch_keys(&sealed).await?;
@@ -50,6 +52,7 @@ impl Vault {
             *value = raw_json(match reader {
                 OpenFor::Caller => opener.reveal(value.get()).await?,
                 OpenFor::Code => opener.unseal(value.get()).await?,
+                OpenFor::Nobody => withheld(value.get())?,
             })?;
         }
         Ok(())

@@ -106,7 +106,11 @@ async fn a_console_answers_only_to_the_secret_in_its_address() {
             stranger.get("/console/api/inbox?status=parked").await.problem(403);
             stranger.post("/console/api/parked/retry?stream=account-a", json!({})).await.problem(403);
         }
-        assert_eq!(server.console().get("/read/accounts/a").await.ok()["state"]["holder"]["name"], "Ada");
+        assert_eq!(
+            server.console().with("X-Foldbook-Show-Personal", "1").get("/read/accounts/a").await.ok()["state"]["holder"]
+                ["name"],
+            "Ada"
+        );
         // A browser would send a cookie to every other port too.
         let page = server.api.get(&format!("/console?secret={}", server.console_secret())).await;
         assert_eq!((page.status, page.header("set-cookie")), (200, ""));

@@ -1,8 +1,10 @@
 //! Reads that are current, live notices, event files and stories.
 
+mod activity;
 mod current_rows;
 mod event_files;
 mod live;
+mod stories;
 
 use foldbook_tests::{Api, Stack};
 use serde_json::json;

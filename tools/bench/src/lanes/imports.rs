@@ -122,7 +122,7 @@ async fn import_with_kills(stack: &Running, Source { tenant, export, .. }: &Sour
     for kill in 1..=KILLS_EACH {
         let fatal = &orders[orders.len() * kill / (KILLS_EACH + 1)];
         let mut run = Box::pin(import());
-        while Browser::of(&observer).stream_head(StreamId::of::<Order>(fatal)?).await?.is_none() {
+        while Browser::of(&observer).stream_head(&StreamId::of::<Order>(fatal)?).await?.is_none() {
             ensure(timeout(POLL_EVERY, &mut run).await.is_err(), "an import has ended before its kill")?;
         }
     }

@@ -15,12 +15,19 @@ if (address.searchParams.has("secret")) {
   globalThis.history.replaceState(null, "", address);
 }
 
-/** The chosen tenant lies in the address, before the page's own part, so that links keep it. */
-export const tenant = new URLSearchParams(location.search).get("tenant")?.trim();
+/** The chosen tenant lies in the address, before the page's own part, so that links keep it. With none, lists cover all. */
+export const tenant = new URLSearchParams(location.search).get("tenant")?.trim() || null;
 
-export async function call(url, options) {
-  if (tenant && !/^[\w.:|-]+$/.test(tenant)) throw new Error("A tenant's name has only A-Z a-z 0-9 . _ : | -");
-  const headers = { ...options.headers, ...(tenant && { "X-Foldbook-Tenant": tenant }) };
+/** The server withholds personal values until this is set. It lasts no longer than the tab's page. */
+export const privacy = { showsPersonal: false };
+
+/** The last answers that the current page has been given, by their address. */
+export const answers = new Map();
+const ANSWERS_KEPT = 8;
+
+export async function call(url, options, owner = tenant) {
+  if (owner && !/^[\w.:|-]+$/.test(owner)) throw new Error("A tenant's name has only A-Z a-z 0-9 . _ : | -");
+  const headers = { ...options.headers, ...(owner && { "X-Foldbook-Tenant": owner }) };
   let response, text;
   try {
     response = await fetch(url, { ...options, headers });
@@ -33,14 +40,28 @@ export async function call(url, options) {
   throw new Error(problem ? `${problem.code}: ${problem.detail}` : `${response.status}: ${text}`);
 }
 
-function ask(method, path, parameters = {}) {
+function urlOf(path, parameters = {}) {
   const query = new URLSearchParams(Object.entries(parameters).filter(([, value]) => value != null));
-  const headers = { "X-Foldbook-Console": localStorage.getItem("secret") ?? "" };
-  return call(`/console/api/${path}?${query}`, { method, headers });
+  return `/console/api/${path}?${query}`;
 }
 
-export const get = (path, parameters) => ask("GET", path, parameters);
-export const post = (path, parameters) => ask("POST", path, parameters);
+function ask(method, url, owner) {
+  const headers = { "X-Foldbook-Console": localStorage.getItem("secret") ?? "" };
+  if (privacy.showsPersonal) headers["X-Foldbook-Show-Personal"] = "1";
+  return call(url, { method, headers }, owner);
+}
+
+export async function get(path, parameters, owner) {
+  const url = urlOf(path, parameters);
+  const { showsPersonal } = privacy;
+  const answer = await ask("GET", url, owner);
+  answers.delete(url);
+  if (showsPersonal === privacy.showsPersonal) answers.set(url, answer);
+  if (answers.size > ANSWERS_KEPT) answers.delete(answers.keys().next().value);
+  return answer;
+}
+
+export const post = (path, parameters, owner) => ask("POST", urlOf(path, parameters), owner);
 
 /** One of the app's own queries. */
 export const read = (segments, parameters) => get(`read/${segments.map(encodeURIComponent).join("/")}`, parameters);

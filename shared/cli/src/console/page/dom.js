@@ -26,8 +26,19 @@ function visible(text) {
 }
 
 export const address = (page, parameters = {}) => `#/${page}?${new URLSearchParams(parameters)}`;
-export const link = (text, page, parameters) => el("a", { href: address(page, parameters) }, text);
-export const streamLink = (name, version) => link(name, "stream", version ? { name, version } : { name });
+/** With an `owner`, the link leads into that tenant. */
+export function link(text, page, parameters, owner) {
+  const search = owner ? `?${new URLSearchParams({ tenant: owner })}` : "";
+  return el("a", { href: search + address(page, parameters) }, text);
+}
+
+/** On a page of all tenants, the one that an item belongs to. JSON leaves the default one out. */
+export const ownerOf = (app, item) => (app.showsAll ? item.tenant ?? "default" : undefined);
+
+export function streamLink(name, version, owner) {
+  return link(owner ? `${owner}/${name}` : name, "stream", version ? { name, version } : { name }, owner);
+}
+
 export const card = (title, ...body) => el("section.card", {}, title && el("h2", {}, title), body);
 export const badge = (text, tone) => el(tone ? `span.badge.${tone}` : "span.badge", {}, text);
 export const empty = (text) => el("p.padded.faint", {}, text);
@@ -41,17 +52,31 @@ export function time(text) {
   return text && el("time", { datetime: text, title: text }, text.replace("T", " ").replace(/(\.\d+)?Z$/, " UTC"));
 }
 
+/** Such as "340 ms", "2.5 s" or "3 days". */
+export function duration(ms) {
+  const units = [["days", 86_400_000], ["h", 3_600_000], ["min", 60_000], ["s", 1000]];
+  const [unit, size] = units.find(([, size]) => ms >= size * (size > 1000 ? 2 : 1)) ?? ["ms", 1];
+  return `${Number((ms / size).toFixed(1))} ${unit}`;
+}
+
+/** On a narrow screen each row becomes a block, whose cells show their headings. */
 export function table(headings, rows, whenEmpty) {
   if (!rows.length) return empty(whenEmpty);
   const head = el("thead", {}, el("tr", {}, headings.map((text) => el("th", {}, text))));
-  const line = (row) => el("tr", {}, row.map((cell) => el("td", {}, cell)));
-  return el("table", {}, head, el("tbody", {}, rows.map(line)));
+  const line = (row) => el("tr", {}, row.map((cell, at) => el("td", { "data-label": visible(headings[at]) }, cell)));
+  return el("table.list", {}, head, el("tbody", {}, rows.map(line)));
+}
+
+/** What the server has put in place of a personal value, if anything. */
+function marker(value) {
+  const keys = value && typeof value === "object" ? Object.keys(value) : [];
+  return keys.length === 1 && value[keys[0]] === true && ["withheld", "forgotten"].find((word) => word === keys[0]);
 }
 
 /** A JSON value's leaves, by dotted path. */
 export function leaves(value, path = "", found = new Map()) {
   const nested = value && typeof value === "object" && !JSON.isRawJSON?.(value) && Object.keys(value).length;
-  if (!nested) return found.set(path, value);
+  if (!nested || marker(value)) return found.set(path, value);
   for (const [key, inner] of Object.entries(value)) {
     // Quoted, the key "a.b" cannot be mistaken for b inside a.
     const step = /^[^."]+$/.test(key) ? key : JSON.stringify(key);
@@ -60,7 +85,11 @@ export function leaves(value, path = "", found = new Map()) {
   return found;
 }
 
-export const shown = (value) => el("span.value", {}, typeof value === "string" && value ? value : JSON.stringify(value));
+export function shown(value) {
+  if (marker(value) === "withheld") return el("span.value.faint", { title: "A personal value" }, "••••••");
+  if (marker(value)) return badge("forgotten", "warn");
+  return el("span.value", {}, typeof value === "string" && value ? value : JSON.stringify(value));
+}
 
 export function pairs(data) {
   const fields = [...leaves(data)].filter(([path, value]) => path || !["{}", "null"].includes(JSON.stringify(value)));

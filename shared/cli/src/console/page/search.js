@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { commandForm } from "./commands.js";
-import { address, card, count, el, heading, paged, pairs, searchForm, streamLink, table, time, visit } from "./dom.js";
+import { address, card, count, el, heading, ownerOf, paged, pairs, searchForm, streamLink, table, time, visit } from "./dom.js";
 
 export async function streams(app, { text = "" }) {
   // Lists on the command line print acme/account-42.
@@ -12,7 +12,7 @@ export async function streams(app, { text = "" }) {
     return [];
   }
   if (name && tenant === app.tenant) text = name;
-  const row = (head) => [streamLink(head.stream), head.version, head.type, time(head.time)];
+  const row = (head) => [streamLink(head.stream, null, ownerOf(app, head)), head.version, head.type, time(head.time)];
   const draw = (heads, page) => {
     const none = page.next ? "No match so far." : text ? "No stream matches." : "There are no streams yet.";
     return card(null, table(["Stream", "Version", "Newest event", "Time"], heads.map(row), none));
@@ -22,10 +22,11 @@ export async function streams(app, { text = "" }) {
     draw,
     (searched) => `Stopped after ${count(searched, "stream")}. There may be more.`,
   );
+  const exact = app.showsAll ? "TENANT/NAME finds one at once." : "An exact match comes first.";
   const sent = (answer) => visit(address("stream", { name: answer.stream }));
-  const form = app.commands && commandForm(app.aggregates, null, sent);
+  const form = app.commands && !app.showsAll && commandForm(app.aggregates, null, sent);
   return [
-    heading("Streams", "Search by a name, an id or a part of either. An exact match comes first."),
+    heading("Streams", `Search by a name, an id or a part of either. ${exact}`),
     searchForm("Stream name or id", text, "Find", (text) => address("streams", { text })),
     form ? el("div.columns", {}, list, form) : list,
   ];

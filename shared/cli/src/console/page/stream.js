@@ -3,6 +3,7 @@
 import { get, read } from "./api.js";
 import { commandForm } from "./commands.js";
 import { address, badge, card, count, el, failure, leaves, link, pairs, shown, time, visit } from "./dom.js";
+import { parkedList, timerList } from "./operations.js";
 
 // Named here, so that the linter knows them.
 const { history, requestAnimationFrame } = globalThis;
@@ -15,7 +16,7 @@ export async function stream(app, { name = "", version }) {
   if (!aggregate) throw new Error(`${name} is not a stream of any aggregate in ${app.name}.`);
   const id = name.slice(aggregate.name.length + 1);
   const path = [aggregate.collection, id];
-  const head = (await get("stream", { name })).version;
+  const { version: head, timers, parked } = await get("stream", { name });
   const clamp = (number) => Math.max(1, Math.min(head, number));
 
   const slider = el("input", { id: "version", type: "range", min: 1, max: head, "aria-label": "Version" });
@@ -84,8 +85,10 @@ export async function stream(app, { name = "", version }) {
   const viewLinks = views.map((view) => link(view.name, "views", { name: view.name, prefix: id }));
   const form = app.commands && commandForm([aggregate], id, () => visit(address("stream", { name })));
   return [
-    el("div.row", {}, el("h1", {}, name), badge(count(head, "event")),
+    el("div.row", {}, el("h1", {}, name), badge(count(head, "event")), link("Story", "story", { name }),
       views.length > 0 && el("span.row.end", {}, el("span.faint", {}, "Views"), viewLinks)),
+    parked.length > 0 && card("Parked work", parkedList(app, parked)),
+    timers.length > 0 && card("Timers", timerList(app, timers)),
     el("div.card.padded.row", {}, label, slider, step("Earlier", -1), step("Later", 1)),
     el("div.columns", {}, card(["Timeline", range], timeline), el("div.stack", {}, card(stateTitle, state), form)),
   ];

@@ -1,7 +1,7 @@
 // The rows of the app's views.
 
 import { read } from "./api.js";
-import { address, card, el, empty, failure, heading, link, paged, pairs, searchForm, table, visit, warning } from "./dom.js";
+import { address, card, el, empty, failure, heading, leaves, link, paged, pairs, searchForm, shown, table, visit, warning } from "./dom.js";
 
 export async function views(app, { name, prefix, key, ...listed }) {
   const view = name ? app.views.find((view) => view.name === name) : app.views[0];
@@ -42,14 +42,25 @@ function listingForm(view, chosen) {
   return el("form.row", { submit }, fields, el("button.primary", {}, "List"));
 }
 
+/** A column for each field that any of the values has, after the `leading` cells. */
+function fieldTable(values, whenEmpty, leadingHeadings = [], leading = []) {
+  const isStruct = (value) => value?.constructor === Object && !leaves(value).has("");
+  const structs = values.map((value) => (isStruct(value) ? value : { value }));
+  const fields = [...new Set(structs.flatMap(Object.keys))];
+  const cell = (value) => (value == null ? null : leaves(value).has("") ? shown(value) : pairs(value));
+  const row = (struct, at) => [...(leading[at] ?? []), ...fields.map((name) => cell(Object.hasOwn(struct, name) ? struct[name] : null))];
+  return table([...leadingHeadings, ...fields], structs.map(row), whenEmpty);
+}
+
 const marked = (page, content) =>
   el("div.stack", {}, page.stale && warning("This view is being rebuilt, and its rows may be behind."), content);
 
 async function rows({ name, listings, grouped }, chosen) {
   if (grouped.includes(chosen.listing) && !chosen.group) return card(null, empty("This listing has groups. Name one."));
   if (!chosen.prefix && !listings.length) return card(null, empty("This view has no listings. Name the rows to show."));
-  const row = ({ key, version, data }) => [link(key, "views", { name, key }), version, pairs(data)];
-  const draw = (items, page) => marked(page, card(null, table(["Key", "Version", "Data"], items.map(row), "No rows.")));
+  const lead = ({ key, version }) => [link(key, "views", { name, key }), version];
+  const draw = (items, page) =>
+    marked(page, card(null, fieldTable(items.map(({ data }) => data), "No rows.", ["Key", "Version"], items.map(lead))));
   return paged((cursor) => read(["views", name], { ...chosen, cursor }), draw, () => "There are more rows.");
 }
 
@@ -62,7 +73,7 @@ async function oneRow(view, key) {
   };
   const draw = (lines, row) => marked(row, [
     card(`${key} at version ${row.version}`, el("div.padded", {}, pairs(row.data))),
-    view.lines && card(null, table(["Lines"], lines.map((line) => [pairs(line)]), "No lines.")),
+    view.lines && card("Lines", fieldTable(lines, "No lines.")),
   ]);
   return paged(load, draw, () => "There are more lines.");
 }
