@@ -1,8 +1,12 @@
 //! The subcommands, and the way from arguments to an exit code.
 
-use crate::{causes, dev, serve_emulator, terminal};
+use crate::{
+    causes, dev,
+    help::{self, Examples},
+    serve_emulator, terminal,
+};
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use foldbook_core::App;
 use std::process::ExitCode;
 
@@ -21,7 +25,7 @@ const WRONG_USAGE: u8 = 2;
 struct Arguments {
     #[command(subcommand)]
     command: Option<Command>,
-    #[command(flatten, next_help_heading = "Options of dev")]
+    #[command(flatten)]
     dev: dev::Options,
 }
 
@@ -57,8 +61,10 @@ enum Command {
     Reconcile(crate::operate::reconcile::Options),
     /// Take a deployed stack back to an earlier time, or onto copied tables
     Restore(crate::operate::restore::Options),
-    /// List events by stream, time, type or actor
+    /// List events by stream, time, type or actor, or write them as files for SQL
     Events(crate::operate::events::Options),
+    /// Show what led to a stream's events and what followed from them, across streams
+    Story(crate::operate::story::Options),
     /// Check hash chains, snapshots, rows and unique values, and heads against an earlier digest
     Verify(crate::operate::verify::Options),
     /// Build a view again beside the one being served, and switch to it
@@ -81,7 +87,7 @@ enum Command {
     Rewrite(crate::operate::rewrite::Options),
     /// Say what a deploy of this build would do to a store, or how it changes an export's states and rows
     Compare(crate::operate::compare::Options),
-    /// Serve a web page to read streams, views and backlogs, and to retry
+    /// Serve a web page to read streams, views and backlogs, and to fix what is stuck
     Console(crate::console::Options),
     /// Serve the local stand-ins for AWS over HTTP, for `sam local`
     #[command(hide = true)]
@@ -90,7 +96,8 @@ enum Command {
 
 /// Runs the command line for `app`. Call it from a `main` that is not async.
 pub fn run(app: App) -> ExitCode {
-    let arguments = match Arguments::try_parse() {
+    let parsed = help::for_app(Arguments::command(), &Examples::of(&app)).try_get_matches();
+    let arguments = match parsed.and_then(|matches| Arguments::from_arg_matches(&matches)) {
         Ok(arguments) => arguments,
         Err(usage) => return show_usage(&usage),
     };
@@ -132,6 +139,7 @@ async fn dispatch(command: Command, app: App) -> Result<()> {
         Command::Reconcile(options) => crate::operate::reconcile::run(app, options).await,
         Command::Restore(options) => crate::operate::restore::run(app, options).await,
         Command::Events(options) => crate::operate::events::run(app, options).await,
+        Command::Story(options) => crate::operate::story::run(app, options).await,
         Command::Verify(options) => crate::operate::verify::run(app, options).await,
         Command::Rebuild(options) => crate::operate::rebuild::run(app, options).await,
         Command::Forget(options) => crate::operate::forget::run(app, options).await,
@@ -147,5 +155,21 @@ async fn dispatch(command: Command, app: App) -> Result<()> {
         Command::New(options) => crate::scaffold::new::run(options),
         Command::Upgrade(options) => crate::scaffold::upgrade::run(options),
         Command::Emulator(options) => serve_emulator::run(options).await,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_help_lists_each_command_once() {
+        let command = Arguments::command();
+        let mut names =
+            Vec::from_iter(command.get_subcommands().filter(|own| !own.is_hide_set()).map(|own| own.get_name()));
+        let mut listed = Vec::from_iter(help::GROUPS.iter().flat_map(|(_, names)| names.iter().copied()));
+        names.sort();
+        listed.sort();
+        assert_eq!(names, listed);
     }
 }

@@ -15,6 +15,7 @@ mod console;
 pub mod dev;
 mod doctor;
 mod failure;
+mod help;
 #[doc(hidden)]
 pub mod local;
 mod operate;

@@ -124,7 +124,6 @@ impl Target {
 
     /// The shell command that runs this program with these arguments on the same deployment.
     pub(crate) fn command(&self, arguments: &[String]) -> String {
-        let program = std::env::args_os().next().map(PathBuf::from).unwrap_or_default();
         let data_dir = self.data_dir.as_ref().map(|folder| folder.display().to_string());
         let flags =
             [("--stack", &self.stack), ("--dynamodb-endpoint", &self.dynamodb_endpoint), ("--data-dir", &data_dir)];
@@ -134,7 +133,7 @@ impl Target {
         let words = before.iter().map(String::as_str).chain(flags).chain(after.iter().map(String::as_str));
         // A NUL is escaped on its way to the terminal, like any control character.
         let quoted = shlex::Quoter::new().allow_nul(true).join(words).unwrap_or_default();
-        format!("{} {quoted}", program.file_name().unwrap_or_default().display())
+        format!("{} {quoted}", crate::help::program())
     }
 
     /// Fails if a tenant is named for work that is the whole stack's.

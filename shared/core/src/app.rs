@@ -38,6 +38,12 @@ pub struct App {
 }
 
 impl App {
+    /// What has been registered so far. It has not been checked.
+    #[doc(hidden)]
+    pub fn registered(&self) -> &Domain {
+        &self.domain
+    }
+
     /// An empty app. Its name, from `a-z 0-9 -`, is the source of its integration events.
     pub fn new(name: &'static str) -> Self {
         let domain = Domain {
