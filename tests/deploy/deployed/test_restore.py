@@ -10,6 +10,7 @@ import pytest
 
 from harness.http import Api
 from harness.proxy import with_a_past
+from harness.sql import balances
 from harness.stack import Stack
 from harness.subscriber import Subscriber
 from harness.tools import ROOT, environment
@@ -67,6 +68,12 @@ def test_a_restore_that_is_killed_goes_on_and_the_next_deploy_keeps_its_tables(a
     until("the feed", lambda: api.get("/feed")["position"] == 4)
     api.post("/subjects/account-ada/forget")
 
+    def in_duckdb():
+        succeeds(stack.foldbook("events", "--into", str(tmp_path / "events")))
+        return balances(tmp_path / "events")["default", "account-1"]
+
+    assert in_duckdb() == 510
+
     report = tmp_path / "lost.jsonl"
     arguments = ["restore", "--to", moment, "--report", str(report)]
     asked = []
@@ -100,7 +107,7 @@ def test_a_restore_that_is_killed_goes_on_and_the_next_deploy_keeps_its_tables(a
     lines = {(line["kind"], line["id"]) for line in map(json.loads, report.read_text().splitlines())}
     # The payment that was kept came within the two minutes that a recovery doubts.
     assert lines > {("message", lost_message["id"]), ("inbox", "lost"), ("inbox", "kept")}
-    assert api.get("/views/account-summary/1")["data"]["balance"] == balance(api) == 10
+    assert api.get("/views/account-summary/1")["data"]["balance"] == balance(api) == in_duckdb() == 10
     assert api.get("/accounts/ada")["state"]["holder"] == {"forgotten": True}
     stopped = api.send("GET", "/feed?after=4")
     assert (stopped.status, stopped.body["position"]) == (409, 3)
@@ -112,7 +119,7 @@ def test_a_restore_that_is_killed_goes_on_and_the_next_deploy_keeps_its_tables(a
     assert restored["EventsTable"] != first["EventsTable"] and restored["StateTable"] != first["StateTable"]
     stack.deploy(LogRetentionDays="7")
     assert stack.outputs == restored
-    assert balance(api) == 511
+    assert balance(api) == in_duckdb() == 511
     succeeds(stack.foldbook("verify"))
     assert stack.faults("backups") == stack.faults("stream") == []
 
@@ -124,11 +131,11 @@ def test_a_stack_that_is_pointed_at_restored_tables_by_hand_recovers_by_itself(a
     api.post("/accounts/1/open", {"currency": "EUR", "holder": HOLDER})
     api.post("/accounts/1/deposit", {"amount": 10})
     subscriber.wait_for("account-1", 1)
-    api.get("/views/account-summary/1?min_version=2")
+    api.get("/views/account-summary?prefix=1&min_version=2")
     events, state, keys = (copy(stack, table) for table in ("events", "state", "keys"))
     api.post("/accounts/1/deposit", {"amount": 500})
     subscriber.wait_for("account-1", 2)
-    assert api.get("/views/account-summary/1?min_version=3")["data"]["balance"] == 510
+    assert api.get("/views/account-summary?prefix=1&min_version=3")["items"][0]["data"]["balance"] == 510
     api.post("/subjects/account-1/forget")
 
     stack.deploy(
@@ -147,7 +154,7 @@ def test_a_stack_that_is_pointed_at_restored_tables_by_hand_recovers_by_itself(a
     assert until("the recovery", row_after_a_tick, seconds=180)["balance"] == 10
     assert api.get("/accounts/1")["state"]["holder"] == {"forgotten": True}
     assert api.post("/accounts/1/deposit", {"amount": 7})["version"] == 3
-    assert api.get("/views/account-summary/1?min_version=3")["data"]["balance"] == 17
+    assert api.get("/views/account-summary?prefix=1&min_version=3")["items"][0]["data"]["balance"] == 17
     *_, lost, after = subscriber.wait_for("account-1", 3)
     assert (lost["data"]["balance"], after["data"]["balance"]) == (510, 17)
     assert lost["data"]["version"] == after["data"]["version"]
@@ -200,4 +207,4 @@ def test_the_service_starts_in_a_second_region_from_copies_without_the_first_reg
     assert api.get("/accounts/gone")["state"]["holder"] == {"forgotten": True}
     assert api.send("POST", "/accounts/2/open", {"currency": "EUR", "holder": HOLDER}).body["code"] == "email-taken"
     api.post("/accounts/1/deposit", {"amount": 7})
-    assert api.get("/views/account-summary/1?min_version=3")["data"]["balance"] == 17
+    assert api.get("/views/account-summary?prefix=1&min_version=3")["items"][0]["data"]["balance"] == 17
