@@ -1,4 +1,5 @@
-//! How the time and memory of `adopt` grow with its file, and that it takes a table of the real `dynamo-es`.
+//! How the time and memory of `adopt` and `events --into` grow with a history, and that `adopt` takes a table of the
+//! real `dynamo-es`.
 
 use crate::{
     Result,
@@ -16,6 +17,7 @@ use serde_json::{Value, json};
 use std::{
     fs::File,
     io::{BufWriter, Write},
+    ops::Range,
     path::Path,
     process::{Command, ExitCode},
     time::Instant,
@@ -55,7 +57,7 @@ pub async fn run() -> Result {
     for streams in [5_000, 50_000] {
         let (folder, events) = (tempfile::tempdir()?, streams * EVENTS_A_STREAM);
         let (file, store) = (folder.path().join("history.jsonl"), folder.path().join("store"));
-        write_history(&file, streams)?;
+        write_history(&file, 0..streams)?;
         let started = Instant::now();
         let adopted = foldbook(&store, &["adopt", &file.to_string_lossy()])?;
         println!(
@@ -69,6 +71,28 @@ pub async fn run() -> Result {
     write_with_the_peer(&Client::new(&Emulator::on_disk(folder.path())?.sdk_config()), 600).await?;
     let adopted = foldbook(folder.path(), &["adopt", "--from-dynamo-es", "Events", "--time-from", "/metadata/time"])?;
     ensure(adopted.answer["new_events"] == 1200, "the table of dynamo-es was not adopted")
+}
+
+pub fn event_files() -> Result {
+    table(&["`events --into` of", "Time", "Peak memory", "Files", "A second run, with 20 new events"]);
+    for streams in [5_000, 50_000] {
+        let folder = tempfile::tempdir()?;
+        let [file, store, into] = ["history.jsonl", "store", "events"].map(|name| folder.path().join(name));
+        let adopt_and_write = |streams, due: usize| -> Result<(Ran, f64)> {
+            write_history(&file, streams)?;
+            foldbook(&store, &["adopt", &file.to_string_lossy()])?;
+            let started = Instant::now();
+            let ran = foldbook(&store, &["events", "--into", &into.to_string_lossy()])?;
+            ensure(ran.answer["events"] == due, "events are missing or doubled")?;
+            Ok((ran, started.elapsed().as_secs_f64()))
+        };
+        let events = streams * EVENTS_A_STREAM;
+        let (first, seconds) = adopt_and_write(0..streams, events)?;
+        let (_, again) = adopt_and_write(streams..streams + 1, EVENTS_A_STREAM)?;
+        let Ran { answer, megabytes } = first;
+        println!("| {events} events | {seconds:.0} s | {megabytes} MB | {} | {again:.2} s |", answer["files"]);
+    }
+    Ok(())
 }
 
 /// Each holder has a data key and a unique address.
@@ -98,11 +122,13 @@ pub async fn holders() -> Result {
 }
 
 /// As in a log sorted by time, no stream has two events in a row.
-fn write_history(path: &Path, streams: usize) -> Result {
+fn write_history(path: &Path, streams: Range<usize>) -> Result {
     let mut file = BufWriter::new(File::create(path)?);
-    for number in 0..streams * EVENTS_A_STREAM {
-        let (stream, data) =
-            (format!("account-{}", number % streams), json!({"amount": 1, "reference": ours::REFERENCE}));
+    for number in 0..streams.len() * EVENTS_A_STREAM {
+        let (stream, data) = (
+            format!("account-{}", streams.start + number % streams.len()),
+            json!({"amount": 1, "reference": ours::REFERENCE}),
+        );
         writeln!(
             file,
             "{}",

@@ -14,6 +14,8 @@ pub struct Bill {
     pub writes: f64,
     pub reads: f64,
     pub publishes: f64,
+    /// To any service but DynamoDB, those to SNS included.
+    pub other_calls: f64,
     /// Puts of a commit, whether or not they won.
     pub commit_puts: f64,
     pub commits_read: f64,
@@ -52,6 +54,7 @@ impl Bill {
             writes: share(self.writes),
             reads: share(self.reads),
             publishes: share(self.publishes),
+            other_calls: share(self.other_calls),
             commit_puts: share(self.commit_puts),
             commits_read: share(self.commits_read),
         }

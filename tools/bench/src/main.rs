@@ -11,6 +11,7 @@ mod feed;
 mod folding;
 mod lanes;
 mod ledger_costs;
+mod live;
 mod meter;
 mod nightly;
 mod ours;
@@ -39,11 +40,13 @@ enum Part {
     Lanes,
     Imports,
     Reads,
+    Live,
     Deploys,
     Rebuild,
     LongRebuild,
     Adoption,
     Holders,
+    EventFiles,
     Nightly,
 }
 
@@ -93,6 +96,7 @@ fn main() -> Result {
                 | Part::Lanes
                 | Part::Imports
                 | Part::Reads
+                | Part::Live
                 | Part::Deploys
         );
         runtime(is_simulated)?.block_on(async {
@@ -107,6 +111,8 @@ fn main() -> Result {
                 Part::Holders => adoption::holders().await,
                 Part::Nightly => nightly::run().await,
                 Part::Reads => reads::run(delay).await,
+                Part::Live => live::run().await,
+                Part::EventFiles => adoption::event_files(),
                 Part::Deploys => deploys::run(delay).await,
                 Part::HotStream => commands::hot_stream(delay).await,
                 Part::Feed => feed::run(delay).await,

@@ -62,6 +62,7 @@ impl Meter {
         let Some(operation) = target.map(str::to_owned) else {
             let is_publish = request.body().bytes().is_some_and(|body| body.starts_with(b"Action=PublishBatch"));
             self.dial().bill.publishes += f64::from(u8::from(is_publish));
+            self.dial().bill.other_calls += 1.0;
             return self.emulator.call(request).await;
         };
         let mut asked: Value = serde_json::from_slice(request.body().bytes().unwrap_or_default()).map_err(unusable)?;
