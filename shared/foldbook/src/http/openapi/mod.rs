@@ -13,7 +13,7 @@ use crate::commands::MAX_BATCH;
 use document::Document;
 use events::{Shown, executed, executed_fields};
 use foldbook_core::erased::{AggregateDef, CommandRoute, Domain, ViewDef};
-use operation::{body, command_headers, operation, parameter, problem};
+use operation::{body, command_headers, operation, parameter, problem, tagged_read};
 use schema::{closed, count, cursor, for_request, list, named, object, page, pattern, text, time};
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
@@ -77,7 +77,7 @@ impl Document {
         let answer = object(json!({"stream": text(), "version": count(), "state": state}), &[]);
         let answer = self.define(&format!("{name}.state.answer"), answer);
         let parameters = vec![id(), parameter("query", "version", count()), parameter("query", "at", time()), watch()];
-        self.get(&base, operation(name, "The state, now or at a version or a time", parameters, answer));
+        self.get(&base, tagged_read(name, "The state, now or at a version or a time", parameters, answer));
 
         let parameters = vec![id(), limit(), parameter("query", "cursor", pattern("[0-9]{1,18}"))];
         let answer = page(self.union(aggregate, &variants, Shown::Recorded), json!({}));
@@ -143,17 +143,20 @@ impl Document {
             ];
             answer = json!({"oneOf": forms});
         }
-        self.get(&base, operation(&format!("{name}-rows"), "Rows, by key prefix or from the index", listing, answer));
+        self.get(&base, tagged_read(&format!("{name}-rows"), "Rows, by key prefix or from the index", listing, answer));
         let mut parameters = common.to_vec();
         parameters.push(watch());
         parameters.push(parameter("path", "id", if view.shared { text() } else { pattern(ID) }));
         self.get(
             &format!("{base}/{{id}}"),
-            operation(&format!("{name}-row"), "One row", parameters.clone(), row.clone()),
+            tagged_read(&format!("{name}-row"), "One row", parameters.clone(), row.clone()),
         );
         parameters.push(parameter("path", "key", text()));
         let summary = "One row under an id";
-        self.get(&format!("{base}/{{id}}/{{key}}"), operation(&format!("{name}-row-by-key"), summary, parameters, row));
+        self.get(
+            &format!("{base}/{{id}}/{{key}}"),
+            tagged_read(&format!("{name}-row-by-key"), summary, parameters, row),
+        );
     }
 
     fn across_streams(&mut self) {

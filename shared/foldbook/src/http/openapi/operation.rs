@@ -12,6 +12,15 @@ pub(super) fn operation(id: &str, summary: &str, parameters: Vec<Value>, answer:
     json!({"operationId": id, "summary": summary, "parameters": parameters, "responses": responses})
 }
 
+/// A read whose answer has an `ETag`.
+pub(super) fn tagged_read(id: &str, summary: &str, mut parameters: Vec<Value>, answer: Value) -> Value {
+    parameters.push(parameter("header", "If-None-Match", pattern(r#""[a-z0-9]{1,40}""#)));
+    let mut read = operation(id, summary, parameters, answer);
+    read["responses"]["200"]["headers"] = json!({"ETag": {"schema": {"type": "string"}}});
+    read["responses"]["304"] = json!({"description": "The answer still has the ETag that If-None-Match names"});
+    read
+}
+
 pub(super) fn problem() -> Value {
     json!({"description": "A problem", "content": {"application/problem+json": {"schema": named("foldbook.Problem")}}})
 }
