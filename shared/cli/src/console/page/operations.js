@@ -43,7 +43,7 @@ export const timerList = (app, items) => worklist(app, {
     timer.stream ? streamLink(timer.stream, null, ownerOf(app, timer)) : ownerOf(app, timer) ?? "the app",
     [shown(timer.name), " ", timer.kind !== "timer" && badge(timer.kind)],
     time(timer.due),
-    [timer.error && badge("failing", "bad"), " ", timer.error ?? timer.waits ?? timer.rule],
+    timer.error ? [badge("failing", "bad"), " ", timer.error] : timer.waits ?? timer.rule,
   ],
   fixesOf: timerFixes,
   whenEmpty: "No timer is set.",

@@ -15,7 +15,7 @@ export async function streams(app, { text = "" }) {
   const row = (head) => [streamLink(head.stream, null, ownerOf(app, head)), head.version, head.type, time(head.time)];
   const draw = (heads, page) => {
     const none = page.next ? "No match so far." : text ? "No stream matches." : "There are no streams yet.";
-    return card(null, table(["Stream", "Version", "Newest event", "Time"], heads.map(row), none));
+    return card(null, table(["Stream", "Version", "Last event", "Time"], heads.map(row), none));
   };
   const list = await paged(
     (cursor) => get("streams", { text, cursor }),

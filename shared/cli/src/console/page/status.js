@@ -46,7 +46,7 @@ function problems(app, all, changed) {
   const row = (concern) => [
     time(concern.since),
     ...(app.showsAll ? [link(ownerOf(app, concern), "status", {}, ownerOf(app, concern))] : []),
-    [shown(concern.what), " ", stream(concern) && streamLink(stream(concern), null, ownerOf(app, concern))],
+    [shown(concern.what), stream(concern) && el("div", {}, streamLink(stream(concern), null, ownerOf(app, concern)))],
   ];
   const list = worklist(app, {
     headings: ["Since", ...(app.showsAll ? ["Tenant"] : []), "What"],
