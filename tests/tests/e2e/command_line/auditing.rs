@@ -71,6 +71,23 @@ async fn events_are_filtered_and_stay_text() {
 }
 
 #[tokio::test]
+async fn a_story_is_printed_as_a_tree() {
+    let folder = tempfile::tempdir().unwrap();
+    let (folder, server) = (folder.path(), Server::dev(FOLDBOOK, &folder.path().join(".foldbook"), &[]));
+    server.api.open_account("a", 50).await;
+    server.api.open_account("b", 0).await;
+    server.api.post("/transfers/t1/request", json!({"from": "a", "to": "b", "amount": 20})).await.ok();
+    eventually("the transfer", async || server.api.get("/transfers/t1").await.ok()["state"]["status"] == "completed")
+        .await;
+
+    let story = succeeds(folder, "story transfer-t1");
+    let depth_of = |text: &str| story.lines().find_map(|line| line.find(text)).unwrap_or_else(|| panic!("{story}"));
+    let depths = ["transfer-t1 v1 ", "account-a v3 TransferDebited", "account-b v2 TransferCredited"].map(depth_of);
+    assert!(depths[0] == 0 && depths.is_sorted_by(|cause, effect| cause < effect), "{story}");
+    fails(folder, "story transfer-t2", "there is no stream transfer-t2");
+}
+
+#[tokio::test]
 async fn no_cell_of_the_csv_is_a_formula_whatever_separates_cells() {
     const REFERENCE: &str = r#"a;=1+1;b,+1|-1+1 @A1:=1;"=1;\=1; =1"#;
     let folder = tempfile::tempdir().unwrap();

@@ -3,6 +3,7 @@
 mod adopting;
 mod auditing;
 mod dev;
+mod help;
 mod local_stack;
 pub mod operating;
 mod rebuild_forget_archive;
