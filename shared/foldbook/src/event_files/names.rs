@@ -1,6 +1,5 @@
 //! Where event files lie, and what their names say.
 
-use crate::encoding::short_hash;
 use foldbook_core::{Tenant, erased::Domain};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use std::fmt;
@@ -27,8 +26,8 @@ pub(super) fn folder_of(tenant: &Tenant) -> String {
     format!("tenant={}", utf8_percent_encode(tenant.as_str(), &ESCAPED))
 }
 
-/// A hash of what makes a stored event show differently: the upcasters, and which fields are personal.
-pub(super) fn shapes_of(domain: &Domain) -> u32 {
+/// What makes a stored event show differently: the upcasters, and which fields are personal.
+pub(super) fn shapes_of(domain: &Domain) -> String {
     let mut facts = Vec::new();
     for aggregate in &domain.aggregates {
         let name = aggregate.name;
@@ -38,7 +37,7 @@ pub(super) fn shapes_of(domain: &Domain) -> u32 {
         }
     }
     facts.sort();
-    short_hash(&facts.join("\n"))
+    facts.join("\n")
 }
 
 /// The files of one partition of one feed, with events of one set of shapes.
@@ -46,7 +45,8 @@ pub(super) fn shapes_of(domain: &Domain) -> u32 {
 pub(super) struct Series {
     pub partition: u32,
     pub partitions: u32,
-    pub shapes: u32,
+    /// A hash of the shapes and of the partition's identity.
+    pub edition: u32,
 }
 
 /// `0000000000001001-n2-p0of1-811c9dc5.jsonl.gz`
@@ -65,11 +65,11 @@ impl FileName {
         let (first, rest) = name.strip_suffix(".jsonl.gz")?.split_once("-n")?;
         let (number, rest) = rest.split_once("-p")?;
         let (partition, rest) = rest.split_once("of")?;
-        let (partitions, shapes) = rest.split_once('-')?;
+        let (partitions, edition) = rest.split_once('-')?;
         let series = Series {
             partition: partition.parse().ok()?,
             partitions: partitions.parse().ok()?,
-            shapes: u32::from_str_radix(shapes, 16).ok()?,
+            edition: u32::from_str_radix(edition, 16).ok()?,
         };
         Some(Self { first: first.parse().ok()?, number: number.parse().ok()?, series })
             .filter(|parsed| parsed.to_string() == name)
@@ -78,8 +78,8 @@ impl FileName {
 
 impl fmt::Display for FileName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { first, number, series: Series { partition, partitions, shapes } } = self;
-        write!(f, "{first:016}-n{number}-p{partition}of{partitions}-{shapes:08x}.jsonl.gz")
+        let Self { first, number, series: Series { partition, partitions, edition } } = self;
+        write!(f, "{first:016}-n{number}-p{partition}of{partitions}-{edition:08x}.jsonl.gz")
     }
 }
 
@@ -89,7 +89,7 @@ mod tests {
 
     #[test]
     fn only_a_name_that_was_written_here_is_taken_for_ours() {
-        let name = FileName { first: 1001, number: 2, series: Series { partition: 0, partitions: 1, shapes: 0xab } };
+        let name = FileName { first: 1001, number: 2, series: Series { partition: 0, partitions: 1, edition: 0xab } };
         assert_eq!(FileName::parse("0000000000001001-n2-p0of1-000000ab.jsonl.gz"), Some(name));
         for other in ["1001-n2-p0of1-000000ab.jsonl.gz", "0000000000001001-n2-p0of1-000000ab (1).jsonl.gz", "notes"] {
             assert_eq!(FileName::parse(other), None, "{other}");

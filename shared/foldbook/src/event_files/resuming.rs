@@ -90,6 +90,9 @@ impl TenantFolder {
 
     fn of_another_store(&self, file: &FileName, FiledEvent { stream, version, .. }: &FiledEvent) -> Failure {
         let cause = format!("{}/{file} ends with version {version} of {stream}, which is not this store's", self.name);
-        Error::Invalid(format!("{cause}: give each store a place of its own")).into()
+        Error::Invalid(format!(
+            "{cause}: give each store a place of its own, or delete that folder if this one replaces the other"
+        ))
+        .into()
     }
 }

@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     aws::{Deadline, side_by_side_up_to},
+    encoding::short_hash,
     error::Error,
     failure::{Failure, Result},
     feed::FeedReader,
@@ -145,17 +146,43 @@ impl TenantRun {
         if !self.has_time() {
             return Err(Failure::out_of_time());
         }
-        let partitions = self.handles.aws.resources.feed_partitions;
-        let shapes = shapes_of(&self.handles.domain);
-        let current = Vec::from_iter((0..partitions).map(|partition| Series { partition, partitions, shapes }));
+        let current = self.current_series().await?;
         let Resumption { ends, outdated } = self.folder.resumption(place, &current).await?;
         self.delete(place, &outdated).await?;
-        for series in current {
-            if !self.extend(place, series, ends.get(&series).copied().unwrap_or_default()).await? {
+        for series in &current {
+            if !self.extend(place, *series, ends.get(series).copied().unwrap_or_default()).await? {
                 return Ok(false);
             }
         }
+        if self.written.files > 0 {
+            self.require_no_rival(place, &current).await?;
+        }
         Ok(true)
+    }
+
+    /// One for each partition that has an event.
+    async fn current_series(&self) -> Result<Vec<Series>> {
+        let partitions = self.handles.aws.resources.feed_partitions;
+        let shapes = shapes_of(&self.handles.domain);
+        let mut all = Vec::new();
+        for partition in 0..partitions {
+            let edition = self.feed.identity(partition).await?.map(|feed| short_hash(&format!("{shapes}\n{feed}")));
+            all.extend(edition.map(|edition| Series { partition, partitions, edition }));
+        }
+        Ok(all)
+    }
+
+    /// A run of another build writes the same events under other names. Whichever run ends last sees that.
+    async fn require_no_rival(&self, place: &impl Destination, own: &[Series]) -> Result<()> {
+        let is_foreign = |file: &FileName| {
+            own.iter().any(|own| own.partitions != file.series.partitions)
+                || own.iter().any(|own| own.partition == file.series.partition && *own != file.series)
+        };
+        if self.folder.files(place).await?.iter().any(is_foreign) {
+            let cause = format!("another build has written to {} at the same time", self.folder.name());
+            return Err(Failure::unavailable(format!("{cause}, so events are there twice until the next run")));
+        }
+        Ok(())
     }
 
     async fn delete(&mut self, place: &impl Destination, files: &[FileName]) -> Result<()> {

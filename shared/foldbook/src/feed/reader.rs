@@ -3,6 +3,7 @@
 use super::entries::{FeedEntry, FeedLog};
 use crate::{
     aws::all_of,
+    encoding::json_text,
     error::Error,
     failure::{Failure, Result},
     handles::Handles,
@@ -158,6 +159,13 @@ impl FeedReader {
             }
         }
         Ok(page)
+    }
+
+    /// A text that tells this partition from the same one of any copy of the store. A copy has the same commits, but in
+    /// an order of its own. None while it is empty.
+    pub async fn identity(&self, partition: u32) -> Result<Option<String>> {
+        let first = self.feed.entries(partition, 0, u64::MAX, 1).await?.pop();
+        first.map(|entry| json_text(&(entry.millis, entry.pointers))).transpose()
     }
 
     /// Whether a restore has taken back this position of the feed that has this many partitions.

@@ -5,10 +5,10 @@ use crate::{
     tally::{self, add, bare, killed_after},
     tenants::{staff, with_tenants},
 };
-use foldbook::{Error, Store, audit::EventFiles, lambda::handlers, operate::TenantAdmin};
+use foldbook::{Error, Store, audit::EventFiles, copy::Copier, lambda::handlers, operate::TenantAdmin};
 use foldbook_cli::local::BUCKET;
 use foldbook_core::prelude::*;
-use foldbook_tests::{Stack, column, deadline};
+use foldbook_tests::{Fault, Stack, column, deadline, eventually};
 use serde_json::{Value, json};
 use std::{collections::BTreeMap, io::Read, time::Duration};
 
@@ -214,4 +214,51 @@ async fn another_stores_files_are_refused_and_kept() {
     let refusal = files.write(&files.bucket("lake", "events").unwrap()).await.unwrap_err();
     assert!(matches!(&refusal, Error::Invalid(text) if text.contains("not this store's")), "{refusal}");
     assert_eq!(keys(&stack, "lake").await.len(), 1);
+}
+
+async fn copy_files(from: &Stack, to: &Stack) {
+    for key in keys(from, BUCKET).await {
+        let object = s3(from).get_object().bucket(BUCKET).key(&key).send().await.unwrap();
+        let body = object.body.collect().await.unwrap().to_vec();
+        s3(to).put_object().bucket(BUCKET).key(key).body(body.into()).send().await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_stores_files_are_written_anew_by_its_imported_copy() {
+    let (source, copy) = (Stack::new(bare).await, Stack::new(bare).await);
+    for (index, id) in ["a", "b", "c", "a", "b", "c", "a"].into_iter().enumerate() {
+        add(&source.store, id, 1).await;
+        source.relay().await;
+        if index == 2 {
+            hourly(&source.store).await;
+        }
+    }
+    let mut file = Vec::new();
+    Copier::of(&source.store).export(true, &mut file).await.unwrap();
+    Copier::of(&copy.store).import(std::io::Cursor::new(file)).await.unwrap();
+    copy.settle().await;
+    copy_files(&source, &copy).await;
+    hourly(&copy.store).await;
+    assert_eq!(Vec::from_iter(versions(&copy).await.into_values()), [vec![1, 2, 3], vec![1, 2], vec![1, 2]]);
+}
+
+#[tokio::test]
+async fn a_run_that_another_builds_has_overlapped_says_so() {
+    let stack = Stack::new(bare).await;
+    add_and_write(&stack, 1).await;
+    add(&stack.store, "a", 1).await;
+    stack.relay().await;
+    let ours = keys(&stack, BUCKET).await.remove(0);
+    let theirs = format!("{}-00000000.jsonl.gz", ours.rsplit_once('-').unwrap().0);
+    let run = stack.another().await;
+    run.faults.once(Fault::Slow(Duration::from_secs(1)), |call| call.operation == "S3 PUT");
+    let rival = async {
+        eventually("the file's write", async || run.faults.injected() == 1).await;
+        s3(&stack).put_object().bucket(BUCKET).key(theirs).send().await.unwrap();
+    };
+    let (ended, ()) =
+        tokio::join!(handlers::maintenance(&run.store, json!({"task": "event-files"}), deadline()), rival);
+    assert!(ended.unwrap_err().to_string().contains("another build"));
+    assert_eq!(hourly(&stack.store).await["deleted"], 1);
 }
