@@ -4,7 +4,7 @@ use crate::{
     aws::Aws,
     failure::{Failure, Result},
     handles::Handles,
-    work::{Observation, Watch, WatchTarget, WorkMessage, WorkQueue},
+    work::{LiveWork, Observation, Watch, WatchTarget, WorkMessage, WorkQueue},
 };
 use foldbook_core::{
     StreamId, Tenant,
@@ -62,7 +62,9 @@ impl WatchRequest {
             });
         }
         for (tenant, watches) in by_owner {
-            WorkQueue::new(&self.aws).try_sending(&WorkMessage::Watch { tenant, watches }, Duration::ZERO).await?;
+            WorkQueue::new(&self.aws)
+                .try_sending(&WorkMessage::live(&tenant, LiveWork::Start(watches)), Duration::ZERO)
+                .await?;
         }
         Ok(())
     }

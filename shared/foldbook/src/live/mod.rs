@@ -6,8 +6,8 @@
 //! 3. A relay that meets the mark calls a worker, which looks again.
 //! 4. A watch ends with one notice, at a change or when its time is up (`sockets.rs`).
 //!
-//! The page then reads again, which starts the next watch. So the app's rules are asked for each notice, a page that
-//! has gone or hangs is sent no second one, and whatever is lost on the way is made up for when the time is up.
+//! The page then reads again, which starts the next watch. So each notice follows from a read that the app's rules
+//! have allowed, a page that has gone or hangs starts no further watch, and whatever is lost on the way is made up for when the time is up.
 
 mod asking;
 mod marks;
@@ -15,5 +15,6 @@ mod sockets;
 mod watches;
 
 pub(crate) use asking::WatchRequest;
+pub(crate) use marks::Marks;
 pub(crate) use sockets::Sockets;
 pub(crate) use watches::Watches;

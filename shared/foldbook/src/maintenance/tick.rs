@@ -12,6 +12,7 @@ use crate::{
     failure::Result,
     handles::Handles,
     inbox::{InboxRouter, Received},
+    live::Marks,
     migrate::{Migrator, OlderCode},
     progress::{Registrar, Registry},
     reactions::Timers,
@@ -121,6 +122,7 @@ impl Maintenance {
             if cadence == Cadence::EveryMinute { self.jobs.drive_all(&registry, deadline).await } else { Ok(()) };
         let rewrapped = Box::pin(self.keys.attend(&registry, deadline)).await;
         let survey = self.measure_backlogs(&registry, &watched).await;
+        Box::pin(Marks::new(&self.handles).drop_those_over(&registry)).await?;
         rewrapped?;
         migrated?;
         attended?;

@@ -36,7 +36,7 @@ pub(crate) use position::Position;
 pub(crate) use position_records::{ParkedStream, PositionRecords};
 pub(crate) use positions::{InlineState, PARKED, Positions, ViewDigest};
 pub(crate) use registrar::{JobTerms, Registrar};
-pub(crate) use registry::{Job, KeysPass, KnownSchedule, Registry, Scope};
+pub(crate) use registry::{Job, KeysPass, KnownSchedule, Registry, Scope, WatchedSpan};
 pub(crate) use sent::{EarlierTries, SentStep};
 pub(crate) use signature::Signature;
 pub(crate) use stepped::Stepped;

@@ -69,6 +69,10 @@ impl PositionRecords {
         Ok(self.records.update(&key(stream), changed).await?.unwrap_or_default())
     }
 
+    pub async fn delete_unchanged(&self, stream: &StreamId, seen: Revision) -> Result<()> {
+        self.records.delete_unchanged(&key(stream), seen).await
+    }
+
     /// The bytes of the record's body.
     pub fn size(&self, stream: &StreamId, positions: &Positions) -> Result<usize> {
         Ok(self.records.raw(&key(stream), positions)?.body.len())

@@ -108,6 +108,11 @@ impl Positions {
         self.consumers.get(consumer).copied().unwrap_or_default()
     }
 
+    /// Whether no consumer has met its stream yet.
+    pub fn is_untouched(&self) -> bool {
+        self.consumers.is_empty() && self.parked.is_empty()
+    }
+
     /// The part that another store needs, so as not to publish, send or call anything a second time.
     pub fn of_side_effects(mut self) -> Self {
         self.consumers.retain(|consumer, _| consumer.has_side_effects());

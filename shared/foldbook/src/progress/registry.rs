@@ -73,7 +73,7 @@ pub(crate) struct Registry {
     /// The app's own schedules, by name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub schedules: BTreeMap<String, KnownSchedule>,
-    /// The views in which somebody may be watching a row that any stream can change.
+    /// The rows that any stream can change and that somebody may be watching, by their marks or their view's name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub watched: BTreeMap<String, WatchedSpan>,
     /// Only format 2 has set it, for an import that did not finish. No tenant's side effects run until one does.

@@ -5,7 +5,7 @@ use crate::{
     aws::Aws,
     handles::Handles,
     views::watched_row,
-    work::{WatchTarget, WorkMessage, WorkQueue},
+    work::{LiveWork, WatchTarget, WorkMessage, WorkQueue},
 };
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -21,15 +21,18 @@ impl ChangeReporter {
         Self { aws: handles.aws.clone(), queue: WorkQueue::new(&handles.aws) }
     }
 
-    /// The channels of the joint rows that this work will change, in views that are watched.
+    /// The channels of the watched joint rows that this work will change.
     pub fn joint_rows(&self, pass: &Pass<'_>, tasks: &ChunkWork<'_>) -> BTreeSet<String> {
-        let is_watched = |view| pass.round.registry.watched.get(view).is_some_and(|span| self.aws.now() < span.until);
+        let marks = &pass.round.registry.watched;
+        let is_marked = |name: &str| marks.get(name).is_some_and(|span| self.aws.now() < span.until);
         let mut channels = BTreeSet::new();
         for (consumer, tasks) in pass.consumers.iter().zip(tasks) {
-            let Some(view) = consumer.served_view().filter(|view| is_watched(view.name)) else { continue };
+            let Some(view) = consumer.served_view().filter(|_| !marks.is_empty()) else { continue };
             let keys = tasks.iter().flat_map(|task| task.rows()).flat_map(|row| view.key_changed(pass.stream, row));
-            let rows = keys.map(|key| watched_row(view, &key));
-            channels.extend(rows.filter(|row| matches!(row, WatchTarget::JointRow { .. })).map(|row| row.channel()));
+            let joint =
+                keys.map(|key| watched_row(view, &key)).filter(|row| matches!(row, WatchTarget::JointRow { .. }));
+            let watched = joint.filter(|row| is_marked(view.name) || is_marked(&row.mark(&self.aws.tenant)));
+            channels.extend(watched.map(|row| row.channel()));
         }
         channels
     }
@@ -41,7 +44,7 @@ impl ChangeReporter {
         let own = is_watched.then(|| WatchTarget::Stream(pass.stream.clone()).channel());
         let all = Vec::from_iter(own.into_iter().chain(joint_rows));
         for channels in all.chunks(CHANNELS_A_MESSAGE).map(<[_]>::to_vec) {
-            let message = WorkMessage::Notify { tenant: self.aws.tenant.clone(), channels, from: String::new() };
+            let message = WorkMessage::live(&self.aws.tenant, LiveWork::Changed { channels, from: String::new() });
             self.queue.send(&message, Duration::ZERO).await;
         }
     }

@@ -57,12 +57,16 @@ impl Worker {
     }
 
     /// Takes any tenants' messages. None ever has to come again: what is left undone still waits in the tables,
-    /// where maintenance finds it.
+    /// where maintenance finds it, or is queued anew.
     pub async fn handle_all(&self, messages: Vec<WorkMessage>, deadline: Deadline) {
-        let work = messages.into_iter().map(|message| deadline.allow(self.handle(message, deadline)).boxed());
-        for error in side_by_side(work.collect()).await.into_iter().filter_map(Result::err) {
+        let work = messages.into_iter().map(|message| async move {
+            let Err(error) = deadline.allow(self.handle(message.clone(), deadline)).await else { return };
             tracing::warn!(%error, "a worker left its work for another try");
-        }
+            if let WorkMessage::Live { tenant, work, tries } = message {
+                self.queue.retry_live(tenant, work, tries + 1).await;
+            }
+        });
+        side_by_side(work.map(FutureExt::boxed).collect()).await;
     }
 
     async fn handle(&self, message: WorkMessage, deadline: Deadline) -> Result<()> {
@@ -70,7 +74,7 @@ impl Worker {
         let has_side_effects = match &message {
             WorkMessage::CatchUp { consumer, .. } => ConsumerId::from(consumer.clone()).has_side_effects(),
             WorkMessage::Timer { .. } => true,
-            WorkMessage::Snapshot { .. } | WorkMessage::Watch { .. } | WorkMessage::Notify { .. } => false,
+            WorkMessage::Snapshot { .. } | WorkMessage::Live { .. } => false,
         };
         if has_side_effects && owner.aws.is_paused(Intent::Act).await? {
             return Ok(());
@@ -81,8 +85,7 @@ impl Worker {
             WorkMessage::Snapshot { stream } => {
                 Box::pin(owner.snapshots.take(&stream.stream, &Pace::unlimited())).await.map(drop)
             }
-            WorkMessage::Watch { watches, .. } => Box::pin(owner.watches.start(watches)).await,
-            WorkMessage::Notify { channels, from, .. } => Box::pin(owner.watches.notify(&channels, &from)).await,
+            WorkMessage::Live { work, tries, .. } => Box::pin(owner.watches.handle(work, tries)).await,
         }
     }
 

@@ -22,4 +22,4 @@ pub(crate) use due::DueWork;
 pub(crate) use lane::{Lane, QUICK};
 pub(crate) use queue::{NEAR, WorkMessage, WorkQueue};
 pub(crate) use retry::{OVERDUE_AFTER, Retry, backoff};
-pub(crate) use watch::{Extent, Observation, Watch, WatchTarget};
+pub(crate) use watch::{Extent, LiveWork, Observation, Watch, WatchId, WatchTarget};

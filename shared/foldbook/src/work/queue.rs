@@ -3,9 +3,9 @@
 //! Segments of jobs have an SQS queue of their own. Each takes a worker for minutes, and a queue has one cap on its
 //! workers, so on this one a rebuild could delay effects.
 
-use super::{lane::QUICK, watch::Watch};
+use super::{lane::QUICK, retry::backoff, watch::LiveWork};
 use crate::{
-    aws::Aws,
+    aws::{Aws, Clearance},
     encoding::json_text,
     failure::{Failure, Result},
     log::TenantStream,
@@ -18,7 +18,7 @@ use std::{sync::Arc, time::Duration};
 pub(crate) const NEAR: Duration = Duration::from_secs(90);
 
 /// A message on the work queue.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum WorkMessage {
     CatchUp {
@@ -34,25 +34,24 @@ pub(crate) enum WorkMessage {
     Snapshot {
         stream: TenantStream,
     },
-    /// Starts the watches of one read. Nothing is stored for it yet.
-    Watch {
+    /// Nothing is stored for it, so it is sent again if it fails.
+    Live {
         tenant: Tenant,
-        watches: Vec<Watch>,
-    },
-    /// Has the watches of these channels looked at. If it is lost, each is still looked at when it ends.
-    Notify {
-        tenant: Tenant,
-        channels: Vec<String>,
-        /// Where in a channel of many watches to go on.
-        from: String,
+        work: LiveWork,
+        /// How often it has failed.
+        tries: u32,
     },
 }
 
 impl WorkMessage {
+    pub fn live(tenant: &Tenant, work: LiveWork) -> Self {
+        Self::Live { tenant: tenant.clone(), work, tries: 0 }
+    }
+
     pub fn tenant(&self) -> &Tenant {
         match self {
             Self::CatchUp { stream, .. } | Self::Timer { stream, .. } | Self::Snapshot { stream } => &stream.tenant,
-            Self::Watch { tenant, .. } | Self::Notify { tenant, .. } => tenant,
+            Self::Live { tenant, .. } => tenant,
         }
     }
 
@@ -63,7 +62,7 @@ impl WorkMessage {
             Self::CatchUp { stream, consumer } => stream.tenant.scoped(consumer),
             Self::Timer { stream, .. } => stream.tenant.scoped("timers"),
             Self::Snapshot { stream } => stream.tenant.scoped("snapshots"),
-            Self::Watch { tenant, .. } | Self::Notify { tenant, .. } => tenant.scoped("notices"),
+            Self::Live { tenant, .. } => tenant.scoped("notices"),
         }
     }
 }
@@ -83,6 +82,17 @@ impl WorkQueue {
         let sent = tokio::time::timeout(QUICK, self.try_sending(message, delay)).await;
         if let Err(error) = sent.unwrap_or_else(|_| Err(Failure::unavailable("SQS is slow"))) {
             tracing::warn!(%error, "no worker was called, so the work waits for maintenance");
+        }
+    }
+
+    /// `tries` is how often this work has now failed.
+    pub async fn retry_live(&self, tenant: Tenant, work: LiveWork, tries: u32) {
+        /// They take about two hours, after which API Gateway has closed every socket.
+        const MAX_TRIES: u32 = 16;
+        if tries < MAX_TRIES {
+            // A store that is closed for a recovery is one reason to fail.
+            let cleared = Self::new(&Arc::new(self.aws.with_clearance(Clearance::Always)));
+            cleared.send(&WorkMessage::Live { tenant, work, tries }, backoff(tries)).await;
         }
     }
 

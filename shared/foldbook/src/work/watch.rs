@@ -1,8 +1,28 @@
 //! A watch: one socket's wish to hear when what it has read changes. It travels on the work queue, and `live` keeps it.
 
-use crate::encoding::derived_id;
-use foldbook_core::{StreamId, Timestamp};
+use crate::encoding::{derived_id, short_hash};
+use foldbook_core::{StreamId, Tenant, Timestamp};
 use serde::{Deserialize, Serialize};
+
+/// What a worker is called for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum LiveWork {
+    /// To keep the watches of one read.
+    Start(Vec<Watch>),
+    /// To look at the watches of channels that have changed. `from` is where in a channel of many to go on.
+    Changed { channels: Vec<String>, from: String },
+    /// To look at these alone, as when their time is up.
+    Look(Vec<WatchId>),
+    /// To delete the positions of a stream that was watched and has never begun.
+    Unmark(StreamId),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct WatchId {
+    pub channel: String,
+    pub name: String,
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Watch {
@@ -48,6 +68,11 @@ impl WatchTarget {
             Self::Stream(stream) | Self::OwnRow { stream, .. } => stream.to_string(),
             Self::JointRow { view, key } => derived_id(&[view.as_bytes(), key.as_bytes()]),
         }
+    }
+
+    /// A joint row's name in the registry, which all tenants share. No view has such a name.
+    pub fn mark(&self, tenant: &Tenant) -> String {
+        format!("#{:08x}", short_hash(&tenant.scoped(self.channel())))
     }
 }
 

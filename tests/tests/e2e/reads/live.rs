@@ -200,12 +200,89 @@ async fn watchers_that_have_gone_or_hang_delay_neither_the_relay_nor_another_wat
         assert_eq!(delayed(&stack.faults.take_calls()), [""; 0]);
     };
     tokio::join!(stack.work(), hearing);
-    assert_eq!((stack.faults.injected(), stored_watches(&stack).await), (1, 0));
+    assert_eq!((stack.faults.injected(), stored_watches(&stack).await), (1, 1));
 
     hanging.hears_nothing();
     stack.faults.heal();
     handlers::work(&stack.store, &delayed(&stack.faults.take_calls()), deadline()).await;
     hanging.hears("/views/total/a", 1);
+}
+
+#[tokio::test]
+async fn the_notice_at_a_watchs_end_comes_whichever_call_fails() {
+    for operation in ["GetItem", "PutItem", "PostToConnection"] {
+        let stack = Stack::new(bare).await;
+        let mut page = Page::on(&stack);
+        add(&stack.store, "a", 1).await;
+        stack.relay().await;
+        page.watch(&stack.api, "/tallies/a").await;
+        stack.work().await;
+        stack.clock.advance(Duration::from_secs(9 * 60));
+        stack.faults.always(Fault::dynamodb("AccessDeniedException"), move |call| call.operation == operation);
+        for _ in 0..2 {
+            handlers::work(&stack.store, &delayed(&stack.faults.take_calls()), deadline()).await;
+        }
+        page.hears_nothing();
+        stack.faults.heal();
+        handlers::work(&stack.store, &delayed(&stack.faults.take_calls()), deadline()).await;
+        page.hears("/tallies/a", 1);
+    }
+}
+
+#[tokio::test]
+async fn the_end_of_one_watch_reads_no_other() {
+    let stack = Stack::new(bare).await;
+    add(&stack.store, "a", 1).await;
+    stack.relay().await;
+    for _ in 0..20 {
+        Page::on(&stack).watch(&stack.api, "/tallies/a").await;
+        stack.work().await;
+    }
+    let at_the_end = delayed(&stack.faults.take_calls());
+    stack.clock.advance(Duration::from_secs(9 * 60));
+    handlers::work(&stack.store, &at_the_end[..1], deadline()).await;
+    assert_eq!(stored_watches(&stack).await, 19);
+}
+
+#[tokio::test]
+async fn watches_of_what_never_begins_leave_nothing_stored() {
+    let stack = Stack::new(|| bare().projection::<Everyone>()).await;
+    let stored = async || {
+        let items = stack.scan("state").await;
+        (items.len(), items.iter().any(|item| item["b"].as_s().unwrap().contains("watched")))
+    };
+    let before = stored().await;
+    for path in ["/tallies/never", "/views/everyone/nobody"] {
+        Page::on(&stack).watch(&stack.api, path).await;
+    }
+    stack.work().await;
+    assert_eq!(stored().await, (before.0 + 3, true));
+    stack.clock.advance(Duration::from_secs(15 * 60));
+    handlers::work(&stack.store, &delayed(&stack.faults.take_calls()), deadline()).await;
+    stack.tick().await;
+    assert_eq!(stored().await, before);
+}
+
+#[tokio::test]
+async fn a_watch_of_a_shared_row_costs_other_tenants_nothing_and_any_number_are_heard() {
+    let stack = with_tenants(|| bare().projection::<Everyone>()).await;
+    let of = |tenant: &str| stack.api.with("X-Foldbook-Tenant", tenant);
+    let mut pages = Vec::from_iter((0..60).map(|number| (Page::on(&stack), format!("t{number}"))));
+    for (count, (page, tenant)) in pages.iter().enumerate() {
+        page.watch(&of(tenant), "/views/everyone/all").await;
+        stack.work().await;
+        if count == 0 {
+            add(&stack.store, "a", 1).await;
+            stack.faults.take_calls();
+            stack.relay().await;
+            assert!(stack.faults.take_calls().iter().all(|call| call.operation != "SendMessage"));
+        }
+    }
+    for (page, tenant) in &mut pages {
+        add(&stack.store.for_tenant(&tenant.parse().unwrap()).unwrap(), "a", 1).await;
+        stack.relay().await;
+        page.hears("/views/everyone/all", 1);
+    }
 }
 
 #[tokio::test]
