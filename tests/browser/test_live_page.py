@@ -67,3 +67,18 @@ def test_the_page_misses_nothing_across_a_dropped_connection(browser, shop):
 
         buy(shop, "somebody-elses")
         expect(page.locator("#details")).to_contain_text("Others still free: 46")
+
+
+def test_the_page_of_a_caller_whom_the_rule_denies_says_so_and_stops(browser, shop):
+    buy(shop, "o1")
+    with browser.new_context(extra_http_headers={"X-Dev-Claims": json.dumps({"sub": "eve"})}) as context:
+        page, sockets = context.new_page(), []
+        page.on("websocket", lambda socket: sockets.append(socket))
+        page.clock.install()
+        page.goto(f"http://127.0.0.1:{shop.port}/_public/order#o1")
+        expect(page.locator("#connection")).to_contain_text("no such order")
+        if not sockets[0].is_closed():
+            sockets[0].wait_for_event("close")
+        page.clock.run_for(60_000)
+        expect(page.locator("#connection")).to_contain_text("no such order")
+        assert len(sockets) == 1
