@@ -2,7 +2,10 @@
 
 use super::{report::Common, stream_name::StreamName};
 use anyhow::Result;
-use foldbook::audit::{PersonalValues, Story, StoryKind, StoryLine, Storyteller};
+use foldbook::{
+    Event,
+    audit::{PersonalValues, Story, StoryKind, StoryLine, Storyteller},
+};
 use foldbook_core::{App, Version};
 use jiff::SignedDuration;
 
@@ -39,18 +42,33 @@ pub(crate) async fn run(app: App, Options { stream, until, common }: Options) ->
 fn describe(Story { lines, earlier, is_cut }: &Story) -> Vec<String> {
     let earlier = earlier.map(|version| format!("There is more before this: give --until {version}."));
     let cut = is_cut.then(|| "The story is too long, and ends here. That of a stream in it tells more.".into());
-    earlier.into_iter().chain(lines.iter().map(describe_line)).chain(cut).collect()
+    let texts = Vec::from_iter(lines.iter().map(describe_line));
+    let counted = texts.chunk_by(String::eq).map(|same| match same.len() {
+        1 => same[0].clone(),
+        times => format!("{} ({times} times)", same[0]),
+    });
+    earlier.into_iter().chain(counted).chain(cut).collect()
+}
+
+/// As in `v3-5 Deposited Withdrew`.
+fn describe_events(events: &[Event]) -> String {
+    let versions = match events {
+        [first, .., last] => format!("v{}-{}", first.version, last.version),
+        _ => format!("v{}", events.first().map(|event| event.version).unwrap_or_default()),
+    };
+    let name = |event: &Event| match event.kind.as_str() {
+        "$Refused" => format!("$Refused {}", event.data),
+        kind => kind.into(),
+    };
+    let mut names = Vec::from_iter(events.iter().map(name));
+    names.dedup();
+    format!("{versions} {}", names.join(" "))
 }
 
 fn describe_line(line: &StoryLine) -> String {
     let StoryLine { stream, name, .. } = line;
     let what = match line.kind {
-        StoryKind::Commit => {
-            let version = line.events.first().map(|event| event.version).unwrap_or_default();
-            let mut types = Vec::from_iter(line.events.iter().map(|event| event.kind.as_str()));
-            types.dedup();
-            format!("{stream} v{version} {}, by {name}", types.join(" "))
-        }
+        StoryKind::Commit => format!("{stream} {}, by {name}", describe_events(&line.events)),
         StoryKind::Step => format!("step {name} to {stream}"),
         StoryKind::Effect => format!("effect {name}"),
         StoryKind::Message => format!("message {name}"),

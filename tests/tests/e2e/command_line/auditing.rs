@@ -84,6 +84,14 @@ async fn a_story_is_printed_as_a_tree() {
     let depth_of = |text: &str| story.lines().find_map(|line| line.find(text)).unwrap_or_else(|| panic!("{story}"));
     let depths = ["transfer-t1 v1 ", "account-a v3 TransferDebited", "account-b v2 TransferCredited"].map(depth_of);
     assert!(depths[0] == 0 && depths.is_sorted_by(|cause, effect| cause < effect), "{story}");
+
+    server.api.post("/transfers/t3/request", json!({"from": "a", "to": "nobody", "amount": 1})).await.ok();
+    eventually("the refusal's code", async || succeeds(folder, "story transfer-t3").contains(r#"$Refused {"code":"#))
+        .await;
+    let deposit = json!({"path": "/accounts/b/deposit", "body": {"amount": 1}});
+    server.api.post("/batch", json!({"commands": vec![deposit; 3]})).await.ok();
+    let story = succeeds(folder, "story account-b");
+    assert!(story.contains("account-b v3-5 Deposited,") && story.contains("(3 times)"), "{story}");
     fails(folder, "story transfer-t2", "there is no stream transfer-t2");
 }
 

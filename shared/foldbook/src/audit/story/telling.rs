@@ -153,7 +153,7 @@ impl Storyteller {
                 return format!("caused by the message {id}");
             }
             let sources = sender_follows(&self.handles.domain, commit).join(" or ");
-            format!("caused by the commit {id}, in some {sources} stream")
+            format!("caused by the commit {id} of some {sources}, which the console's Correlation page can find")
         });
         Ok(StoryLine {
             time: Some(commit.time),
