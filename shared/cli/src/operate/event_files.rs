@@ -18,27 +18,34 @@ use std::{
 
 pub(super) async fn run(connection: &Connection, into: &Path, is_deployed: bool, json: bool) -> Result<()> {
     let files = EventFiles::of(&connection.store);
-    let written = match into.to_str().and_then(|url| url.split_once("://")) {
-        None => files.write(&LocalFolders(into.into())).await?,
+    let text = into.to_string_lossy();
+    let written = match text.split_once("://") {
+        None if text != "-" && !text.starts_with("s3:") => files.write(&LocalFolders(into.into())).await?,
         Some(("s3", path)) => {
             let (bucket, prefix) = path.split_once('/').unwrap_or((path, ""));
             let is_reached = is_deployed || bucket == connection.resources.bucket;
             ensure!(is_reached, "a local stack reaches no bucket of AWS: give a folder, or name a --stack");
             files.write(&files.bucket(bucket, prefix)?).await?
         }
-        Some(_) => bail!("--into takes a folder or s3://BUCKET/PREFIX, not {into:?}"),
+        _ => bail!("--into takes a folder or s3://BUCKET/PREFIX, not {into:?}"),
     };
     say(&if json {
         terminal::json(&written)?
     } else {
         let deleted = Some(written.deleted).filter(|count| *count > 0);
-        let deleted = deleted.map(|count| format!(" Files that no longer held, and were deleted: {count}."));
-        format!("Events written: {}. New files: {}.{}", written.events, written.files, deleted.unwrap_or_default())
+        let deleted = deleted.map(|count| format!(" Outdated files deleted: {count}."));
+        let reach = "The files have what the relay has handled. `reconcile --check` says whether that is all.";
+        format!(
+            "Events written: {}. New files: {}.{} {reach}",
+            written.events,
+            written.files,
+            deleted.unwrap_or_default()
+        )
     });
     let waiting = Vec::from_iter(written.waiting.iter().map(|tenant| tenant.as_str())).join(", ");
     ensure!(
         waiting.is_empty(),
-        "nothing was written for {waiting}, whose history is still being added to the feed. `status` shows what is under way"
+        "nothing was written for {waiting}, whose history is still being added to the feed. That needs the relay; `status` shows its jobs"
     );
     Ok(())
 }
@@ -76,7 +83,7 @@ impl Destination for LocalFolders {
         match created {
             Ok(()) => Ok(true),
             Err(_) if path.is_file() => Ok(false),
-            Err(error) => Err(Error::Invalid(error.to_string())),
+            Err(error) => Err(Error::Invalid(format!("cannot write {path:?}: {error}"))),
         }
     }
 
