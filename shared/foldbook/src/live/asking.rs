@@ -59,6 +59,7 @@ impl WatchRequest {
                 until,
                 observed,
                 is_main,
+                is_ending: false,
             });
         }
         for (tenant, watches) in by_owner {

@@ -22,8 +22,6 @@ use std::{
 
 /// The rest of a channel goes to another worker.
 const WATCHES_A_MESSAGE: usize = 500;
-/// While one worker sends a watch's notice, no other takes its time to be up.
-const CLAIMED_FOR: Duration = Duration::from_secs(5);
 /// It sorts after every watch's id.
 const LAST_ID: &str = "~";
 
@@ -80,6 +78,7 @@ impl Watches {
 
     /// Each kind of work finds some watches. Of those, it ends each whose stream or row has changed, or whose time is up.
     pub async fn handle(&self, work: LiveWork, tries: u32) -> Result<()> {
+        let is_at_a_change = matches!(work, LiveWork::Changed { .. });
         let found = match work {
             LiveWork::Start(watches) => self.start(&watches).await?,
             LiveWork::Changed { channels, from } => {
@@ -91,7 +90,7 @@ impl Watches {
             }
             LiveWork::Unmark(stream) => return self.marks.unmark(&stream).await,
         };
-        let failed = self.end_those_due(&found).await;
+        let failed = self.end_those_due(&found, is_at_a_change).await;
         for ids in failed.chunks(WATCHES_A_MESSAGE) {
             self.queue.retry_live(self.aws.tenant.clone(), LiveWork::Look(ids.to_vec()), tries + 1).await;
         }
@@ -137,12 +136,12 @@ impl Watches {
     }
 
     /// Gives those that must be looked at again.
-    async fn end_those_due(&self, stored: &[StoredWatch]) -> Vec<WatchId> {
+    async fn end_those_due(&self, stored: &[StoredWatch], is_at_a_change: bool) -> Vec<WatchId> {
         let watched = BTreeSet::from_iter(stored.iter().map(|own| &own.watch.observed.of));
         let reads = watched.into_iter().map(|of| async move { (of, self.seen_now(of).await) }.boxed());
         let now: &BTreeMap<_, _> = &side_by_side(reads.collect()).await.into_iter().collect();
         let endings = stored.iter().map(|own| async move {
-            let error = self.end_if_due(own, &now[&own.watch.observed.of]).await.err()?;
+            let error = self.end_if_due(own, &now[&own.watch.observed.of], is_at_a_change).await.err()?;
             tracing::warn!(tenant = %self.aws.tenant, %error, "a live notice is late");
             Some(own.id.clone())
         });
@@ -161,32 +160,29 @@ impl Watches {
         }
     }
 
-    async fn end_if_due(&self, stored: &StoredWatch, now: &Result<Option<Extent>>) -> Result<()> {
-        let Watch { observed, until, version, is_main, .. } = &stored.watch;
+    async fn end_if_due(&self, stored: &StoredWatch, now: &Result<Option<Extent>>, is_at_a_change: bool) -> Result<()> {
+        let Watch { observed, until, version, is_main, is_ending, .. } = &stored.watch;
         let is_over = self.aws.now() >= *until;
         match now {
-            Ok(Some(now)) if *now > observed.seen => {
-                self.end(stored, *now, if *is_main { now.version } else { *version }).await
-            }
-            _ if is_over && *is_main => self.end(stored, observed.seen, *version).await,
+            // Its notice is on its way or has a retry of its own, so further changes add no tries.
+            _ if *is_ending && is_at_a_change => Ok(()),
+            Ok(Some(now)) if *now > observed.seen && *is_main => self.end(stored, now.version).await,
+            Ok(Some(now)) if *now > observed.seen => self.end(stored, *version).await,
+            Err(_) if is_at_a_change => self.end(stored, *version).await,
+            _ if *is_ending || (is_over && *is_main) => self.end(stored, *version).await,
             _ if is_over => self.records.delete_unchanged(&key(&stored.id), stored.revision).await,
             Ok(_) => Ok(()),
             Err(failure) => Err(failure.clone()),
         }
     }
 
-    /// Several workers may find a watch due at once. The one that moves it on to `now` sends the notice, and if that
+    /// Several workers may find a watch due at once. The one that marks it as ending sends the notice, and if that
     /// one dies, the watch is still there when its time is up.
-    async fn end(&self, StoredWatch { id, watch, revision }: &StoredWatch, now: Extent, version: u64) -> Result<()> {
-        let key = &key(id);
-        let mut claimed = watch.clone();
-        claimed.observed.seen = now;
-        claimed.until = watch.until.max(self.aws.now() + CLAIMED_FOR);
-        let Some(revision) = self.records.swap(key, &claimed, *revision).await? else { return Ok(()) };
+    async fn end(&self, StoredWatch { id, watch, revision }: &StoredWatch, version: u64) -> Result<()> {
+        let ending = Watch { is_ending: true, ..watch.clone() };
+        let Some(revision) = self.records.swap(&key(id), &ending, *revision).await? else { return Ok(()) };
+        self.sockets.notify(&watch.socket, &watch.path, version).await?;
         // The page may have read again already, and so have put a new watch in this one's place.
-        match self.sockets.notify(&watch.socket, &watch.path, version).await {
-            Ok(()) => self.records.delete_unchanged(key, revision).await,
-            Err(failure) => self.records.swap(key, watch, revision).await.and(Err(failure)),
-        }
+        self.records.delete_unchanged(&key(id), revision).await
     }
 }

@@ -122,7 +122,7 @@ impl Maintenance {
             if cadence == Cadence::EveryMinute { self.jobs.drive_all(&registry, deadline).await } else { Ok(()) };
         let rewrapped = Box::pin(self.keys.attend(&registry, deadline)).await;
         let survey = self.measure_backlogs(&registry, &watched).await;
-        Box::pin(Marks::new(&self.handles).drop_those_over(&registry)).await?;
+        let unmarked = Box::pin(Marks::new(&self.handles).drop_those_over(&registry)).await;
         rewrapped?;
         migrated?;
         attended?;
@@ -131,6 +131,7 @@ impl Maintenance {
         driven?;
         let mut survey = survey?;
         self.inbox.dismiss_ignored(&survey.take::<Received>()).await?;
+        unmarked?;
         Ok(Tick { tried, jobs: registry.jobs.len(), concerns: survey.concerns.len() })
     }
 

@@ -35,6 +35,8 @@ pub(crate) struct Watch {
     pub observed: Observation,
     /// False if `observed` is of a row that the answer has only looked up.
     pub is_main: bool,
+    /// Whether a worker has begun to send its notice.
+    pub is_ending: bool,
 }
 
 /// One thing that an answer was made of, as it was then.

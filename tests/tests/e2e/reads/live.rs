@@ -202,10 +202,14 @@ async fn watchers_that_have_gone_or_hang_delay_neither_the_relay_nor_another_wat
     tokio::join!(stack.work(), hearing);
     assert_eq!((stack.faults.injected(), stored_watches(&stack).await), (1, 1));
 
+    let retry = delayed(&stack.faults.take_calls());
+    add(&stack.store, "a", 1).await;
+    stack.relay().await;
+    assert_eq!(stack.faults.injected(), 1, "a further change has tried the notice again");
     hanging.hears_nothing();
     stack.faults.heal();
-    handlers::work(&stack.store, &delayed(&stack.faults.take_calls()), deadline()).await;
-    hanging.hears("/views/total/a", 1);
+    handlers::work(&stack.store, &retry, deadline()).await;
+    hanging.hears("/views/total/a", 2);
 }
 
 #[tokio::test]
