@@ -51,9 +51,14 @@ impl TenantFolder {
     }
 
     /// It changes nothing. So if it finds the files to be another store's, they are all still there.
-    pub async fn resumption(&self, place: &impl Destination, current: &[Series]) -> Result<Resumption> {
+    pub async fn resumption(
+        &self,
+        place: &impl Destination,
+        files: Vec<FileName>,
+        current: &[Series],
+    ) -> Result<Resumption> {
         let mut by_series = BTreeMap::<Series, Vec<FileName>>::new();
-        for file in self.files(place).await? {
+        for file in files {
             by_series.entry(file.series).or_default().push(file);
         }
         let mut found = Resumption::default();

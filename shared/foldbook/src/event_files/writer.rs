@@ -146,8 +146,10 @@ impl TenantRun {
         if !self.has_time() {
             return Err(Failure::out_of_time());
         }
+        // In this order, no file is listed that another run has written for a partition which seemed empty.
+        let files = self.folder.files(place).await?;
         let current = self.current_series().await?;
-        let Resumption { ends, outdated } = self.folder.resumption(place, &current).await?;
+        let Resumption { ends, outdated } = self.folder.resumption(place, files, &current).await?;
         self.delete(place, &outdated).await?;
         for series in &current {
             if !self.extend(place, *series, ends.get(series).copied().unwrap_or_default()).await? {
