@@ -128,7 +128,9 @@ impl Browser {
             let page = self.handles.log.scan(ScanSegment::WHOLE_TABLE, after.as_ref(), COMMITS_A_PAGE).await?;
             for item in page.items {
                 let commit = Commit::from_item(item)?;
-                if commit.correlation_id() == id && commit.tenant == self.handles.aws.tenant {
+                if (commit.correlation_id() == id || hex::encode(commit.id) == id)
+                    && commit.tenant == self.handles.aws.tenant
+                {
                     if items.len() >= MAX_EVENTS {
                         break 'scan;
                     }

@@ -4,7 +4,7 @@ use super::{box_office, pay_cash, place};
 use crate::tally::{add, bare};
 use foldbook::{
     Store,
-    audit::{PersonalValues, Story, StoryLine, Storyteller},
+    audit::{Browser, PersonalValues, Story, StoryLine, Storyteller},
     lambda::handlers,
 };
 use foldbook_core::{Caller, Version};
@@ -147,4 +147,6 @@ async fn typed_history_has_each_events_cause() {
     let [placed, held] = [0, 1].map(|index| history.items[index].lineage.clone().unwrap());
     assert_eq!((placed.causation_id, held.causation_id), (None, Some(placed.commit_id)));
     assert_eq!(held.correlation_id, placed.correlation_id);
+    let found = Browser::of(&stack.store).follow_correlation(&held.commit_id, None, PersonalValues::Withheld).await;
+    assert_eq!(Vec::from_iter(found.unwrap().items.into_iter().map(|event| event.kind)), ["Held"]);
 }
