@@ -429,7 +429,7 @@ fn features(package: &str, dependency: &str) -> BTreeSet<String> {
 fn an_app_has_the_same_axum_in_the_functions_as_in_the_command_line() {
     let (function, command_line) = (features("foldbook-command", "axum"), features("foldbook-bin", "axum"));
     let difference: Vec<_> = function.symmetric_difference(&command_line).collect();
-    // These run a server and write its log. A function has no socket to serve.
-    assert_eq!(difference, ["default", "http1", "tokio", "tower-log", "tracing"]);
+    // These run a server, its WebSocket and its log. A function has no socket to serve.
+    assert_eq!(difference, ["default", "http1", "tokio", "tower-log", "tracing", "ws"]);
     assert!(function.contains("json"));
 }
