@@ -23,7 +23,7 @@ def market(account, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def api(market):
-    return Api(market.url, market.caller("clerk"))
+    return Api(market.url, market.caller("market-clerk"))
 
 
 def timers(stack, *arguments):
