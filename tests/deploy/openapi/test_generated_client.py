@@ -28,12 +28,17 @@ def test_a_generated_client_runs_the_readmes_scenario(url, tmp_path):
     run(TOOLS / "python", Path(__file__).with_name("client_scenario.py"), url, env=env)
 
 
-def test_commands_and_no_other_routes_describe_their_preconditions(url):
+def test_commands_and_tagged_reads_and_no_other_routes_describe_their_preconditions(url):
     valid = {"If-Match": ["*", '"3"', '"9", "3"', 'W/"3","abc"'], "If-None-Match": ["*"]}
     invalid = {"If-Match": ['"3" "4"', '*, "3"'], "If-None-Match": ['"3"']}
     for path, methods in Api(url).get("/openapi.json")["paths"].items():
         [(method, operation)] = methods.items()
         headers = {each["name"]: each["schema"] for each in operation["parameters"] if each["name"] in valid}
+        is_tagged = method == "get" and (path.startswith("/views/") or path.endswith("{id}"))
+        assert ("304" in operation["responses"]) == is_tagged, path
+        if is_tagged:
+            assert headers.keys() == {"If-None-Match"}, path
+            continue
         is_command = method == "post" and "{id}" in path
         assert headers.keys() == (valid.keys() if is_command else set()), path
         # A stream whose id follows from a key may have been made under that id before.
