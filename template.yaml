@@ -83,7 +83,7 @@ Parameters:
     Type: Number
     Default: 25
     MinValue: 1
-    Description: Requests a second, and in a burst, that need no caller. For public POSTs, public GETs, preflights and new WebSockets each.
+    Description: Requests a second, and in a burst, that need no caller. For public POSTs, public GETs, preflights and messages from WebSockets each.
   FeedPartitions:
     Type: Number
     Default: 1
@@ -554,7 +554,7 @@ Resources:
   LiveStage:
     Type: AWS::ApiGatewayV2::Stage
     Condition: IsLive
-    DependsOn: [LiveConnectRoute, LiveMessageRoute]
+    DependsOn: LiveMessageRoute
     Metadata:
       cfn-lint:
         config:
@@ -569,22 +569,11 @@ Resources:
         ThrottlingRateLimit: !Ref ApiRateLimit
         ThrottlingBurstLimit: !Ref ApiBurstLimit
       RouteSettings:
-        $connect:
-          ThrottlingRateLimit: !Ref AnonymousRateLimit
-          ThrottlingBurstLimit: !Ref AnonymousRateLimit
         $default:
           ThrottlingRateLimit: !Ref AnonymousRateLimit
           ThrottlingBurstLimit: !Ref AnonymousRateLimit
 
-  LiveConnectRoute:
-    Type: AWS::ApiGatewayV2::Route
-    Condition: IsLive
-    Properties:
-      ApiId: !Ref LiveApi
-      RouteKey: $connect
-      Target: !Sub integrations/${LiveIntegration}
-      AuthorizationType: NONE
-
+  # There is no $connect route: it would cost an invocation, and `sam local start-api` fails on one.
   LiveMessageRoute:
     Type: AWS::ApiGatewayV2::Route
     Condition: IsLive

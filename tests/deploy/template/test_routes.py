@@ -60,7 +60,7 @@ def test_a_websocket_is_off_by_default_and_has_the_anonymous_throttle():
     assert not Resolved().properties("LiveApi")
     stage = Resolved(LiveNotices="true", AnonymousRateLimit="7").properties("LiveStage")
     seven = {"ThrottlingRateLimit": "7", "ThrottlingBurstLimit": "7"}
-    assert stage["RouteSettings"] == {"$connect": seven, "$default": seven}
+    assert stage["RouteSettings"] == {"$default": seven}
 
 
 def test_the_stage_throttles_only_routes_that_are_made_before_it():
