@@ -79,6 +79,11 @@ impl Codec {
         self.steps.iter().any(|step| step.from == kind)
     }
 
+    /// Today's schema version of an event type. `$Refused` and `$Unchanged` have only ever had the first.
+    pub fn schema_of(&self, kind: &str) -> u32 {
+        self.current.get(kind).copied().unwrap_or(1)
+    }
+
     /// The types and schema versions that upcasters start from.
     pub fn older_types(&self) -> impl Iterator<Item = (&'static str, u32)> {
         self.steps.iter().map(|step| (step.from, step.version))

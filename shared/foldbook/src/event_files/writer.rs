@@ -14,7 +14,6 @@ use crate::{
     feed::FeedReader,
     handles::Handles,
     progress::{Registry, Scope},
-    streams::Event,
     tenants::TenantEntry,
 };
 use foldbook_core::Tenant;
@@ -202,7 +201,8 @@ impl TenantRun {
             end.position = page.position;
             for event in &page.items {
                 let new = || UnsavedFile::starting_at(event.position.unwrap_or_default());
-                unsaved.get_or_insert_with(new).add(event, self.schema_of(event)?)?;
+                let schema = self.handles.aggregates.of(&event.stream)?.codec.schema_of(&event.kind);
+                unsaved.get_or_insert_with(new).add(event, schema)?;
             }
             let has_time = self.has_time();
             if let Some(file) = unsaved.take_if(|file| file.is_full() || !page.more || !has_time) {
@@ -218,11 +218,6 @@ impl TenantRun {
                 return Err(Failure::out_of_time());
             }
         }
-    }
-
-    /// `$Refused` and `$Unchanged` have only ever had one shape.
-    fn schema_of(&self, event: &Event) -> Result<u32> {
-        Ok(self.handles.aggregates.of(&event.stream)?.codec.current.get(&event.kind).copied().unwrap_or(1))
     }
 
     async fn save(&mut self, place: &impl Destination, name: FileName, file: UnsavedFile) -> Result<bool> {

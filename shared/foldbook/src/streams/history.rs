@@ -134,7 +134,7 @@ impl History {
         let page = self.page(stream, from, limit, OpenFor::Code).await?;
         let typed = |shown: &Event| {
             let Event { tenant, version, kind, time, data, actor, .. } = shown;
-            let schema = codec.current.get(kind).copied().unwrap_or(1);
+            let schema = codec.schema_of(kind);
             let event = StoredEvent { kind: kind.clone(), schema, data: data.get().into() };
             // Serde's message could quote a personal value.
             let unread = |_| Failure::fault(format!("{kind} does not read once it is opened")).at(stream, *version);
