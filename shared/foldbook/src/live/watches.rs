@@ -113,7 +113,7 @@ impl Watches {
         for delay in self.marks.keep(&watch.observed.of, watch.until).await?.further_looks() {
             self.queue.send(&self.message(LiveWork::Look(vec![id.clone()])), *delay).await;
         }
-        StoredWatch::of(&raw)
+        Ok(StoredWatch { id, watch: watch.clone(), revision: raw.revision() })
     }
 
     fn message(&self, work: LiveWork) -> WorkMessage {
