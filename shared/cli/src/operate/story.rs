@@ -6,7 +6,7 @@ use foldbook::{
     Event,
     audit::{PersonalValues, Story, StoryKind, StoryLine, Storyteller},
 };
-use foldbook_core::{App, Version};
+use foldbook_core::{App, Version, erased::REFUSED};
 use jiff::SignedDuration;
 
 const EXAMPLES: &str = "\
@@ -57,7 +57,7 @@ fn describe_events(events: &[Event]) -> String {
         _ => format!("v{}", events.first().map(|event| event.version).unwrap_or_default()),
     };
     let name = |event: &Event| match event.kind.as_str() {
-        "$Refused" => format!("$Refused {}", event.data),
+        REFUSED => format!("{REFUSED} {}", event.data),
         kind => kind.into(),
     };
     let mut names = Vec::from_iter(events.iter().map(name));

@@ -113,7 +113,7 @@ impl Browser {
         }))
     }
 
-    /// One tenant's events with this correlation id, in the table's order. Archived commits are not searched.
+    /// One tenant's events with this correlation id or commit id, in the table's order. Archived commits are not searched.
     pub async fn follow_correlation(
         &self,
         id: &str,
